@@ -1,0 +1,1 @@
+"""Export PyTorch models to ONNX files that compute what the eager model computes."""

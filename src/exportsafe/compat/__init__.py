@@ -1,0 +1,1 @@
+"""Every private torch or onnxscript import, and every version check."""

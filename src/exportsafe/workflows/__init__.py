@@ -1,0 +1,1 @@
+"""The jobs that users call: export, verify, diagnose, benchmark and load."""
