@@ -1,0 +1,15 @@
+"""How a model's own inputs and outputs map to a graph's flat lists of tensors.
+
+- The graph's inputs are the tensor leaves of `(args, kwargs)`, in order. A Python number is a constant,
+  unless it was declared dynamic: then it is a scalar input at its place in that order.
+- The graph's outputs are the output leaves in order, then `state_out.NAME` for each piece of state.
+  Python floats leave as float64 and ints as int64.
+- Each `state_in.NAME` has an initializer, and is fed from `state_out.NAME` of the previous call.
+- Complex tensors cross the boundary as `torch.view_as_real`.
+"""
+
+from exportsafe.structure.flattening import flatten, flatten_outputs
+from exportsafe.structure.signature import STATE_IN, STATE_OUT, Signature
+from exportsafe.structure.spec import Path, Spec
+
+__all__ = ["STATE_IN", "STATE_OUT", "Path", "Signature", "Spec", "flatten", "flatten_outputs"]

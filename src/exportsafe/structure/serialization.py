@@ -1,0 +1,119 @@
+"""A structure as JSON. The JSON may come from a stranger's file, so reading it imports and calls nothing."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import enum
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from exportsafe.structure.nodes import MAX_DEPTH, Node, Unrecorded
+
+_FALLBACKS: dict[str, type] = {
+    "list": list,
+    "tuple": tuple,
+    "namedtuple": tuple,
+    "structseq": tuple,
+    "size": torch.Size,
+    "deque": collections.deque,
+    "mapping": dict,
+    "dataclass": types.SimpleNamespace,
+    "object": types.SimpleNamespace,
+}
+
+
+def encode(node: Node) -> dict[str, Any]:
+    data: dict[str, Any] = {"kind": node.kind}
+    if node.value is not None:
+        data["value"] = _encode_value(node.value)
+    if node.kind in _FALLBACKS:
+        data["class"] = [node.cls.__module__, node.cls.__qualname__]
+        data["keys"] = [_encode_value(key) for key in node.keys]
+        data["children"] = [encode(child) for child in node.children]
+    if node.extras:
+        data["extras"] = {name: _encode_value(value) for name, value in node.extras.items()}
+    if node.mirrored:
+        data["mirrored"] = list(node.mirrored)
+    return data
+
+
+def decode(data: dict[str, Any], depth: int = 0) -> Node:
+    kind, value = data["kind"], _decode_value(data.get("value"))
+    if kind in ("leaf", "constant", "omitted"):
+        return Node(kind, value=value)
+    if kind not in _FALLBACKS or depth > MAX_DEPTH or len(data["keys"]) != len(data["children"]):
+        raise ValueError(f"a malformed or too deeply nested {kind!r}")
+    keys = tuple(_decode_value(key) for key in data["keys"])
+    keys = tuple(f"<key {i}>" if key is Unrecorded else key for i, key in enumerate(keys))
+    children = tuple(decode(child, depth + 1) for child in data["children"])
+    value = None if value is Unrecorded else value
+    cls = _loaded_class(*data["class"])
+    if cls is None or not _can_stand_for(cls, kind, keys, value):
+        return Node("tuple" if kind == "structseq" else kind, _FALLBACKS[kind], keys, children)
+    extras = {name: _decode_value(item) for name, item in data.get("extras", {}).items()}
+    return Node(kind, cls, keys, children, value, extras, tuple(data.get("mirrored", ())))
+
+
+def _loaded_class(module: str, qualified_name: str) -> type | None:
+    found: Any = sys.modules.get(module)
+    for name in qualified_name.split("."):
+        # Not getattr, which would let a lazy module import something.
+        found = vars(found).get(name) if isinstance(found, (type, types.ModuleType)) else None
+    return found if isinstance(found, type) else None
+
+
+def _can_stand_for(cls: type, kind: str, keys: tuple[Any, ...], detail: Any) -> bool:
+    if hasattr(cls, "__del__") or getattr(cls, "__abstractmethods__", None):
+        return False  # a finalizer would run on attributes that the file chose
+    plain = all(base is object or base.__module__ != "builtins" for base in cls.__mro__)
+    plain = plain and not issubclass(cls, (torch.Tensor, torch.nn.Module))
+    if kind == "mapping":
+        return issubclass(cls, dict) or (plain and issubclass(cls, Mapping) and isinstance(detail, str))
+    if kind == "dataclass":
+        return plain and dataclasses.is_dataclass(cls)
+    if kind == "object":
+        return cls is types.SimpleNamespace or (plain and cls.__new__ is object.__new__)
+    if kind == "namedtuple":
+        return issubclass(cls, tuple) and getattr(cls, "_fields", None) == keys
+    if kind == "structseq":
+        return cls.__module__ == "torch.return_types" and getattr(cls, "n_sequence_fields", -1) == len(keys)
+    return issubclass(cls, _FALLBACKS[kind])
+
+
+def _encode_value(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return {"enum": [type(value).__module__, type(value).__qualname__, value.name]}
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return {"float": value.hex()}  # JSON has no NaN or infinity
+    if value is None or isinstance(value, (int, str)):
+        return value
+    if isinstance(value, (torch.dtype, torch.device)):
+        return {type(value).__name__: str(value).removeprefix("torch.")}
+    if isinstance(value, tuple):
+        return {"tuple": [_encode_value(item) for item in value]}
+    return {"unrecorded": type(value).__name__}
+
+
+def _decode_value(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    ((tag, content),) = data.items()
+    if tag == "float":
+        return float.fromhex(content)
+    if tag == "tuple":
+        return tuple(_decode_value(item) for item in content)
+    if tag == "dtype" and isinstance(vars(torch).get(content), torch.dtype):
+        return vars(torch)[content]
+    if tag == "device":
+        return torch.device(content)
+    if tag == "enum" and (cls := _loaded_class(*content[:2])) and issubclass(cls, enum.Enum):
+        return cls.__members__.get(content[2], Unrecorded)
+    return Unrecorded
