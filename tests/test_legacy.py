@@ -123,6 +123,16 @@ def test_locates_one_call_of_a_shared_module_inside_a_nested_function():
     assert crash.call == 3
 
 
+def test_locates_inside_a_function_with_several_outputs():
+    class Pair(Function):
+        @staticmethod
+        def forward(ctx, x):
+            y = (x + 0).sin()  # at: pair
+            return x.cos(), y
+
+    assert_at(locate(among_layers(lambda x: Pair.apply(x)[1])), "1.1", "pair")
+
+
 def test_locates_a_hidden_value():
     crash = locate(among_layers(flatten))
     assert_at(crash, "1.1", "hidden")
@@ -219,6 +229,7 @@ class Spellings(nn.Module):
             Listed.apply([x, other]),
             *Several.apply(x, {"other": other})[::2],
             InPlace.apply(x * 2) + 1,
+            Table.apply(self.block(x)) + x,
             checkpoint(lambda y: self.block(y) + other, self.block(x), use_reentrant=True),
         )
 
@@ -239,6 +250,10 @@ class Several(Function):
     @staticmethod
     def forward(ctx, x, extra):
         return x, None, scaled(x, 1) * extra["other"]
+
+
+class Table(Function):
+    forward = staticmethod(lambda ctx, x: torch.tensor([1.0, 2.0, 3.0, 4.0]))
 
 
 class InPlace(Function):

@@ -36,7 +36,9 @@ __all__ = ["Crash", "ExportError", "MismatchError", "export", "locate"]
 
 # The TorchScript graph classes are private, and their stubs are incomplete.
 _C: Any = torch._C
-Graph = Node = Value = Any
+Graph = Any
+Node = Any
+Value = Any
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(contextlib.__file__) + os.sep
@@ -258,6 +260,9 @@ class _Job:
         self.model, self.safe, self.options = model, safe, dict(options)
         if self.options.pop("dynamo", False):
             raise ValueError("this is the TorchScript exporter: dynamo=True does not apply")
+        opset = self.options.get("opset_version")
+        if opset is not None and not (isinstance(opset, int) and opset >= 7):
+            raise ValueError(f"opset_version must be an integer, 7 or more, not {opset!r}")
         self.keywords = self.options.pop("kwargs", None)
         self.args, self.kwargs = self.split(args)
         accepted = inspect.signature(torch.onnx.export).parameters
@@ -327,6 +332,8 @@ class _Job:
             stack.enter_context(_patched(steps, "_create_jit_graph", trace))
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", category=DeprecationWarning)
+            if not self.options.get("verbose"):  # it would print the whole graph on an error
+                stack.enter_context(_patched(_C, "_jit_onnx_log", lambda *message: None))
             if self.flat:
                 stack.enter_context(_patched(steps, "_decide_input_format", lambda model, args: args))
                 stack.enter_context(_patched(_C, _NESTING_PASS, lambda graph: None))
@@ -472,6 +479,12 @@ class _FunctionInliner:
                     output.replaceAllUsesWith(result)
             for spent in [*unpacking, node]:
                 spent.destroy()
+        # A constant that a Function returns has since been made to require grad.
+        for node in graph.findAllNodes("prim::Constant"):
+            if node.hasAttribute("value") and node.kindOf("value") == "t":
+                constant = node.output().toIValue()
+                if getattr(constant, "requires_grad", False):
+                    node.t_("value", constant.detach())
 
 
 def _has_symbolic(node: Node) -> bool:
@@ -915,7 +928,7 @@ class _Search:
             )
             cure = _USE_EXPORT + "pass each tensor and size to apply as an argument of its own"
         elif "file" not in failure.place:
-            cause = "the tracer rejects the model's inputs or outputs"
+            cause = "the tracer fails outside the model's code, most likely on its inputs or outputs"
             cure = "use only tensors, and tuples, lists and dicts of them"
         return Crash(cause, failure.error, cure, **failure.place)
 
@@ -977,11 +990,12 @@ class _Search:
         if window is None:
             return None
         start, stop = window
-        while stop - 1 > start and pieces.nodes[stop - 1].kind() in _UNPACKING:
-            stop -= 1
-        nodes = [pieces.nodes[index] for index in range(start, stop) if index in pieces.live]
-        nodes = nodes or [pieces.nodes[stop - 1]]
-        inner = _search_body(nodes[-1], stop - 1, [], functools.partial(fails, *window))
+        last = stop - 1
+        if pieces.nodes[last].kind() in _UNPACKING:  # blame what made the tuple or list
+            last = max(pieces.sources[last], default=last)
+        nodes = [pieces.nodes[index] for index in range(start, last) if index in pieces.live]
+        nodes.append(pieces.nodes[last])
+        inner = _search_body(nodes[-1], last, [], functools.partial(fails, start, stop))
         nodes += inner
         return _explain_nodes(failure, nodes[-1], bool(inner), {**self.place_of(nodes), **failure.place})
 
