@@ -157,7 +157,7 @@ def _exporter() -> Any:
     try:
         from torch.onnx._internal.torchscript_exporter import utils as steps
     except ImportError:
-        from torch.onnx import utils as steps  # type: ignore[no-redef]
+        from torch.onnx import utils as steps
     return steps
 
 
@@ -409,7 +409,7 @@ class _FunctionInliner:
         hooked: set[type] = set()
         with contextlib.ExitStack() as stack:
 
-            def hook(function: type) -> None:
+            def hook(function: Any) -> None:
                 owner = next(cls for cls in function.__mro__ if "forward" in vars(cls))
                 if owner not in hooked and owner not in base.__mro__:
                     hooked.add(owner)
@@ -417,9 +417,9 @@ class _FunctionInliner:
                     if isinstance(forward, classmethod):
                         hooked_forward: Any = classmethod(self.wrap(forward.__func__))
                     else:
-                        hooked_forward = staticmethod(self.wrap(owner.forward))  # type: ignore[attr-defined]
+                        hooked_forward = staticmethod(self.wrap(owner.forward))
                     stack.enter_context(_patched(owner, "forward", hooked_forward))
-                for subclass in type.__subclasses__(function):
+                for subclass in function.__subclasses__():
                     hook(subclass)
 
             hook(base)
