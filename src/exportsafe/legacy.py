@@ -274,7 +274,7 @@ class _Job:
         self.create_graph = _exporter()._create_jit_graph
         self.paths = {id(module): path for path, module in model.named_modules()}
         # A traced model is given its tensors alone, so that other arguments stay Python values.
-        self.flat = safe and not isinstance(model, torch.jit.ScriptModule)
+        self.flat = safe and not isinstance(model, getattr(torch.jit, "ScriptModule", ()))
         if safe:
             self.options["input_names"] = self.input_names()
 
