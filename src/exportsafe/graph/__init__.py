@@ -1,0 +1,19 @@
+"""Passes on the ONNX graph. Their order is `optimize`, `set_opset`, `legalize`, `save`."""
+
+from exportsafe.graph.kernels import TARGETS
+from exportsafe.graph.legalizer import Note, legalize, unsupported
+from exportsafe.graph.opsets import OpsetError, set_opset
+from exportsafe.graph.optimizer import optimize
+from exportsafe.graph.saving import check_destination, save
+
+__all__ = [
+    "TARGETS",
+    "Note",
+    "OpsetError",
+    "check_destination",
+    "legalize",
+    "optimize",
+    "save",
+    "set_opset",
+    "unsupported",
+]

@@ -1,0 +1,99 @@
+"""Which dtypes each operator runs on, by ONNX's schemas and a shipped copy of ONNX Runtime's registry."""
+
+from __future__ import annotations
+
+import functools
+import json
+from importlib import resources
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph.values import HALVES, DType, attribute, schema_of, typed_slots
+
+TARGETS = ("cpu", "cuda", "portable")
+Binding = dict[str, ir.DataType]
+
+# ONNX Runtime runs an operator that has no kernel through the standard's definition of it.
+# These definitions hold up in float64, and the second group in any type.
+_DEFINED_FOR_DOUBLE = frozenset(
+    {"Bernoulli", "GroupNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
+)
+_DEFINED_FOR_ALL = frozenset({"CastLike", "CenterCropPad", "Constant", "SequenceMap"})
+_MIXED_OPERANDS = frozenset({"If", "Loop", "Scan"})
+
+
+@functools.cache
+def _table() -> dict[str, Any]:
+    return json.loads(resources.files("exportsafe.graph").joinpath("cpu_kernels.json").read_text())
+
+
+def newest_opset() -> int:
+    return _table()["newest_opset"]
+
+
+def binding(node: ir.Node, opset: int) -> Binding:
+    """The dtype that each type variable of the node's schema stands for."""
+    inputs, outputs = typed_slots(node, opset)
+    bound: Binding = {}
+    for slot, value in zip(inputs + outputs, (*node.inputs, *node.outputs), strict=True):
+        if value is not None and isinstance(value.type, ir.TensorType) and "(" not in slot:
+            bound.setdefault(slot, value.type.dtype)
+    return bound
+
+
+def runs(node: ir.Node, bound: Binding, opset: int, target: str) -> bool:
+    """Whether the node would run with these dtypes."""
+    if node.op_type in _MIXED_OPERANDS:
+        return True
+    if target == "cuda" and node.op_type in _CUDA_HALF_OPS:
+        bound = {slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()}
+    return _has_kernel(node.op_type, opset, tuple(bound.items())) and not _is_refused(node, bound)
+
+
+@functools.cache
+def _has_kernel(op_type: str, opset: int, bound: tuple[tuple[str, ir.DataType], ...]) -> bool:
+    schema = schema_of(op_type, opset)
+    if schema is None:
+        return False
+    names = {slot: dtype.name.lower() for slot, dtype in bound}
+    for constraint in schema.type_constraints:
+        name = names.get(constraint.type_param_str)
+        if name is not None and f"tensor({name})" not in constraint.allowed_type_strs:
+            return False
+    since = schema.since_version
+    kernels = [
+        types
+        for first, last, types in _table()["kernels"].get(op_type, ())
+        if first == since or (last is not None and first <= since <= last)
+    ]
+    if kernels:
+        return any(
+            all(names[slot] in types[slot].split() for slot in names.keys() & types.keys())
+            for types in kernels
+        )
+    if op_type in _DEFINED_FOR_ALL:
+        return True
+    floats = {dtype for _, dtype in bound if dtype.is_floating_point()}
+    usable = {DType.FLOAT, DType.DOUBLE} if op_type in _DEFINED_FOR_DOUBLE else {DType.FLOAT}
+    defined: Any = schema
+    return (defined.has_function or defined.has_context_dependent_function) and floats <= usable
+
+
+def _is_refused(node: ir.Node, bound: Binding) -> bool:
+    """Kernels that are registered for a dtype, and then raise or misbehave when they run."""
+    dtype = bound.get("T")
+    if node.op_type in ("ScatterElements", "ScatterND"):
+        return attribute(node, "reduction", "none") != "none" and dtype in (*HALVES, DType.BOOL)
+    if node.op_type in ("LSTM", "GRU"):
+        return dtype == DType.DOUBLE
+    return False
+
+
+# Widening these would throw away the speed of a float16 model on a GPU. Where a provider lacks one,
+# ONNX Runtime widens float16 by itself.
+_CUDA_HALF_OPS = frozenset(
+    "Abs Add AveragePool BatchNormalization Conv ConvTranspose Div Einsum Erf Exp Gelu Gemm "
+    "GlobalAveragePool HardSigmoid InstanceNormalization LeakyRelu Log LogSoftmax MatMul MaxPool Mul Neg "
+    "Pad Pow Reciprocal ReduceMax ReduceMean ReduceSum Relu Resize Sigmoid Softmax Sqrt Sub Tanh Where".split()
+)
