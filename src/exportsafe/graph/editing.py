@@ -45,6 +45,16 @@ class Builder:
     def cast(self, value: ir.Value, dtype: ir.DataType | None) -> ir.Value:
         return value if dtype in (None, value.dtype) else self.Cast(value, to=dtype)
 
+    def repeat(self, step: Callable[..., list[ir.Value]], *initial: ir.Value) -> list[ir.Value]:
+        """A loop that runs at least once. `step(op, *state)` gives whether to go on, then the new state."""
+        body = Builder(self.origin, self.inference)
+        counters = [ir.Value(type=ir.TensorType(t), shape=ir.Shape([])) for t in (DType.INT64, DType.BOOL)]
+        state = [ir.Value(type=value.type) for value in initial]
+        results = step(body, *state)
+        graph = ir.Graph(counters + state, results, nodes=body.nodes, name="body")
+        final = self.emit("Loop", None, np.True_, *initial, outputs=len(initial), body=graph)
+        return final if isinstance(final, list) else [final]
+
     def again(self, *operands: Any, **changes: Any) -> list[ir.Value]:
         """The original operator on other operands. An attribute given as None is left out."""
         count = len(self.origin.outputs)

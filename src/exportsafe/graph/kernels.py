@@ -93,7 +93,42 @@ def _is_refused(node: ir.Node, bound: Binding) -> bool:
 # Widening these would throw away the speed of a float16 model on a GPU. Where a provider lacks one,
 # ONNX Runtime widens float16 by itself.
 _CUDA_HALF_OPS = frozenset(
-    "Abs Add AveragePool BatchNormalization Conv ConvTranspose Div Einsum Erf Exp Gelu Gemm "
-    "GlobalAveragePool HardSigmoid InstanceNormalization LeakyRelu Log LogSoftmax MatMul MaxPool Mul Neg "
-    "Pad Pow Reciprocal ReduceMax ReduceMean ReduceSum Relu Resize Sigmoid Softmax Sqrt Sub Tanh Where".split()
+    [
+        "Abs",
+        "Add",
+        "AveragePool",
+        "BatchNormalization",
+        "Conv",
+        "ConvTranspose",
+        "Div",
+        "Einsum",
+        "Erf",
+        "Exp",
+        "Gelu",
+        "Gemm",
+        "GlobalAveragePool",
+        "HardSigmoid",
+        "InstanceNormalization",
+        "LeakyRelu",
+        "Log",
+        "LogSoftmax",
+        "MatMul",
+        "MaxPool",
+        "Mul",
+        "Neg",
+        "Pad",
+        "Pow",
+        "Reciprocal",
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceSum",
+        "Relu",
+        "Resize",
+        "Sigmoid",
+        "Softmax",
+        "Sqrt",
+        "Sub",
+        "Tanh",
+        "Where",
+    ]
 )

@@ -11,12 +11,15 @@ from typing import Any
 import onnx_ir as ir
 
 from exportsafe.graph import kernels
+from exportsafe.graph.draws import Draws
 from exportsafe.graph.editing import Builder, Replacement, Rule, apply, prepare, sweep
+from exportsafe.graph.expansions import expansion_for
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.opsets import convert
+from exportsafe.graph.repairs import REPAIRS
 from exportsafe.graph.simplifications import cast_like
 from exportsafe.graph.tidying import tidy
-from exportsafe.graph.values import HALVES, DType, attribute, opset_of, typed_slots
+from exportsafe.graph.values import RANDOM_OPS, DType, operand, opset_of, subgraphs, typed_slots, walk
 
 # The opset that rewrites are written in.
 _REWRITE_OPSET = 18
@@ -33,14 +36,37 @@ _WIDER = {
 }
 # These give the same bits whether 64-bit integers are read as signed or not.
 _SIGN_BLIND = frozenset(
-    "CumSum Einsum Neg NonZero OneHot Range ReduceProd ReduceSum SplitToSequence Trilu Where".split()
+    [
+        "CumSum",
+        "Einsum",
+        "Neg",
+        "NonZero",
+        "OneHot",
+        "Range",
+        "ReduceProd",
+        "ReduceSum",
+        "SplitToSequence",
+        "Trilu",
+        "Where",
+    ]
 )
 # These only pick among their operands' values, so a float that holds the integers is as good.
 _SELECTING = frozenset(
-    "DepthToSpace GlobalMaxPool Hardmax IsInf IsNaN MaxPool MaxUnpool NonZero SpaceToDepth Unique".split()
+    [
+        "DepthToSpace",
+        "GlobalMaxPool",
+        "Hardmax",
+        "IsInf",
+        "IsNaN",
+        "MaxPool",
+        "MaxUnpool",
+        "NonZero",
+        "SpaceToDepth",
+        "Unique",
+    ]
 )
 _DTYPE_ATTRIBUTE_OPS = frozenset(
-    "Bernoulli EyeLike RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+    ["Bernoulli", "EyeLike", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
 )
 
 
@@ -65,7 +91,7 @@ def legalize(model: ir.Model, target: str = "cpu") -> list[Note]:
     """Rewrites the model in place, and returns a note for each node that loses precision."""
     _check_target(target)
     prepare(model)
-    legalizer = _Legalizer(opset_of(model), target)
+    legalizer = _Legalizer(model, target)
     sweep(model.graph, legalizer.inference, legalizer.visit)
     tidy(model)
     return legalizer.notes
@@ -98,26 +124,48 @@ def _spelled(dtype: ir.DataType) -> str:
 
 
 class _Legalizer:
-    def __init__(self, opset: int, target: str) -> None:
-        self.opset, self.target = opset, target
-        self.inference = Inference(opset)
+    def __init__(self, model: ir.Model, target: str) -> None:
+        self.opset, self.target = opset_of(model), target
+        self.inference = Inference(self.opset)
+        self._draws = Draws(model)
         self._rewrite_inference = Inference(_REWRITE_OPSET)
         self.notes: list[Note] = []
 
     def visit(self, node: ir.Node) -> None:
+        """The nodes that replace this one are visited next, so a rewrite need not mind their dtypes."""
         if node.op_type == "CastLike":
             apply(cast_like, node, self.inference)
-            return
-        bound = kernels.binding(node, self.opset)
-        if node.op_type == "Cast" or kernels.runs(node, bound, self.opset, self.target):
-            return
-        self._retype(node, bound, exact=True) or self._retype(node, bound, exact=False)
+        elif node.op_type in RANDOM_OPS and self._repair(self._draws.separate, node):
+            pass
+        elif node.op_type != "Cast":
+            self._make_runnable(node)
 
-    def _rewrite(self, rule: Rule | None, node: ir.Node) -> bool:
+    def _make_runnable(self, node: ir.Node) -> None:
+        bound, first = kernels.binding(node, self.opset), operand(node, 0)
+        dtype = None if first is None else first.dtype
+        if kernels.runs(node, bound, self.opset, self.target):
+            if dtype is not None:
+                self._repair(REPAIRS.get(node.op_type), node)
+            return
+        expansion = expansion_for(node.op_type, dtype)
+        # Flipping all the bits of a widened flag would leave it set.
+        if node.op_type != "BitwiseNot" and self._retype(node, bound, exact=True):
+            return
+        if self._rewrite(expansion, node) is None:
+            self._retype(node, bound, exact=False)
+
+    def _repair(self, rule: Rule | None, node: ir.Node) -> bool:
+        """A repair may use the operator that it repairs, which is then left alone."""
+        return not node.meta.get("repaired") and self._rewrite(rule, node, final=True) is not None
+
+    def _rewrite(self, rule: Rule | None, node: ir.Node, final: bool = False) -> list[ir.Node] | None:
         added = None if rule is None else apply(rule, node, self._rewrite_inference)
         for new in added or ():
-            convert(new, _REWRITE_OPSET, self.opset)
-        return added is not None
+            if final and new.op_type == node.op_type:
+                new.meta.setdefault("repaired", True)
+            for each in (*(inner for graph in subgraphs(new) for inner in walk(graph)), new):
+                convert(each, _REWRITE_OPSET, self.opset)
+        return added
 
     def _retype(self, node: ir.Node, bound: kernels.Binding, exact: bool) -> bool:
         """Computes in the nearest types that run. As few type variables change as possible."""

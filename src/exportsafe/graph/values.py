@@ -77,8 +77,9 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
     return default if found is None else found.value
 
 
-def attributes(node: ir.Node) -> dict[str, Any]:
-    return dict(node.attributes)
+def reduced_axes(node: ir.Node) -> list[int] | None:
+    """The axes of a reduction in any opset: empty if it names none, None if they are not constant."""
+    return list(attribute(node, "axes", ())) if operand(node, 1) is None else integers(node.inputs[1])
 
 
 def attribute_key(node: ir.Node) -> tuple[Any, ...]:
