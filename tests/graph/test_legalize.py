@@ -3,6 +3,8 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 import torch
@@ -171,15 +173,28 @@ def test_cuda_keeps_float16_and_unknown_targets_are_refused():
         graph.legalize(model, "tpu")
 
 
-NORM = """m = ReduceMean(x) d = Sub(x, m) q = Pow(d, c) v = ReduceMean(q) w = Add(v, e) s = Sqrt(w)
-    n = Div(d, s) o = Mul(n, x0) y = Add(o, x0)""".replace("(x)", "(x, last)").replace("(q)", "(q, last)")
+def normalization(power=2, centred="Sub(x, m)", scaled="Div(d, s)", keep=1):
+    body = const("p", "float", power) + const("e", "float", 0.1) + const("g", "float", [1, 2, 3])
+    body += const("last", "int64", [-1])
+    body += f"""m = ReduceMean<keepdims={keep}>(x, last) d = {centred} q = Pow(d, p)
+        v = ReduceMean<keepdims={keep}>(q, last) w = Add(v, e) s = Sqrt(w) n = {scaled}
+        o = Mul(n, g) y = Add(o, g)"""
+    return body, floats([1, 2, 7], [0, 5, 1], [4, 4, 9])
+
+
 LOAD_TIME = {
     "tiny sum": (const("c", "double", 1e-60) + "a = Neg(x) b = Add(a, c) y = Neg(b)", np.zeros(1)),
     "tiny difference": (const("c", "double", 1e-60) + "a = Neg(x) b = Sub(a, c) y = Neg(b)", np.zeros(1)),
     "sign of zero": (const("c", "float", 0.0) + "a = Neg(x) b = Add(a, c) y = Neg(b)", floats(0)),
     "near one": (const("c", "double", 1 + 1e-11) + "a = Neg(x) b = Mul(c, a) y = Neg(b)", np.ones(1)),
-    "folded near one": (const("c", "double", 1e-11) + "e = Exp(c) a = Neg(x) b = Div(a, e) y = Neg(b)", np.ones(1)),
-    "reciprocal": (const("c", "int64", 1) + "a = Div(c, x) z = Neg(x) b = Mul(a, z) y = Neg(b)", np.array([2])),
+    "folded near one": (
+        const("c", "double", 1e-11) + "e = Exp(c) a = Neg(x) b = Div(a, e) y = Neg(b)",
+        np.ones(1),
+    ),
+    "reciprocal": (
+        const("c", "int64", 1) + "a = Div(c, x) z = Neg(x) b = Mul(a, z) y = Neg(b)",
+        np.array([2]),
+    ),
     "scale": (const("c", "float", 1e-20) + "a = Mul(x, c) b = MatMul(a, x) y = Neg(b)", floats([1e25])),
     "relu and clip": (
         const("l", "double", -3) + const("h", "double", 1) + "a = Relu(x) b = Clip(a, l, h) y = Neg(b)",
@@ -190,18 +205,28 @@ LOAD_TIME = {
         floats([1, 2], [3, 4]),
     ),
     "expand to nothing": (const("s", "int64", [0]) + "n = Neg(x) a = Expand(n, s) y = Neg(a)", floats(1)),
-    "fourth moment": (
-        const("c", "float", 4) + const("e", "float", 0.1) + const("x0", "float", [1, 2, 3])
-        + const("last", "int64", [-1]) + NORM,
-        floats([1, 2, 7]),
+    "fourth moment": normalization(power=4),
+    "mean minus value": normalization(centred="Sub(m, x)"),
+    "deviation over value": normalization(scaled="Div(s, d)"),
+    "means of other rows": normalization(keep=0),
+    "range across zero": (
+        const("t", "float", [1, 2, 3])
+        + const("one", "int64", 1)
+        + "r = Range(x, one, one) a = Gather(t, r) y = Neg(a)",
+        np.array(-2),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", LOAD_TIME)
 def test_load_time_rewrites_change_nothing(name):
     body, x = LOAD_TIME[name]
     assert_same_bits(results(body, {"x": x}), run(parse(body, {"x": x}), {"x": x}, optimized=False))
+
+
+def test_a_true_normalization_is_left_to_fuse():
+    body, x = normalization()
+    assert "Sum" not in op_types(legal(body, {"x": x}))
 
 
 def test_infinities_and_empty_means():
@@ -230,3 +255,48 @@ def test_draws_are_independent(call, mean, deviation):
     assert abs(np.corrcoef(a, b)[0, 1]) < 0.03
     np.testing.assert_allclose([a.mean(), a.std()], [mean, deviation], atol=0.03)
     assert call == "Bernoulli" or abs(a[0] - b[0]) > 1e-2
+
+
+CALLS = [
+    *(f"{op}(h)" for op in ["Abs", "Identity", "Transpose", "Trilu", "Flatten", "Sign"]),
+    *(f"{op}(h, h)" for op in ["Add", "Mul", "Max", "Min", "Concat<axis=0>", "MatMul", "Gemm"]),
+    *(f"{op}(h, zero)" for op in ["ReduceMax", "ReduceSum", "ReduceProd", "Gather", "Unsqueeze"]),
+    "Where(flags, h, h)",
+    "Tile(h, pair)",
+    "Expand(h, pair)",
+    "Pad(h, pads)",
+    "CumSum(h, first)",
+    'ScatterElements<reduction="add">(h, places, h)',
+    'ScatterElements<reduction="max">(h, places, h)',
+    'Einsum<equation="ij,jk">(h, h)',
+    "SequenceAt(parts, first)",
+]
+QUESTIONS = ["Equal(h, h)", "Less(h, h)", "ArgMax(h)", "NonZero(h)", "IsNaN(h)", "IsInf(h)", "Size(h)"]
+
+
+@pytest.mark.parametrize("opset", [18, 23])
+@pytest.mark.parametrize(
+    "dtype",
+    ["BOOL", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "FLOAT16", "BFLOAT16", "DOUBLE"],
+)
+def test_every_dtype_loads_and_agrees_with_float32(dtype, opset):
+    def outcome(to):
+        body = const("zero", "int64", [0]) + const("first", "int64", 0) + const("pair", "int64", [2, 2])
+        body += const("pads", "int64", [1, 0, 0, 1])
+        body += f"h = Cast<to={to.value}>(x) flags = Cast<to=9>(x) places = Cast<to=7>(flags)"
+        body += " parts = SplitToSequence(h) "
+        body += " ".join(f"r{i} = {call}" for i, call in enumerate(CALLS + QUESTIONS))
+        names = [f"y{i}" for i in range(len(CALLS + QUESTIONS))]
+        body += " ".join(f" y{i} = Cast<to={9 if dtype == 'BOOL' else 1}>(r{i})" for i in range(len(names)))
+        feeds = {"x": floats([1, 0], [1, 1]) if dtype == "BOOL" else floats([3, 0], [1, 2])}
+        model = legal(body, feeds, ",".join(names), opset, dynamic=True)
+        onnx.shape_inference.infer_shapes(ir.to_proto(model), check_type=True, strict_mode=True)
+        return run(model, feeds)
+
+    assert_same_bits(outcome(ir.DataType[dtype]), outcome(ir.DataType.FLOAT))
+
+
+def test_bfloat16_fills_and_draws_load():
+    body = "s = Shape(x) h = ConstantOfShape<value=bfloat16[1] {16384}>(s) r = RandomUniformLike<dtype=16>(h)"
+    (y,) = results(body + " t = Add(h, r) y = Cast<to=1>(t)", {"x": np.zeros(50, np.float32)})
+    assert y.min() >= 2 and y.max() <= 3 and y.std() > 0.1

@@ -83,7 +83,7 @@ class Inference:
 
     def annotate(self, node: ir.Node) -> None:
         """Call on a node whose inputs and subgraphs are annotated."""
-        if node.domain or not node.outputs:
+        if node.domain or not node.outputs or any(item.is_ref() for item in node.attributes.values()):
             return
         if node.op_type in ("If", "Loop", "Scan"):
             self._join(node)
@@ -155,6 +155,14 @@ class Inference:
                 continue
             if node.op_type == "Cast":
                 output.type = ir.TensorType(DType(attribute(node, "to")))
+            elif "dtype" in node.attributes and node.op_type != "SequenceEmpty":
+                output.type = ir.TensorType(DType(attribute(node, "dtype")))
+            elif node.op_type == "ConstantOfShape" and "value" in node.attributes:
+                output.type = ir.TensorType(attribute(node, "value").dtype)
+            elif node.op_type == "SplitToSequence" and "T" in bound:
+                output.type = ir.SequenceType(bound["T"])
+            elif node.op_type in ("SequenceAt", "ConcatFromSequence") and "S" in bound:
+                output.type = ir.TensorType(bound["S"].dtype)
             elif node.op_type in _PREDICATES:
                 output.type = ir.TensorType(DType.BOOL)
             elif slot == "tensor(int64)" or node.op_type in ("Shape", "Size"):

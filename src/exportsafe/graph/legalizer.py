@@ -17,9 +17,18 @@ from exportsafe.graph.expansions import expansion_for
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.opsets import convert
 from exportsafe.graph.repairs import REPAIRS
-from exportsafe.graph.simplifications import cast_like
+from exportsafe.graph.simplifications import SEQUENCE_READERS, cast_like
 from exportsafe.graph.tidying import tidy
-from exportsafe.graph.values import RANDOM_OPS, DType, operand, opset_of, subgraphs, typed_slots, walk
+from exportsafe.graph.values import (
+    RANDOM_OPS,
+    DType,
+    attribute,
+    operand,
+    opset_of,
+    subgraphs,
+    typed_slots,
+    walk,
+)
 
 # The opset that rewrites are written in.
 _REWRITE_OPSET = 18
@@ -135,8 +144,10 @@ class _Legalizer:
         """The nodes that replace this one are visited next, so a rewrite need not mind their dtypes."""
         if node.op_type == "CastLike":
             apply(cast_like, node, self.inference)
+        elif node.op_type in ("SequenceAt", "ConcatFromSequence") and _reads_widened_sequence(node):
+            apply(_narrow_result, node, self.inference)
         elif node.op_type in RANDOM_OPS and self._repair(self._draws.separate, node):
-            pass
+            return
         elif node.op_type != "Cast":
             self._make_runnable(node)
 
@@ -169,6 +180,8 @@ class _Legalizer:
 
     def _retype(self, node: ir.Node, bound: kernels.Binding, exact: bool) -> bool:
         """Computes in the nearest types that run. As few type variables change as possible."""
+        if not _can_change_dtype(node):
+            return False
         options = [(dtype, *_substitutes(node.op_type, dtype, exact)) for dtype in bound.values()]
         choices = [dict(zip(bound, choice, strict=True)) for choice in itertools.product(*options)]
         choices.sort(key=lambda choice: sum(choice[slot] != bound[slot] for slot in bound))
@@ -187,14 +200,37 @@ class _Legalizer:
     ) -> Replacement:
         inputs, outputs = typed_slots(node, self.opset)
         operands = [v and op.cast(v, chosen.get(slot)) for slot, v in zip(inputs, node.inputs, strict=True)]
-        changes = {}
+        changes: dict[str, Any] = {}
+        if node.op_type == "ConstantOfShape":
+            changes["value"] = ir.Tensor(attribute(node, "value").numpy().astype(chosen["T2"].numpy()))
         if node.op_type in _DTYPE_ATTRIBUTE_OPS and outputs[0] in chosen:
             changes["dtype"] = chosen[outputs[0]]
         results = op.again(*operands, **changes)
+        if node.op_type == "SplitToSequence":
+            results[0].meta["element_dtype"] = bound["T"]  # its readers cast back
+            return results
         for slot, result in zip(outputs, results, strict=True):
             if slot in chosen:
                 result.type = ir.TensorType(chosen[slot])
         return [op.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
+
+
+def _can_change_dtype(node: ir.Node) -> bool:
+    """No operator casts a sequence, so one is widened only if all that uses it takes tensors out."""
+    if node.op_type == "SplitToSequence":
+        readers = all(use.node.op_type in SEQUENCE_READERS for use in node.outputs[0].uses())
+        return readers and not node.outputs[0].is_graph_output()
+    types = [value.type for value in (*node.inputs, *node.outputs) if value is not None and value.type]
+    return not subgraphs(node) and all(isinstance(kind, ir.TensorType) for kind in types)
+
+
+def _reads_widened_sequence(node: Any) -> bool:
+    return "element_dtype" in node.inputs[0].meta and not node.meta.get("narrowed")
+
+
+def _narrow_result(op: Builder, node: Any) -> Replacement:
+    node.meta["narrowed"] = True
+    return op.cast(op.again(*node.inputs)[0], node.inputs[0].meta["element_dtype"])
 
 
 def _substitutes(op_type: str, dtype: ir.DataType, exact: bool) -> Iterator[ir.DataType]:

@@ -15,6 +15,8 @@ from exportsafe.graph.kernels import newest_opset
 from exportsafe.graph.simplifications import cast_like
 from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import (
+    HALVES,
+    DType,
     attribute,
     dims,
     integers,
@@ -149,6 +151,27 @@ def _trilu(op: Builder, node: Any) -> Replacement:
     offset, diagonal = op.Sub(columns, op.Unsqueeze(rows, [1])), operand(node, 1) or zero
     outside = op.emit("Less" if attribute(node, "upper", 1) else "Greater", offset, diagonal)
     return op.Where(outside, 0, x)
+
+
+def _layer_normalization(op: Builder, node: Any) -> Replacement:
+    """The standard's definition takes the variance as a difference of squares, which cancels."""
+    x, axis, count = node.inputs[0], attribute(node, "axis", -1), rank(node.inputs[0])
+    if x.dtype is None or (axis >= 0 and count is None):
+        return None
+    axes = list(range(axis if axis < 0 else axis - (count or 0), 0))
+    wide = op.cast(x, DType.FLOAT if x.dtype in HALVES else x.dtype)
+
+    def mean_of(value: ir.Value) -> ir.Value:
+        return op.ReduceMean(value, axes) if op.inference.opset >= 18 else op.ReduceMean(value, axes=axes)
+
+    mean = mean_of(wide)
+    centred = op.Sub(wide, mean)
+    deviation = op.Sqrt(op.Add(mean_of(op.Pow(centred, 2)), attribute(node, "epsilon", 1e-5)))
+    y = op.Mul(op.Div(centred, deviation), op.cast(node.inputs[1], wide.dtype))
+    if operand(node, 2) is not None:
+        y = op.Add(y, op.cast(node.inputs[2], wide.dtype))
+    results = (y, mean, op.Reciprocal(deviation))
+    return [op.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=False)]
 
 
 def _input_to_attribute(name: str, op: Builder, node: Any, target: int, upwards: bool) -> Replacement:
@@ -305,6 +328,7 @@ _NEW_CHOICES = {
 _WRITTEN_OUT: dict[str, Any] = {
     "CastLike": cast_like,
     "GreaterOrEqual": functools.partial(_less_or_equal, "Greater"),
+    "LayerNormalization": _layer_normalization,
     "LessOrEqual": functools.partial(_less_or_equal, "Less"),
     "Trilu": _trilu,
 }

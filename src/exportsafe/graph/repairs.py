@@ -16,9 +16,11 @@ from exportsafe.graph.expansions import integers as exact_integers
 from exportsafe.graph.values import (
     RANDOM_OPS,
     DType,
+    attribute,
     dims,
     integers,
     is_constant,
+    made_by,
     operand,
     rank,
     reduced_axes,
@@ -99,11 +101,28 @@ def _scale(op: Builder, node: Any) -> Replacement:
     return None
 
 
+def _is_true_variance(node: Any) -> bool:
+    """Whether a Pow plays the part in a normalization that the runtime's fusions take for granted."""
+    base = node.inputs[0]
+    means = [use.node for use in node.outputs[0].uses() if use.node.op_type == "ReduceMean"]
+    while cast := made_by(base, "Cast", "Identity"):
+        base = cast.inputs[0]
+    if difference := made_by(base, "Sub"):
+        if made_by(difference.inputs[0], "ReduceMean"):
+            return False
+        means += filter(None, [made_by(difference.inputs[1], "ReduceMean")])
+    divides = any(use.node.op_type == "Div" and use.idx == 1 for use in base.uses())
+    return _scalar(node.inputs[1]) == 2 and not divides and all(attribute(m, "keepdims", 1) for m in means)
+
+
 def _power(op: Builder, node: Any) -> Replacement:
-    """The fusion into LayerNormalization takes any exponent for 2. A Sum of one operand blocks it."""
+    """The fusion into LayerNormalization overlooks the exponent and the order of operands.
+
+    A Sum of one operand blocks it.
+    """
     if node.inputs[0].dtype.is_integer():
         return exact_integers.REPAIRS["Pow"](op, node)
-    if _feeds(node.outputs[0], "ReduceMean") and _scalar(node.inputs[1]) != 2:
+    if _feeds(node.outputs[0], "ReduceMean") and not _is_true_variance(node):
         return op.Sum(*op.again(*node.inputs))
     return None
 
@@ -137,6 +156,13 @@ def _expand(op: Builder, node: Any) -> Replacement:
     return op.again(op.Slice(x, [0] * len(axes), [0] * len(axes), axes), node.inputs[1]) if axes else None
 
 
+def _range(op: Builder, node: Any) -> Replacement:
+    """Gathering a Range would become a Slice, which reads negative and excessive bounds differently."""
+    if not node.inputs[0].dtype.is_integer() or not _feeds(node.outputs[0], "Gather"):
+        return None
+    return op.Neg(*op.again(*map(op.Neg, node.inputs)))
+
+
 def _mean(op: Builder, node: Any) -> Replacement:
     """The mean of nothing is NaN, and the kernel gives 0."""
     x, axes, sizes = node.inputs[0], reduced_axes(node), dims(node.inputs[0])
@@ -164,6 +190,7 @@ REPAIRS: dict[str, Rule] = {
     "MatMul": _matmul,
     "Mul": _scale,
     "Pow": _power,
+    "Range": _range,
     "ReduceMean": _mean,
     "Relu": _relu,
     "Sigmoid": _sigmoid,

@@ -204,7 +204,7 @@ def _split_to_sequence(op: Builder, node: Any) -> Replacement:
     else:
         return None
     if not lengths or not all(
-        made_by(use.node.outputs[0], *_SEQUENCE_READERS) for use in node.outputs[0].uses()
+        made_by(use.node.outputs[0], *SEQUENCE_READERS) for use in node.outputs[0].uses()
     ):
         return None
     parts = op.Split(x, lengths, axis=axis, outputs=len(lengths)) if len(lengths) > 1 else None
@@ -235,7 +235,7 @@ def _concat_from_sequence(op: Builder, node: Any) -> Replacement:
     return op.Concat(*(op.Unsqueeze(part, [axis]) if stack else part for part in built.inputs), axis=axis)
 
 
-_SEQUENCE_READERS = ("SequenceAt", "SequenceLength", "ConcatFromSequence")
+SEQUENCE_READERS = ("SequenceAt", "SequenceLength", "ConcatFromSequence")
 
 RULES: dict[str, Rule] = {
     "Abs": _abs,

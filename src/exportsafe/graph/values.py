@@ -47,7 +47,7 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
         return None
     if tensor.size > SMALL_SIZE or tensor.dtype == DType.STRING:
         return None
-    if tensor.size and tensor.shape.rank() and tensor.dtype.is_floating_point() and is_weight(value):
+    if tensor.size and tensor.dtype.is_floating_point() and is_weight(value):
         return None
     return tensor.numpy()
 

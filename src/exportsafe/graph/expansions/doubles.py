@@ -172,5 +172,6 @@ EXPANSIONS: dict[str, Rule] = {
     **{name: _of_operands(function) for name, function in _FUNCTIONS.items()},
     "GlobalAveragePool": functools.partial(_global_pool, "ReduceMean"),
     "GlobalMaxPool": functools.partial(_global_pool, "ReduceMax"),
+    "NonZero": lambda op, node: op.again(op.cast(node.inputs[0], DType.BOOL)),
     "InstanceNormalization": _instance_normalization,
 }
