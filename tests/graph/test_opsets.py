@@ -8,8 +8,9 @@ from exportsafe import graph
 
 FEEDS = {"x": np.linspace(-2, 2, 30, dtype=np.float32).reshape(2, 3, 5), "c": np.array(True)}
 BODY = const("axes", "int64", [1]) + const("w", "float", [1, 2, 3, 4, 5]) + const("pads", "int64", [1, 2])
-BODY += """p, q = Split<axis=2, num_outputs=2>(x) s = Shape<start=1>(x) g = Gelu(x) n = LayerNormalization(x, w)
-    m = Softmax<axis=1>(x) t = Trilu(x) d = Pad(x, pads, , axes) o = LessOrEqual(x, w)
+BODY += """p, q = Split<axis=2, num_outputs=2>(x) s = Shape<start=1>(x) g = Gelu(x)
+    n = LayerNormalization(x, w) m = Softmax<axis=1>(x) t = Trilu(x)
+    d = Pad(x, pads, , axes) o = LessOrEqual(x, w)
     b = If(c)<then_branch=t() => (float[?,?,?] u) { u = ReduceMax(x, axes) },
               else_branch=e() => (float[?,?,?] v) { v = ReduceSum(x, axes) }>"""
 OUTPUTS = "p,q,s,g,n,m,t,d,o,b"
@@ -17,6 +18,7 @@ OUTPUTS = "p,q,s,g,n,m,t,d,o,b"
 
 @pytest.mark.parametrize("version", [11, 13, 17, 18, 21, 23])
 def test_results_are_the_same_in_every_opset(version):
+    # Opset 11 cannot split unevenly a length that is only known at run time.
     body = (
         BODY
         if version >= 13

@@ -142,3 +142,9 @@ def test_folding_agrees_with_the_runtime(a, b, step):
     body += " ".join(f"y{i} = {call}" for i, call in enumerate(calls))
     model = optimized(body, outputs=",".join(f"y{i}" for i in range(len(calls))))
     assert set(op_types(model)) <= {"Identity", "Slice"}
+
+
+@pytest.mark.parametrize(("rows", "left"), [("0, 1", ["Neg"]), ("1, 0", ["Neg", "ScatterND"])])
+def test_a_write_of_every_row_in_order_goes(rows, left):
+    body = f"i = Constant<value=int64[2,1] {{{rows}}}>() n = Neg(x) y = ScatterND(x, i, n)"
+    assert op_types(optimized(body)) == left

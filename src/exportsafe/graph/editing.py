@@ -147,4 +147,4 @@ def prepare(model: ir.Model) -> None:
     for graph in (model.graph, *(inner for node in walk(model.graph) for inner in subgraphs(node))):
         for value in graph.initializers.values():
             if (tensor := value.const_value) is not None and not value.is_graph_input():
-                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())

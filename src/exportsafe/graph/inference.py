@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -74,12 +75,12 @@ class Inference:
             body = subgraphs(node)[0]
             kinds = [ir.TensorType(DType.INT64), ir.TensorType(DType.BOOL)]
             for inner, kind in zip(
-                body.inputs, kinds + [v and v.type for v in node.inputs[2:]], strict=False
+                body.inputs, kinds + [v.type if v else None for v in node.inputs[2:]], strict=False
             ):
                 refine(inner, kind, None)
         elif node.op_type == "Scan":
             for inner, outer in zip(subgraphs(node)[0].inputs, node.inputs, strict=False):
-                refine(inner, outer and outer.type, None)
+                refine(inner, outer.type if outer else None, None)
 
     def annotate(self, node: ir.Node) -> None:
         """Call on a node whose inputs and subgraphs are annotated."""
@@ -92,7 +93,7 @@ class Inference:
         tensor = folding.evaluate(node, self.opset)
         if tensor is not None:
             first.const_value = tensor
-            first.type, first.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+            first.type, first.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
             return
         if not all(_is_settled(output) for output in node.outputs):
             for output, (kind, sizes) in zip(node.outputs, self._ask(node), strict=False):
@@ -103,9 +104,8 @@ class Inference:
         if first.dtype == DType.INT64 and rank(first) in (0, 1) and (known := _entries_of(node)):
             first.meta["entries"] = known
             if all(isinstance(entry, int) for entry in known):
-                content = known if rank(first) else known[0]
-                first.const_value = ir.tensor(content, DType.INT64)
-                first.shape = ir.Shape(first.const_value.shape)
+                content = np.array(known if rank(first) else known[0], np.int64)
+                first.const_value, first.shape = ir.Tensor(content), ir.Shape(content.shape)
 
     def _join(self, node: ir.Node) -> None:
         graphs = subgraphs(node)
@@ -162,7 +162,7 @@ class Inference:
             elif node.op_type == "SplitToSequence" and "T" in bound:
                 output.type = ir.SequenceType(bound["T"])
             elif node.op_type in ("SequenceAt", "ConcatFromSequence") and "S" in bound:
-                output.type = ir.TensorType(bound["S"].dtype)
+                output.type = ir.TensorType(bound["S"].dtype or DType.UNDEFINED)
             elif node.op_type in _PREDICATES:
                 output.type = ir.TensorType(DType.BOOL)
             elif slot == "tensor(int64)" or node.op_type in ("Shape", "Size"):
@@ -214,7 +214,7 @@ def _entries_of(node: ir.Node) -> Sizes | None:
         sizes = dims(source)
         return None if sizes is None else sizes[attribute(node, "start", 0) : attribute(node, "end")]
     if node.op_type == "Size":
-        shape = source and source.shape
+        shape = source.shape if source else None
         return [folding.product(shape.numpy())] if shape is not None and shape.is_static() else None
     known = entries(source)
     if known is None:

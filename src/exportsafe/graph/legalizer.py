@@ -114,7 +114,9 @@ def unsupported(model: ir.Model, target: str = "cpu") -> list[ir.Node]:
     def visit(node: ir.Node) -> None:
         bound = kernels.binding(node, opset)
         # ONNX Runtime widens float16 by itself.
-        widened = {slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()}
+        widened: kernels.Binding = {
+            slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()
+        }
         if not any(kernels.runs(node, choice, opset, target) for choice in (bound, widened)):
             found.append(node)
 

@@ -117,7 +117,7 @@ def _write_data(values: list[ir.Value], path: Path) -> dict[ir.Value, ir.TensorP
                 tensor.tofile(file)
             else:
                 file.write(tensor.tobytes())
-            shape, name = ir.Shape(tensor.shape), str(value.name)
+            shape, name = ir.Shape(tensor.shape.numpy()), str(value.name)
             references[value] = ir.ExternalTensor(
                 path.name, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
             )

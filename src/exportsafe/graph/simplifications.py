@@ -35,7 +35,7 @@ def holds_exactly(wide: ir.DataType, narrow: ir.DataType) -> bool:
     if narrow in (wide, DType.BOOL):
         return wide in _SIGNIFICAND_BITS or wide.is_integer() or wide == narrow
     if narrow.is_integer() and wide.is_integer():
-        return wide.min <= narrow.min and narrow.max <= wide.max
+        return bool(wide.min <= narrow.min and narrow.max <= wide.max)
     if narrow.is_integer():
         return narrow.bitwidth <= _SIGNIFICAND_BITS.get(wide, 0)
     return (wide == DType.FLOAT and narrow in HALVES) or (
@@ -87,7 +87,7 @@ def _neutral(number: float, commutes: bool) -> Rule:
 
 def _not(op: Builder, node: Any) -> Replacement:
     inner = made_by(node.inputs[0], "Not")
-    return inner and inner.inputs[0]
+    return inner.inputs[0] if inner else None
 
 
 def _reshape(op: Builder, node: Any) -> Replacement:
@@ -175,6 +175,16 @@ def _pad(op: Builder, node: Any) -> Replacement:
     return node.inputs[0] if pads is not None and not any(pads) else None
 
 
+def _scatter_all_rows(op: Builder, node: Any) -> Replacement:
+    """`x[:] = y` writes every row, in order."""
+    data, indices, updates = node.inputs
+    rows, sizes = constant(indices), dims(data)
+    if rows is None or not sizes or attribute(node, "reduction", "none") != "none":
+        return None
+    in_order = rows.shape == (sizes[0], 1) and (rows[:, 0] == np.arange(len(rows))).all()
+    return updates if in_order else None
+
+
 def _dropout(op: Builder, node: Any) -> Replacement:
     mask_needed = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
     idle = operand(node, 2) is None or [0] in (integers(node.inputs[2]), integers(node.inputs[1]))
@@ -224,7 +234,7 @@ def _sequence_at(op: Builder, node: Any) -> Replacement:
 
 def _sequence_length(op: Builder, node: Any) -> Replacement:
     built = made_by(node.inputs[0], "SequenceConstruct")
-    return built and op.Identity(np.int64(len(built.inputs)))
+    return op.constant(np.int64(len(built.inputs))) if built else None
 
 
 def _concat_from_sequence(op: Builder, node: Any) -> Replacement:
@@ -256,6 +266,7 @@ RULES: dict[str, Rule] = {
     "Or": _neutral(0, commutes=True),
     "Pad": _pad,
     "Reshape": _reshape,
+    "ScatterND": _scatter_all_rows,
     "SequenceAt": _sequence_at,
     "SequenceLength": _sequence_length,
     "Slice": _slice,

@@ -26,7 +26,9 @@ def literal(data: Any, dtype: ir.DataType | None = None) -> ir.Value:
         tensor = data
     else:
         tensor = ir.Tensor(np.asarray(data, dtype=None if dtype is None else dtype.numpy()))
-    value = ir.Value(type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+    value = ir.Value(
+        type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()), const_value=tensor
+    )
     value.meta["literal"] = True
     return value
 

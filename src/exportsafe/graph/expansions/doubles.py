@@ -140,7 +140,7 @@ def _of_operands(function: Callable[..., ir.Value]) -> Rule:
     return lambda op, node: function(op, *node.inputs)
 
 
-_FUNCTIONS: dict[str, Callable[..., ir.Value]] = {
+_FUNCTIONS: dict[str, Any] = {
     "Acos": lambda op, x: op.Mul(_atan(op, op.Sqrt(op.Div(op.Sub(1, x), op.Add(x, 1)))), 2),
     "Acosh": _acosh,
     "Asin": lambda op, x: _atan(op, op.Div(x, op.Sqrt(op.Mul(op.Sub(1, x), op.Add(x, 1))))),
