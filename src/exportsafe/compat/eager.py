@@ -1,0 +1,61 @@
+"""The private parts of torch that watching and restoring an eager run needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class OperatorMode(TorchDispatchMode):
+    """Sees each ATen operator that the current thread runs, inside TorchScript too."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # eager torch.cond compiles its branches, which a mode would otherwise forbid
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping imports torch._dynamo, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(func, torch._ops.OpOverload):
+            return func(*args, **(kwargs or {}))
+        return self.call(func, args, kwargs or {})
+
+    def call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def operator_name(op: Any) -> str:
+    """The same for the in-place, private and plain spellings: "add" for `aten.add_.Tensor`."""
+    return str(op._schema.name).partition("::")[2].strip("_")
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """All arguments by their names in the schema, defaults included."""
+    declared = op._schema.arguments
+    defaults = {argument.name: argument.default_value for argument in declared}
+    return defaults | {argument.name: value for argument, value in zip(declared, args, strict=False)} | kwargs
+
+
+def written_arguments(op: Any) -> list[str]:
+    if not op._schema.is_mutable:
+        return []
+    return [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+
+
+def script_attributes(module: torch.nn.Module) -> dict[str, Any]:
+    """A TorchScript module's own attributes, which live outside its `__dict__`."""
+    compiled = vars(module).get("_c")
+    if compiled is None:
+        return {}
+    found = torch._C._jit_debug_module_iterators(compiled)["named_attributes"]  # type: ignore[attr-defined]
+    return {name: value for name, value in found if not isinstance(value, torch.ScriptObject)}
+
+
+def set_script_attribute(module: torch.nn.Module, name: str, value: Any) -> None:
+    vars(module)["_c"].setattr(name, value)

@@ -1,0 +1,113 @@
+"""Compares one output of a graph with the eager model's, within rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from exportsafe.runtime.binding import Output
+
+_RELATIVE = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+_ABSOLUTE = 1e-6
+_COARSE = 10  # generated inputs look for wrong logic, and may be far worse conditioned than real ones
+_MARGIN = 8  # a few perturbed runs underestimate how far an unlucky one can go
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_floating_point():
+        return tensor.float() if tensor.element_size() < 4 else tensor
+    return tensor.long()
+
+
+def distance(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """Elementwise. Zero between like NaNs and infinities, and infinite between unlike ones."""
+    first, second = _widened(first), _widened(second)
+    if not first.is_floating_point():
+        return (first.double() - second.double()).abs().clamp(min=1) * (first != second)
+    gap = (first - second).abs().nan_to_num(torch.inf, torch.inf)
+    return gap.masked_fill((first == second) | (first.isnan() & second.isnan()), 0)
+
+
+def layout_fault(got: torch.Tensor, want: Output) -> str | None:
+    same_kind = got.is_floating_point() == want.value.is_floating_point()
+    if got.dtype != want.value.dtype and not (want.is_number and same_kind):
+        return f"is {dtype_name(got.dtype)}, but eager gives {dtype_name(want.value.dtype)}"
+    if got.shape != want.value.shape:
+        return f"has shape {list(got.shape)}, but eager gives {list(want.value.shape)}"
+    return None
+
+
+class Comparison:
+    """The values of one output, given that its shape and dtype are right.
+
+    Args:
+        coarse: the inputs were generated.
+        approximated: the model uses functions that runtimes compute only to an absolute accuracy.
+    """
+
+    def __init__(self, got: torch.Tensor, want: Output, coarse: bool, approximated: bool = False) -> None:
+        self.got, self.want = _widened(got), _widened(want.value)
+        self.error = distance(self.got, self.want)
+        self.worst = float(self.error.max()) if self.error.numel() else 0.0
+        self.loose = coarse or got.element_size() < 4
+        self.tolerance: torch.Tensor | float = 0.0
+        if self.worst and got.is_floating_point():
+            size = self.want.abs().nan_to_num(0, 0, 0)
+            if want.is_complex:
+                size = size.amax(-1, keepdim=True).expand_as(size)
+            relative = _RELATIVE.get(got.dtype, 0.25)
+            floor = max(_ABSOLUTE, torch.finfo(got.dtype).tiny)
+            if coarse:
+                relative, floor = max(relative, _RELATIVE[torch.float32] * _COARSE), floor * _COARSE
+            elif not approximated and size.any():
+                floor = min(floor, max(1e-3 * float(size.max()), torch.finfo(got.dtype).tiny))
+            self.tolerance = relative * (size + _typical(size)) + floor
+        self.wrong = self.error > self.tolerance
+        self.agrees = not self.wrong.any()
+
+    def unexplained(self, alternatives: Sequence[torch.Tensor]) -> bool:
+        """Whether the graph is further from eager than eager's own perturbed runs are."""
+        spread = self._spread(alternatives)
+        allowed = _MARGIN * spread.clamp(min=float(spread.nan_to_num(0, 0).median()))
+        if not self.want.is_floating_point():
+            allowed = torch.where(spread > 0, torch.inf, 0)
+        left = self.error > self.tolerance + allowed
+        if not left.any():
+            return False
+        if not self.loose or left.sum() > (spread > self.tolerance).sum():
+            return True
+        # Which values an instability hits is chance; that it hits as many, as hard, is enough.
+        harm = min(float(self.error[left].max()), float(self.want.abs().nan_to_num(0, 0, 0).max()))
+        return float(spread.max()) * _MARGIN < harm
+
+    def is_steady(self, alternatives: Sequence[torch.Tensor]) -> bool:
+        """Whether the perturbed runs stay near eager's values, give or take conditioning."""
+        size = float(self.want.abs().nan_to_num(0, 0, 0).max()) if self.want.is_floating_point() else 0
+        return float(self._spread(alternatives).max()) <= 0.01 * size
+
+    def describe(self) -> str:
+        at = tuple(int(i) for i in torch.unravel_index((self.error * self.wrong).argmax(), self.error.shape))
+        got, want = (
+            f"{x:.7g}" if isinstance(x, float) else x for x in (self.got[at].item(), self.want[at].item())
+        )
+        place = f"at {list(at)} " if at else ""
+        count = f"{int(self.wrong.sum())} of {self.wrong.numel()} values"
+        return f"differs in {count}: {place}the graph gives {got} and eager gives {want}"
+
+    def _spread(self, alternatives: Sequence[torch.Tensor]) -> torch.Tensor:
+        spread = torch.zeros_like(self.error)
+        for other in alternatives:
+            spread = torch.maximum(spread, distance(other, self.want))
+        return spread
+
+
+def _typical(size: torch.Tensor) -> float:
+    """The lower quartile of the non-zero sizes, which neither outliers nor masking constants can raise."""
+    sample = size.flatten()[:: size.numel() // 4096 | 1]
+    sample = sample[(sample > 0) & (sample < 1e8)]
+    return 2 * float(sample.kthvalue(len(sample) // 4 + 1).values) if len(sample) else 0.0

@@ -1,0 +1,63 @@
+"""What verification needs to know about ATen operators, by their names."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from exportsafe.compat.eager import operator_name
+
+# These move, pick or make values, and so give the same bits in every runtime.
+_EXACT = re.compile(
+    r"(new_)?(empty|zeros?|ones|full).*|.*(copy|clone|view|fill|pad[123]?d?|pad_nd|shuffle|unique|sort).*"
+    r"|.*(max_pool|unpool|nearest|pack_padded|nested|sparse_co|dense).*"
+    r"|(a|f|cum|amin)?(max|min)(imum)?|(nan)?median|mode|kthvalue|topk|clamp.*|hardtanh|relu|threshold"
+    r"|abs|neg|sign|sgn|floor|ceil|round|trunc|where|nan_to_num|cat|stack|repeat.*|flip|roll|tri[lu]|eye"
+    r"|(unsafe_)?index(_select|_put.*)?|gather|take|put|(\w+_)?scatter|masked_select|embedding|im2col"
+    r"|lift_fresh|scalar_tensor|set|resize|diag_embed|complex|conj.*|(un)?squeeze|t|transpose|detach"
+    r"|as_strided|unsafe_split.*|local_scalar_dense"
+)
+# ONNX Runtime computes these to an absolute accuracy, not a relative one.
+_APPROXIMATED = re.compile(
+    r"sigmoid|tanh|erf|gelu|silu|mish|glu|elu|celu|softplus|sin|cos|.*(rnn|lstm|gru).*"
+)
+_LINEAR_ALGEBRA = re.compile(r"linalg_(?!vector_norm|cross).*|cholesky.*|triangular_solve|geqrf|svd|eigh|qr")
+
+
+@functools.cache
+def rounds(op: Any) -> bool:
+    """Whether two correct implementations may differ in the last bits."""
+    return not op.is_view and not _EXACT.fullmatch(operator_name(op))
+
+
+def is_approximated(name: str) -> bool:
+    return bool(_APPROXIMATED.fullmatch(name))
+
+
+def is_linear_algebra(name: str) -> bool:
+    return bool(_LINEAR_ALGEBRA.fullmatch(name))
+
+
+def dense_tensors(value: Any) -> Iterator[torch.Tensor]:
+    """The ordinary tensors among an operator's arguments or results."""
+    for item in value if isinstance(value, (list, tuple)) else [value]:
+        if isinstance(item, (list, tuple)):
+            yield from dense_tensors(item)
+        elif is_dense(item):
+            yield item
+
+
+def is_dense(value: Any) -> bool:
+    return (
+        type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_nested or value.is_meta or value.is_quantized)
+    )
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return (tensor.is_floating_point() or tensor.is_complex()) and tensor.element_size() > 1

@@ -1,0 +1,90 @@
+"""What a verification found."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass
+class OutputReport:
+    """One output: its shape on the first input, and its largest absolute error on the given inputs.
+
+    After a mismatch on a variation, `error` is that mismatch's.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    error: float = 0.0
+    matches: bool = True
+    fully_compared: bool = True
+
+
+@dataclass(repr=False)
+class Report:
+    """Falsy on a mismatch. Prints as a short table.
+
+    Attributes:
+        failure: the first mismatch, in words; None if there was none.
+        failed_node: the name of the node in which ONNX Runtime raised an error, if it did.
+        failed_input: which input or variation showed the mismatch.
+        failed_shapes: that input's shapes, in the order of the graph's inputs.
+        inputs: how many of the given inputs were checked.
+        variations: how many generated inputs were checked.
+        dropped: how many generated inputs the eager model rejected.
+        notes: what could not be compared, and why.
+        cpu_nodes: the nodes that an accelerator's provider left to the CPU.
+    """
+
+    provider: str = ""
+    outputs: list[OutputReport] = field(default_factory=list)
+    failure: str | None = None
+    failed_node: str | None = None
+    failed_input: str | None = None
+    failed_shapes: list[tuple[int, ...]] | None = None
+    inputs: int = 0
+    variations: int = 0
+    dropped: int = 0
+    notes: list[str] = field(default_factory=list)
+    cpu_nodes: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return self.failure is None
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def to_json(self) -> str:
+        """An infinite error, which JSON cannot hold, is null."""
+        data = {"ok": bool(self)} | dataclasses.asdict(self)
+        for output in data["outputs"]:
+            output["error"] = output["error"] if math.isfinite(output["error"]) else None
+        return json.dumps(data, indent=2)
+
+    def __repr__(self) -> str:
+        rows = [("output", "shape", "dtype", "worst error", "provider", "")]
+        for output in self.outputs:
+            status = "MISMATCH" if not output.matches else "ok" if output.fully_compared else "see note"
+            error = f"{output.error:.2g}"
+            rows.append((output.name, str(list(output.shape)), output.dtype, error, self.provider, status))
+        lines = [table(rows)] if self.outputs else []
+        if self:
+            dropped = f" ({self.dropped} more rejected by the model)" if self.dropped else ""
+            lines.append(
+                f"Matches eager on {self.inputs} given and {self.variations} generated inputs{dropped}."
+            )
+        else:
+            lines.append(f"Mismatch: {self.failure}")
+        if self.cpu_nodes:
+            lines.append(f"Ran on the CPU: {', '.join(self.cpu_nodes)}")
+        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

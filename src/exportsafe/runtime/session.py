@@ -1,0 +1,204 @@
+"""An ONNX file opened in ONNX Runtime, taking and returning torch tensors."""
+
+from __future__ import annotations
+
+import errno
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from exportsafe.errors import ExportError
+from exportsafe.runtime import worker
+from exportsafe.runtime.engine import CPU, RAW_TYPES, Engine, UnusableProviderError
+from exportsafe.structure import STATE_IN, STATE_OUT, Signature
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+
+_INSTALL = "install it with `pip install onnxruntime`, or `pip install onnxruntime-gpu` for CUDA"
+_CHECKING_THREADS = 4  # some kernels race, which one thread hides
+_LOAD_SECONDS = 1800
+_DTYPE_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+}
+
+
+class GraphError(RuntimeError):
+    """ONNX Runtime could not load or run the graph. `kind` is "error", "crash" or "timeout"."""
+
+    def __init__(self, text: str, kind: str = "error") -> None:
+        super().__init__(text)
+        self.kind = kind
+
+    @property
+    def node(self) -> str | None:
+        """The innermost failing node: an error inside an If or Loop names the outer nodes first."""
+        names = re.findall(r"Name:'(.*?)' Status Message", str(self), re.DOTALL)
+        names = names or re.findall(r"node with name '(.*?)'", str(self))
+        return names[-1] if names else None
+
+
+class Port(NamedTuple):
+    """An input or output of the graph. A dimension is a size, a name or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+    @property
+    def dtype(self) -> torch.dtype | None:
+        name = self.type.rstrip(")").rpartition("(")[2]
+        return getattr(torch, _DTYPE_NAMES.get(name, name), None)
+
+
+def available() -> bool:
+    """Whether ONNX Runtime is installed. Does not import it."""
+    if "onnxruntime" in sys.modules:
+        return sys.modules["onnxruntime"] is not None
+    try:
+        return importlib.util.find_spec("onnxruntime") is not None
+    except ImportError:
+        return False
+
+
+def require() -> None:
+    if not available():
+        raise ModuleNotFoundError(f"running an ONNX file needs ONNX Runtime; {_INSTALL}", name="onnxruntime")
+
+
+def warm_up() -> None:
+    """Starts the verifying process in the background, so that it is ready when it is needed."""
+    if available():
+        worker.warm_up()
+
+
+class Session:
+    """Runs a graph call after call, carrying its state.
+
+    An isolated session runs in the worker process with several threads, and must be closed.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        providers: Providers | None = None,
+        *,
+        isolated: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        require()
+        path = os.path.abspath(path)
+        if not os.path.isfile(path):
+            raise FileNotFoundError(errno.ENOENT, "No such ONNX file", path)
+        if isinstance(providers, str):
+            raise TypeError(f"providers must be a list, such as [{providers!r}]")
+        threads = threads or (_CHECKING_THREADS if isolated else 0)
+        self._arguments = (path, list(providers or [CPU]), threads)
+        self._state: dict[str, np.ndarray] = {}
+        self._worker = worker.acquire() if isolated else None
+        try:
+            description = self._open()
+            self.signature = Signature.from_metadata(description["metadata"])
+        except BaseException:
+            self.close()
+            raise
+        self.inputs = [Port(*port) for port in description["inputs"]]
+        self._results = [Port(*port) for port in description["outputs"]]
+        state_inputs = {name for name in description["optional"] if name.startswith(STATE_IN)}
+        self._carried = {STATE_OUT + name.removeprefix(STATE_IN): name for name in state_inputs}
+        self.outputs = [port for port in self._results if port.name not in self._carried]
+        self.provider: str = description["provider"]
+        self.cpu_nodes: list[str] | None = description["cpu_nodes"]
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self._carried)
+
+    def reset(self) -> None:
+        self._state = {}
+
+    def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
+        """One call. Only an isolated session can honour `timeout`."""
+        feed = {port.name: _to_array(x, port) for port, x in zip(self.inputs, tensors, strict=True)}
+        if self._worker is None:
+            try:
+                arrays = self._engine.run(feed | self._state)
+            except Exception as error:
+                raise GraphError(str(error)) from None
+        else:
+            if not self._worker.alive:
+                self._worker = worker.acquire()
+                self._open()
+            arrays = _unwrap(*self._worker.ask("run", feed | self._state, timeout=timeout))
+        outputs = []
+        for port, array in zip(self._results, arrays, strict=True):
+            if port.name in self._carried:
+                self._state[self._carried[port.name]] = array.copy()  # it may share an input's memory
+            elif array is not None:
+                outputs += [_to_tensor(part, port) for part in (array if type(array) is list else [array])]
+        return outputs
+
+    def close(self) -> None:
+        if self._worker is not None:
+            worker.release(self._worker)
+            self._worker = None
+
+    def _open(self) -> dict[str, Any]:
+        if self._worker is not None:
+            return _unwrap(*self._worker.ask("open", *self._arguments, timeout=_LOAD_SECONDS))
+        try:
+            self._engine = Engine(*self._arguments)
+        except Exception as error:
+            return _unwrap("provider" if isinstance(error, UnusableProviderError) else "error", str(error))
+        return self._engine.describe()
+
+
+def _unwrap(fault: str | None, result: Any) -> Any:
+    if fault == "provider":
+        raise ExportError(
+            f"the execution provider cannot be used: {result}",
+            "for CUDA, install onnxruntime-gpu in place of onnxruntime and check the driver; "
+            "nothing falls back to the CPU",
+        ) from None
+    if fault == "import":
+        raise ImportError(f"ONNX Runtime cannot be imported ({result}); {_INSTALL}", name="onnxruntime")
+    if fault:
+        raise GraphError(result, fault) from None
+    return result
+
+
+def plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor as it crosses a graph's boundary: dense, real and on the CPU."""
+    tensor = tensor.detach()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _to_array(tensor: torch.Tensor, port: Port) -> np.ndarray:
+    tensor = plain(tensor).contiguous()
+    if tensor.dtype != port.dtype:
+        raise GraphError(f"the input {port.name!r} is {tensor.dtype}, but the graph takes {port.dtype}")
+    if port.type in RAW_TYPES:
+        tensor = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
+    return tensor.numpy()
+
+
+def _to_tensor(array: Any, port: Port) -> torch.Tensor:
+    if port.dtype is None or not isinstance(array, np.ndarray):
+        raise GraphError(f"the output {port.name!r} is a {port.type}, which torch has no tensor for")
+    tensor = torch.from_numpy(array if array.flags.writeable else array.copy())
+    return tensor.view(port.dtype) if port.type in RAW_TYPES else tensor

@@ -1,0 +1,156 @@
+"""Checks an ONNX file against the eager model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from exportsafe.errors import ExportError, Location
+from exportsafe.runtime.binding import BindingError, bind, parameter_names
+from exportsafe.runtime.reference import RUNNING
+from exportsafe.runtime.report import Report
+from exportsafe.runtime.session import GraphError, Providers, Session, require, warm_up
+from exportsafe.runtime.variations import Admissible
+from exportsafe.runtime.verifier import Verifier
+
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+
+_VARIATION_SECONDS = 20
+
+
+class VerificationError(ExportError):
+    """The exported graph does not compute what the eager model computes. `report` has the details."""
+
+    def __init__(
+        self, report: Report, cure: str = "", pattern: str | None = None, location: Location | None = None
+    ) -> None:
+        super().__init__(
+            f"the graph does not match the eager model: {report.failure}", cure, pattern, location
+        )
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report, self.cure, self.pattern, self.location)
+
+
+def verify(
+    model: Callable[..., Any],
+    file_or_program: Any,
+    inputs: Sequence[tuple[Any, ...]],
+    *,
+    kwargs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    providers: Providers | None = None,
+    variations: bool = True,
+    admissible: Admissible | None = None,
+    timeout: float | None = None,
+) -> Report:
+    """Compares an ONNX graph, whoever made it, with the model run eagerly.
+
+    The model, the inputs and the random generators are left as they were.
+
+    Args:
+        model: a module, a TorchScript module or any callable.
+        file_or_program: a path, an `ONNXProgram` or an `onnx.ModelProto`.
+        inputs: a list of argument tuples. They run in order, so state passes from each to the next.
+        kwargs: keyword arguments for every call, or a list with those of each.
+        providers: ONNX Runtime's execution providers. One that cannot be used is an error.
+        variations: also try other values and sizes, derived from the first input.
+        admissible: given the shapes of the graph's inputs, tells whether a variation may have them.
+        timeout: seconds after which one run of the graph is stopped and reported.
+
+    Returns:
+        A report that is falsy on a mismatch.
+    """
+    if not callable(model):
+        raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
+    calls = pair_arguments(inputs, kwargs)
+    require()
+    warm_up()
+    with _as_file(file_or_program) as path:
+        budget = _VARIATION_SECONDS
+        return _verify(model, path, calls, providers, variations, admissible, budget, timeout, None)
+
+
+def verify_export(
+    model: Callable[..., Any],
+    path: str | os.PathLike[str],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    providers: Providers | None = None,
+    admissible: Admissible | None = None,
+    budget: float | None = None,
+    tolerated: Callable[[str], bool] | None = None,
+) -> Report:
+    """The check inside `export`, on its one example.
+
+    Args:
+        admissible: gets the shapes of the graph's inputs, in order; a complex input's is torch's own.
+        budget: seconds for the variations; by default a small share of what the export took.
+        tolerated: tells from a node's name whether it is a deliberate check, which may stop a variation.
+    """
+    return _verify(model, path, [(args, kwargs or {})], providers, True, admissible, budget, None, tolerated)
+
+
+def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
+    if not isinstance(inputs, (list, tuple)) or not inputs or not all(isinstance(x, tuple) for x in inputs):
+        raise TypeError("inputs must be a non-empty list of argument tuples, such as [(x,), (y,)]")
+    keywords = [kwargs or {}] * len(inputs) if kwargs is None or isinstance(kwargs, Mapping) else kwargs
+    if len(keywords) != len(inputs):
+        raise ValueError(f"kwargs has {len(keywords)} entries for {len(inputs)} inputs")
+    return list(zip(inputs, keywords, strict=True))
+
+
+def _verify(
+    model: Callable[..., Any],
+    path: str | os.PathLike[str],
+    arguments: Sequence[Arguments],
+    providers: Providers | None,
+    variations: bool,
+    admissible: Admissible | None,
+    budget: float | None,
+    timeout: float | None,
+    tolerated: Callable[[str], bool] | None,
+) -> Report:
+    try:
+        session = Session(path, providers, isolated=True)
+    except GraphError as error:
+        return Report(failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node)
+    with contextlib.closing(session), RUNNING:
+        calls = []
+        for number, (args, kwargs) in enumerate(arguments):
+            label = f"input {number}" if len(arguments) > 1 else "the example"
+            try:
+                calls.append(
+                    dataclasses.replace(bind(session, args, kwargs, parameter_names(model)), label=label)
+                )
+            except BindingError as error:
+                return Report(session.provider, failure=f"on {label}, {error}", failed_input=label)
+        verifier = Verifier(model, session, calls, timeout, tolerated)
+        verifier.check_given()
+        if variations and verifier.report:
+            verifier.check_variations(admissible, budget)
+        return verifier.report
+
+
+@contextlib.contextmanager
+def _as_file(source: Any) -> Iterator[str | os.PathLike[str]]:
+    if isinstance(source, (str, os.PathLike)):
+        yield source
+        return
+    import onnx
+    import onnx_ir
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.onnx")
+        if isinstance(source, onnx.ModelProto):
+            onnx_ir.save(onnx_ir.from_proto(source), path, external_data="model.data")
+        elif isinstance(getattr(source, "model", None), onnx_ir.Model):
+            source.save(path, external_data=True)
+        else:
+            raise TypeError(f"expected a path, an ONNXProgram or a ModelProto, not {type(source).__name__}")
+        yield path
