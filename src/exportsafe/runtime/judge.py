@@ -110,7 +110,7 @@ class Judge:
                 return f"was compared loosely where eager's own values depend on {self._causes()}"
         hidden = self.unstable and SIGN_OR_ORDER not in self._freedoms() and self._has_opaque_operators()
         if comparison is not None and hidden:
-            return f"is unique only up to sign or order ({', '.join(self.unstable)}), so its values were not compared"
+            return f"is unique only up to sign or order ({', '.join(self.unstable)}), and was not compared"
         return None
 
     def _up_to_sign_or_order(self, got: torch.Tensor, want: Output, others: list[torch.Tensor]) -> str | None:

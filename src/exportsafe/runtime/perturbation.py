@@ -101,6 +101,9 @@ class Perturbation(eager.OperatorMode):
             elif self.coarse and operators.is_approximated(name):
                 scale = output.abs() + 1
             output.copy_(self._jitter(output, factor, scale))
+        if name.startswith("upsample") and result.dtype == torch.uint8:
+            # torch's own kernels for bytes work in fixed point, and differ from each other by one step.
+            result.copy_((result.int() + (-1) ** self.run).clamp(0, 255))
         if name.startswith("fft") and not result.any():
             result.copy_(self._uniform(result) * 0)  # zeros of either sign, whose angles differ
         return result

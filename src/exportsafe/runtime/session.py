@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,6 +147,11 @@ class Session:
             elif array is not None:
                 outputs += [_to_tensor(part, port) for part in (array if type(array) is list else [array])]
         return outputs
+
+    def prepared(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
+        """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""
+        feed = {port.name: _to_array(x, port) for port, x in zip(self.inputs, tensors, strict=True)}
+        return lambda: self._engine.run(feed)
 
     def close(self) -> None:
         if self._worker is not None:

@@ -170,7 +170,7 @@ class Verifier:
             self.report.note(f"the graph's own check {error.node!r} stops {call.label}")
         elif generated and emptied and error.kind != "timeout":
             # Many of its kernels reject empty tensors. That is loud, and no fault of the graph.
-            self.report.note(f"ONNX Runtime cannot run the empty {call.label}")
+            self.report.note(f"ONNX Runtime cannot run {call.label}, which is empty")
         else:
             self._fail(call, text)
             self.report.failed_node = error.node
