@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,9 +11,9 @@ from exportsafe.runtime import operators
 from exportsafe.runtime.binding import Call, Output
 from exportsafe.runtime.comparison import Comparison, distance, layout_fault
 from exportsafe.runtime.perturbation import NOISE, ROUNDING, SIGN_OR_ORDER, UNINITIALISED, Perturbation
-from exportsafe.runtime.reference import Reference
+from exportsafe.runtime.reference import Reference, Run
 
-_SEEDS = 8
+_SEEDS = 16
 _REDRAWS = 6
 
 
@@ -50,11 +49,12 @@ class Judge:
     ) -> None:
         self.reference, self.calls, self.example = reference, calls, example
         self.generated, self.random, self.unstable, self.rerun = generated, random, unstable, rerun
+        self._reseeded: list[Run] = []
         self._perturbed: list[tuple[list[Output] | None, Perturbation]] = []
 
     def count_is_open(self, want: Sequence[Output]) -> bool:
         """Whether chance or rounding decides how many outputs there are."""
-        if self.random and any(len(other) != len(want) for other in self._reseeded):
+        if self.random and any(len(other) != len(want) for other in self._reseeded_results()):
             return True
         return any(len(other) != len(want) for other in self._perturbed_results()) or self._overflows()
 
@@ -82,11 +82,11 @@ class Judge:
     def _chance(self, index: int, got: torch.Tensor, want: Output) -> str | None:
         if not self.random:
             return None
-        others = [outputs[index].value for outputs in self._reseeded if index < len(outputs)]
-        if any(other.shape != want.value.shape for other in others):
-            return "has a random shape, so only its dtype was compared"
-        if got.shape == want.value.shape and any(distance(other, want.value).any() for other in others):
-            return "is random, so only its shape and dtype were compared"
+        for outputs in self._reseeded_results():
+            if index >= len(outputs) or outputs[index].value.shape != want.value.shape:
+                return "has a random shape, so only its dtype was compared"
+            if got.shape == want.value.shape and distance(outputs[index].value, want.value).any():
+                return "is random, so only its shape and dtype were compared"
         for _ in range(_REDRAWS):  # the graph may have drawn a rare outcome that eager did not
             again = self.rerun()[index]
             if not layout_fault(again, want) and Comparison(again, want, self.generated).agrees:
@@ -125,10 +125,12 @@ class Judge:
                 return None if comparison.unexplained(viewed) else f"was compared only up to {name}"
         return "depends on signs or an order that torch leaves open, so its values were not compared"
 
-    @functools.cached_property
-    def _reseeded(self) -> list[list[Output]]:
-        runs = (self.reference.run_limited(self.calls, seed=seed) for seed in range(_SEEDS))
-        return [run.results[-1] for run in runs if run.error is None]
+    def _reseeded_results(self) -> Iterator[list[Output]]:
+        for seed in range(_SEEDS):
+            if seed == len(self._reseeded):
+                self._reseeded.append(self.reference.run_limited(self.calls, seed=seed))
+            if self._reseeded[seed].error is None:
+                yield self._reseeded[seed].results[-1]
 
     def _perturbed_results(self) -> Iterator[list[Output]]:
         for number in range(len(NOISE) if self.reference.watchable else 0):

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Report:
 
     def to_json(self) -> str:
         """An infinite error, which JSON cannot hold, is null."""
-        data = {"ok": bool(self)} | dataclasses.asdict(self)
+        data: dict[str, Any] = {"ok": bool(self)} | dataclasses.asdict(self)
         for output in data["outputs"]:
             output["error"] = output["error"] if math.isfinite(output["error"]) else None
         return json.dumps(data, indent=2)
