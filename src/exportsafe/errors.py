@@ -17,6 +17,9 @@ import torch
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH_MODEL_CODE = tuple(
+    os.path.join(_TORCH, part) for part in ("nn", "distributions", "functional.py", "masked", "signal", "ao")
+)
 _EXAMPLES = os.path.join(_PACKAGE, "recipes", "")
 
 
@@ -70,6 +73,11 @@ def is_ours(file: str) -> bool:
 def is_user_file(file: str) -> bool:
     tooling = any(f"{os.sep}{name}{os.sep}" in file for name in ("sympy", "onnxscript", "onnx_ir"))
     return not (is_ours(file) or file.startswith(_TORCH) or is_standard_library(file) or tooling)
+
+
+def is_model_code(file: str) -> bool:
+    """The user's code, and the parts of torch that are written like it."""
+    return is_user_file(file) or file.startswith(_TORCH_MODEL_CODE)
 
 
 def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> Location | None:

@@ -1,4 +1,4 @@
-"""Passes on the ONNX graph. Their order is `optimize`, `set_opset`, `legalize`, `save`."""
+"""Passes on the ONNX graph. `legalize` runs after `optimize` and `set_opset`, and `save` last."""
 
 from exportsafe.graph.kernels import TARGETS
 from exportsafe.graph.legalizer import Note, legalize, unsupported

@@ -52,7 +52,7 @@ def set_opset(model: ir.Model, version: int) -> None:
         sweep(model.graph, Inference(source), lambda node: None)
         for node in list(walk(model.graph)):
             if not node.domain:
-                convert(node, source, version)
+                convert(node, max(source, node.version or 0), version)  # a lowering may use a newer operator
         for node in walk(model.graph):
             if not node.domain:
                 node.version = version

@@ -1,0 +1,2 @@
+def invoke(f, *a, **k):
+    return f(*a, **k)

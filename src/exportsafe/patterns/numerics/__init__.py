@@ -1,0 +1,1 @@
+"""Formulas that keep torch's values at the edges."""

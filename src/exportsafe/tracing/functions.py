@@ -1,0 +1,201 @@
+"""Sees every call of a torch function, before torch's argument parser fixes its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportsafe.compat import dispatch
+from exportsafe.errors import ExportError
+from exportsafe.tracing import basics, indexing, lists, mutation, views
+from exportsafe.tracing.operators import apply_rules
+from exportsafe.tracing.oracle import FixedSize, concrete
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.program import argument_leaves, map_arguments
+from exportsafe.tracing.runs import has_run, refuse_run
+from exportsafe.tracing.tensors import Traced, known_data, meta_of
+from exportsafe.tracing.trace import Trace, current, unwrap
+
+Tensor = torch.Tensor
+# Python insists on a plain value from these, so their paths cannot be merged.
+_CONVERSIONS = {Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__len__}
+_CHEAP = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.is_complex}
+
+
+def _from_data(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    if not lists.holds_symbols(data):
+        return NotImplemented
+    if not isinstance(data, Tensor):
+        current().report("symbolic-size")
+    return lists.build_tensor(data, dtype).to(device)
+
+
+def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    return data.to(device, dtype) if isinstance(data, Tensor) else _from_data(data, dtype, device)
+
+
+def _joiner(new_axis: bool) -> Callable[..., Any]:
+    def run(tensors: Any, dim: int = 0, *, axis: int | None = None, out: Any = None) -> Any:
+        return (
+            lists.concatenate(tensors, dim if axis is None else axis, new_axis)
+            if has_run(tensors)
+            else NotImplemented
+        )
+
+    return run
+
+
+def _unbind(input: Tensor, dim: int = 0) -> Any:
+    if isinstance(input.shape[dim], int):
+        return NotImplemented
+    return tuple(lists.computed(input.shape[dim], lambda i: input.select(dim, i), input.movedim(dim, 0)))
+
+
+def _stride(x: Tensor, dim: int | None = None) -> Any:
+    strides = tuple(map(current().wrap, meta_of(x).stride()))
+    return strides if dim is None else strides[dim]
+
+
+def _set_data(x: Tensor, data: Tensor) -> None:
+    if meta_of(x).dense() == meta_of(data).dense():
+        x.copy_(data)
+    else:
+        mutation.rebind(x, data)
+
+
+def _to_python(kind: type) -> Callable[[Tensor], Any]:
+    return lambda x: kind(concrete(current(), unwrap(basics.item(x.long() if x.dtype == torch.bool else x))))
+
+
+def _to_numpy(x: Tensor, *args: Any, **options: Any) -> Any:
+    data = known_data(x)
+    if data is None:
+        raise ExportError(
+            "NumPy would compute on this tensor outside the graph",
+            "use torch's operators instead",
+            "numpy-call",
+        )
+    with dispatch.real_tensors():
+        return data.numpy(force=True).copy()
+
+
+def _equal(input: Tensor, other: Tensor) -> Any:
+    same = input.ndim == other.ndim and all(
+        fork(a == b) for a, b in zip(input.shape, other.shape, strict=True)
+    )
+    return same and basics.truth((input == other).all())
+
+
+def _no_data(x: Tensor, *args: Any) -> Any:
+    if not isinstance(x, Traced):
+        return NotImplemented
+    raise ExportError(
+        "this reads the memory of a tensor, which exists only when the graph runs",
+        "use torch's operators instead",
+    )
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    Tensor.__getitem__: indexing.getitem,
+    Tensor.__setitem__: indexing.setitem,
+    Tensor.__bool__: lambda x: fork(basics.truth(x)),
+    Tensor.__int__: _to_python(int),
+    Tensor.__index__: _to_python(int),
+    Tensor.__float__: _to_python(float),
+    Tensor.__format__: lambda x, spec: "<tensor>",
+    Tensor.__repr__: lambda x, **options: "<tensor>",
+    Tensor.__deepcopy__: lambda x, memo: x.clone(),
+    Tensor.item: basics.item,
+    Tensor.tolist: lists.tolist,
+    Tensor.numpy: _to_numpy,
+    Tensor.__array__: lambda x, dtype=None: _to_numpy(x).astype(dtype or _to_numpy(x).dtype),
+    Tensor.data_ptr: lambda x: id(mutation.ref_of(x)),
+    Tensor.__dlpack__: _no_data,
+    Tensor.stride: _stride,
+    Tensor.storage_offset: lambda x: current().wrap(meta_of(x).offset),
+    Tensor.is_contiguous: lambda x, memory_format=torch.contiguous_format: views.is_contiguous(x),
+    Tensor.contiguous: basics.contiguous,
+    Tensor.data.__get__: lambda x: x.detach(),  # type: ignore[attr-defined]
+    Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    Tensor.new_tensor: lambda x, data, dtype=None, device=None, **options: _from_data(
+        data, dtype or x.dtype, device or x.device
+    ),
+    torch.tensor: _from_data,
+    torch.as_tensor: _as_tensor,
+    torch.asarray: _as_tensor,
+    torch.stack: _joiner(new_axis=True),
+    **dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _joiner(new_axis=False)),
+    **dict.fromkeys((torch.unbind, Tensor.unbind), _unbind),
+    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+    **dict.fromkeys((torch.is_nonzero, Tensor.is_nonzero), basics.truth),
+    **dict.fromkeys(
+        (torch.allclose, Tensor.allclose), lambda *a, **k: basics.truth(torch.isclose(*a, **k).all())
+    ),
+}
+
+
+def _tracks_gradient(arguments: Any) -> bool:
+    """Only tensors that the model itself asked gradients of; the weights are constants here."""
+    return any(isinstance(x, Traced) and x.requires_grad for x in argument_leaves(arguments))
+
+
+def _as_number(argument: Any) -> Any:
+    is_number = isinstance(argument, Traced) and argument.ndim == 0
+    return basics.item(argument) if is_number else argument
+
+
+class Functions(torch.overrides.TorchFunctionMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
+        if is_getter or func in _CHEAP:
+            return func(*args, **kwargs)
+        if self.trace.differentiates and torch.is_grad_enabled() and _tracks_gradient((args, kwargs)):
+            with dispatch.autograd_dispatch(True):
+                return self._call(func, args, kwargs)
+        if kwargs.get("requires_grad") or func in (Tensor.requires_grad_, Tensor.requires_grad.__set__):  # type: ignore[attr-defined]
+            self.trace.differentiates = True
+            if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
+                return args[0]  # the model's own tensors stay as they are
+        if func in _CONVERSIONS:
+            return self._call(func, args, kwargs)
+        return join(lambda: self._call(func, args, kwargs), rigid=True)
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        trace = self.trace
+        rules, handler = trace.settings.function_rules.get(func), _HANDLERS.get(func)
+        if rules or handler:
+            with trace.active():
+                result = apply_rules(trace, rules or [], args, kwargs)
+                if result is NotImplemented and handler:
+                    result = handler(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        if trace.has_runs and any(map(has_run, (*args, *kwargs.values()))):
+            refuse_run(f"{getattr(func, '__name__', func)}()")
+        if any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())) and not _takes_scalars(func):
+            args, kwargs = map_arguments(
+                lambda x: fork(x) if isinstance(x, torch.SymBool) else x, (tuple(args), kwargs)
+            )
+        try:
+            return func(*args, **kwargs)
+        except FixedSize:
+            # The parser may have read a number out of a 0-dim tensor; it accepts a symbolic one.
+            first = 1 if args and isinstance(args[0], Tensor) and hasattr(Tensor, func.__name__) else 0
+            if not any(
+                isinstance(x, Traced) and x.ndim == 0 for x in argument_leaves((args[first:], kwargs))
+            ):
+                raise
+        with trace.active():
+            rest, kwargs = map_arguments(_as_number, (tuple(args[first:]), kwargs))
+        return func(*args[:first], *rest, **kwargs)
+
+
+def _takes_scalars(func: Any) -> bool:
+    return func in (torch.scalar_tensor, torch.full, torch.full_like) or isinstance(func, dispatch.OpOverload)

@@ -1,0 +1,298 @@
+"""Records each ATen call: by a pattern's rule, by torch.onnx's lowering, or by torch's decomposition."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from exportsafe.compat import dispatch, torchlib
+from exportsafe.errors import ExportError
+from exportsafe.tracing import basics, mutation, scalars, views
+from exportsafe.tracing.inference import NoInference, infer
+from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
+from exportsafe.tracing.tensors import Traced, View, as_tensor, read, ref_of, value_of
+from exportsafe.tracing.trace import SYMBOLIC, Rule, Trace, kind_of
+
+aten = torch.ops.aten
+MOST_FOLDED = 4096  # elements of a constant that is computed while tracing
+_MAYBE_ALIASING = getattr(torch.Tag, "maybe_aliasing_or_mutating", None)
+
+
+@dataclass(frozen=True)
+class _Traits:
+    mutates: bool
+    is_view: bool
+    may_alias: bool  # a composite that may return its argument: only its parts can be recorded
+    foldable: bool
+
+
+@functools.cache
+def _traits(op: Any) -> _Traits:
+    schema, composite = dispatch.schema(op), dispatch.is_composite(op)
+    aliases = any(result.alias_info for result in schema.returns)
+    mutates = bool(mutation.written_arguments(op))
+    may_alias = composite and not mutates and (aliases or _MAYBE_ALIASING in op.tags)
+    foldable = torch.Tag.nondeterministic_seeded not in op.tags and "empty" not in schema.name
+    return _Traits(mutates, aliases and not mutates and not composite, may_alias, foldable)
+
+
+def apply_rules(trace: Trace, rules: list[Rule], args: Any, kwargs: Any) -> Any:
+    """The result of the first rule that accepts. A rule never applies to its own calls."""
+    for rule in rules:
+        if any(rule is running for running in trace.running_rules):
+            continue
+        trace.running_rules.append(rule)
+        try:
+            result = rule.function(*args, **kwargs)
+        finally:
+            trace.running_rules.pop()
+        if result is not NotImplemented:
+            trace.report(rule.pattern)
+            return result
+    return NotImplemented
+
+
+def _with_defaults(
+    op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    positional, named = list(args), dict(kwargs)
+    for parameter in dispatch.schema(op).arguments[len(args) :]:
+        if not parameter.kwarg_only:
+            positional.append(named.pop(parameter.name, parameter.default_value))
+    return positional, named
+
+
+class Operators(dispatch.DispatchMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+        self._decomposing: list[tuple[Any, Any]] = []
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace == "profiler":
+            return op(*args, **(kwargs or {}))
+        with self.trace.active(), dispatch.autograd_dispatch(False):
+            return self._call(op, args, kwargs or {})
+
+    def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        traits = _traits(op)
+        if op is aten.is_nonzero.default:
+            return fork(basics.truth(args[0]))
+        if traits.mutates or traits.may_alias or op in basics.RESULTS:
+            return join(lambda: self._delegate(op, args, kwargs), rigid=True)
+        values = self._compute(op, args, kwargs)
+        if not traits.is_view:
+            return map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, values)
+        parent, rest = ref_of(args[0]), args[1:]
+
+        def wrap(value: Value, index: int = 0) -> Traced:
+            def look(x: torch.Tensor) -> torch.Tensor:
+                result = op(x, *rest, **kwargs)
+                return result[index] if isinstance(result, (list, tuple)) else result
+
+            put = functools.partial(views.write_through, op, rest, index)
+            return Traced(View(parent, look, put, read(parent).id, value))
+
+        return wrap(values) if isinstance(values, Value) else [wrap(x, i) for i, x in enumerate(values)]
+
+    def _by_rule(self, op: Any, args: Any, kwargs: Any) -> Any:
+        rules = self.trace.settings.operator_rules.get(op)
+        if not rules or op in self.trace.settings.translations:
+            return NotImplemented
+        return apply_rules(self.trace, rules, *_with_defaults(op, args, kwargs))
+
+    def _delegate(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """For operators whose aliasing follows from the calls that they are made of."""
+        result = self._by_rule(op, args, kwargs)
+        if result is NotImplemented and op in basics.RESULTS:
+            return basics.RESULTS[op](*args, **kwargs)
+        if result is NotImplemented and _traits(op).mutates:
+            result = mutation.mutate(op, args, kwargs)
+        return self._decompose(op, args, kwargs) if result is NotImplemented else result
+
+    def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
+        trace = self.trace
+        call = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        leaves = argument_leaves(call)
+        inputs = [x for x in leaves if isinstance(x, Value)]
+        constant = all(x.constant for x in inputs) and not any(isinstance(x, SYMBOLIC) for x in leaves)
+        constant = constant and _traits(op).foldable
+        evaluate = functools.cache(lambda: _evaluate(op, call))
+        if constant and _worth_folding(op, args, inputs):
+            folded = evaluate()
+            sizes = [x.numel() for x in argument_leaves(folded) if isinstance(x, torch.Tensor)]
+            if max(sizes, default=0) <= MOST_FOLDED or _has_dynamic_shape(op):
+                return map_arguments(self._constant, folded)
+        try:
+            result = self._lower(op, args, kwargs)
+        except ExportError:
+            if not constant:
+                raise
+            return map_arguments(self._constant, evaluate())
+        count = iter(range(2**31))
+
+        def annotate(value: Any) -> Any:
+            index = next(count)
+            if not isinstance(value, Value):
+                return value
+            compute = (
+                (lambda: argument_leaves(evaluate())[index]) if constant and value.data is None else None
+            )
+            return Value(value.id, value.meta, value.data, compute, (op, *call))
+
+        return map_arguments(annotate, result)
+
+    def _constant(self, result: Any) -> Any:
+        if not isinstance(result, torch.Tensor):
+            return result
+        with dispatch.real_tensors():
+            data = (
+                (result if result.layout == torch.strided else result.to_dense()).resolve_conj().resolve_neg()
+            )
+            strides, offset = None if data.is_contiguous() else data.stride(), data.storage_offset()
+        value = self.trace.constant(data)
+        return value.retyped(Meta(data.dtype, value.meta.shape, data.device, strides, offset))
+
+    def _lower(self, op: Any, args: Any, kwargs: Any) -> Any:
+        def to_values(result: Any) -> Any:
+            values = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, result)
+            if _traits(op).is_view:
+                return values
+            return map_arguments(lambda x: x.retyped(x.meta.dense()) if isinstance(x, Value) else x, values)
+
+        def by_any_means() -> Any:
+            result = self._by_rule(op, args, kwargs)
+            if result is NotImplemented:
+                result = self._directly(op, args, kwargs)
+                result = map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, result)
+            return self._decompose(op, args, kwargs) if result is NotImplemented else result
+
+        if op not in self.trace.settings.operator_rules:
+            result = self._directly(op, args, kwargs)
+            if result is not NotImplemented:
+                return result
+            return to_values(join(lambda: self._decompose(op, args, kwargs), rigid=True))
+        return to_values(join(by_any_means, rigid=True))
+
+    def _directly(self, op: Any, args: Any, kwargs: Any) -> Any:
+        trace = self.trace
+        custom = trace.settings.translations.get(op)
+        if op in basics.VALUES and custom is None:
+            return basics.VALUES[op](*args, **kwargs)
+        leaves = argument_leaves((args, kwargs))
+        is_complex = any(isinstance(x, torch.Tensor) and x.dtype.is_complex for x in leaves)
+        if custom is None and not self._has_lowering(op, is_complex):
+            return NotImplemented
+        try:
+            metas = infer(trace, op, args, kwargs)
+        except NoInference:
+            return NotImplemented
+        if not all(x is None or isinstance(x, Meta) for x in argument_leaves(metas)):
+            return NotImplemented
+        if custom is None:
+            op, args, kwargs = self._promote(op, args, kwargs)
+        args, kwargs = map_arguments(self._graph_argument, (args, kwargs))
+        outputs = [meta or Meta(torch.float32, (0,)) for meta in argument_leaves(metas)]
+        recorded = iter(trace.record(op, args, kwargs, outputs))
+        return map_arguments(lambda meta: (next(recorded), None)[meta is None], metas)
+
+    def _has_lowering(self, op: Any, is_complex: bool) -> bool:
+        if op in self.trace.lessons.failed_lowerings:
+            return False
+        return torchlib.stock_lowering(op, self.trace.settings.opset, is_complex) is not None
+
+    def _graph_argument(self, argument: Any) -> Any:
+        if isinstance(argument, torch.Tensor):
+            return value_of(argument)
+        if not isinstance(argument, SYMBOLIC):
+            return argument
+        known = self.trace.wrap(self.trace.size(argument), kind_of(argument))
+        if not isinstance(known, SYMBOLIC):
+            return known
+        return scalars.to_value(self.trace, argument, torch.float32 if kind_of(argument) is float else None)
+
+    def _promote(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
+        """ONNX operators take one dtype, where torch promotes."""
+        dtypes = torchlib.promoted_dtypes(op, args, kwargs)
+        parameters = dispatch.schema(op).arguments
+
+        def convert(key: int | str, argument: Any) -> Any:
+            if key not in dtypes:
+                return argument
+            if isinstance(argument, (list, tuple)):
+                return [convert(key, item) for item in argument]
+            if isinstance(argument, torch.Tensor):
+                return argument if argument.dtype == dtypes[key] else argument.to(dtypes[key])
+            takes_tensor = isinstance(key, int) and str(parameters[key].type) == "Tensor"
+            if takes_tensor or isinstance(argument, SYMBOLIC):
+                return (
+                    torch.scalar_tensor(argument, dtype=dtypes[key])
+                    if isinstance(argument, SYMBOLIC)
+                    else as_tensor(scalars.literal(self.trace, argument, dtypes[key]))
+                )
+            return scalars.kind_of_dtype(dtypes[key])(argument) if not dtypes[key].is_complex else argument
+
+        if (
+            op._overloadname == "Scalar"
+            and 1 in dtypes
+            and self._has_lowering(twin := getattr(op.overloadpacket, "Tensor", op), False)
+        ):
+            op, parameters = twin, dispatch.schema(twin).arguments
+        return op, [convert(*pair) for pair in enumerate(args)], {k: convert(k, v) for k, v in kwargs.items()}
+
+    def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
+        trace, reason = self.trace, self.trace.lessons.failed_lowerings.get(op, "")
+        for function in dispatch.decompositions(op):
+            if self._decomposing.count((op, function)) >= 3:  # some call each other in a circle
+                continue
+            self._decomposing.append((op, function))
+            try:
+                result = function(*args, **kwargs)
+            except RuntimeError as error:
+                if (
+                    "symbolic" not in str(error)
+                    and "SymInt" not in str(error)
+                    or isinstance(error, ExportError)
+                ):
+                    raise error if isinstance(error, ExportError) else rejection(error) from None
+                result, reason = NotImplemented, "torch can decompose it only at fixed sizes"
+            finally:
+                self._decomposing.pop()
+            if result is not NotImplemented:
+                return result
+        raise ExportError(
+            f"{op} has no ONNX form for these arguments" + (f" ({reason})" if reason else ""),
+            "write it with other operators, or register a pattern for it",
+            "missing-operator",
+            trace.location(),
+        )
+
+
+def _has_dynamic_shape(op: Any) -> bool:
+    return torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
+
+
+def _worth_folding(op: Any, args: Any, inputs: list[Value]) -> bool:
+    """Weights keep their names in the file, so they are folded only to learn a shape."""
+    if not _has_dynamic_shape(op) and any(value.data is None for value in inputs):
+        return False
+    sizes = [x for x in args if isinstance(x, (list, tuple)) and all(isinstance(n, int) for n in x)]
+    return all(math.prod(size) <= MOST_FOLDED for size in sizes)
+
+
+def _evaluate(op: Callable[..., Any], call: Any) -> Any:
+    def data(x: Any) -> Any:
+        return x if not isinstance(x, Value) else x.data if x.compute is None else x.compute()
+
+    with dispatch.real_tensors():
+        args, kwargs = map_arguments(data, call)
+        try:
+            return op(*args, **kwargs)
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise rejection(error) from None

@@ -1,0 +1,197 @@
+"""What a rule can say beyond plain PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from exportsafe.errors import ExportError
+from exportsafe.tracing import scalars
+from exportsafe.tracing.basics import truth
+from exportsafe.tracing.inference import broadcast_shape, infer
+from exportsafe.tracing.journal import Box
+from exportsafe.tracing.loops import loop
+from exportsafe.tracing.paths import fork, join, require
+from exportsafe.tracing.program import CPU, Meta, Value, map_arguments
+from exportsafe.tracing.tensors import as_tensor, known_data, value_of
+from exportsafe.tracing.trace import SYMBOLIC, current, running, unwrap
+
+T = TypeVar("T")
+Shape = Sequence[Any]
+
+
+def _input(thing: Any) -> Value | None:
+    if thing is None or isinstance(thing, torch.Tensor):
+        return thing if thing is None else value_of(thing)
+    if isinstance(thing, (list, tuple)):
+        return scalars.to_vector(current(), thing)
+    return scalars.to_value(current(), thing)
+
+
+def onnx_outputs(
+    op_type: str, *inputs: Any, outputs: Sequence[tuple[torch.dtype, Shape]], **attributes: Any
+) -> list[torch.Tensor]:
+    """Adds one ONNX node with several outputs, each given as (dtype, shape). See `onnx_op`."""
+    trace = current()
+    device = next((x.device for x in inputs if isinstance(x, torch.Tensor)), CPU)
+    metas = []
+    for dtype, shape in outputs:
+        sizes = tuple(trace.new_size() if size is None else trace.size(size) for size in shape)
+        for size in sizes:
+            trace.facts.constrain(size, 0, float("inf"))
+        metas.append(Meta(dtype, sizes, device))
+    return [as_tensor(value) for value in trace.record(op_type, [*map(_input, inputs)], attributes, metas)]
+
+
+def onnx_op(
+    op_type: str,
+    *inputs: Any,
+    shape: Shape | None = None,
+    dtype: torch.dtype | None = None,
+    **attributes: Any,
+) -> torch.Tensor:
+    """Adds one ONNX node, spelled as in opset 18, and returns its output.
+
+    An input is a tensor, None, a list of sizes (an int64 vector) or a number (an int64, double or bool
+    scalar). `dtype` and `shape` are taken on trust and default to the first input's; None in `shape`
+    is a size that is read from the output when it is needed. A complex tensor has a last axis of 2
+    in the graph, which `shape` leaves out. `version=N` is for a node spelled as in a later opset.
+    """
+    outputs = [(dtype or inputs[0].dtype, inputs[0].shape if shape is None else shape)]
+    return onnx_outputs(op_type, *inputs, outputs=outputs, **attributes)[0]
+
+
+def new_size() -> Any:
+    """A size for several `onnx_op` results to share. The first result that has it defines it."""
+    return current().wrap(current().new_size())
+
+
+def result_shapes(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """The (dtype, shape) of each result of an ATen operator; raises what torch would raise."""
+    trace = current()
+    metas = infer(trace, op, args, kwargs)
+
+    def describe(meta: Any) -> Any:
+        return meta and (meta.dtype, [trace.wrap(n) if _defined(n) else None for n in meta.shape])
+
+    return [describe(meta) for meta in metas] if isinstance(metas, (list, tuple)) else describe(metas)
+
+
+def _defined(size: Any) -> bool:
+    return isinstance(size, int) or size.free_symbols <= current().bindings.keys()
+
+
+def broadcast(*tensors: torch.Tensor) -> list[torch.Tensor]:
+    """`torch.broadcast_tensors`, right also where a run-time size turns out to be 1."""
+    trace = current()
+    shape = broadcast_shape(trace, [value_of(x).meta.shape for x in tensors])
+    for axis, size in enumerate(shape, -len(shape)):
+        if not _defined(size):
+            sizes = [x.shape[axis] for x in tensors if x.ndim >= -axis]
+            largest, smallest = sizes[0], sizes[0]
+            for other in sizes[1:]:
+                largest, smallest = torch.sym_max(largest, other), torch.sym_min(smallest, other)
+            trace.bindings[size] = scalars.to_value(trace, largest * torch.sym_min(smallest, 1)), None
+    return [x.expand([trace.wrap(size) for size in shape]) for x in tensors]
+
+
+def known(condition: Any) -> bool:
+    """Whether the condition is provably true. Unlike `if condition`, this never makes a branch."""
+    return condition if isinstance(condition, bool) else current().facts.decide(unwrap(condition)) is True
+
+
+def is_static(*numbers: Any) -> bool:
+    return not any(isinstance(number, SYMBOLIC) for number in numbers)
+
+
+def assume(condition: Any) -> None:
+    """States what is true by construction. Nothing checks it."""
+    if isinstance(condition, SYMBOLIC):
+        current().facts.assume(unwrap(condition))
+
+
+def constant_value(tensor: torch.Tensor) -> Any:
+    """The tensor's values as a NumPy array, if they depend on no input; otherwise None."""
+    return None if known_data(tensor) is None else tensor.numpy()
+
+
+def produced_by(tensor: torch.Tensor) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The ATen call that gave the tensor its present value, or (None, (), {})."""
+    origin = value_of(tensor).origin
+    if origin is None:
+        return None, (), {}
+    return origin[0], *map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, origin[1:])
+
+
+def same_value(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Whether two tensors are one value in the graph."""
+    return value_of(a).id == value_of(b).id
+
+
+def note(kind: str, text: str) -> None:
+    """Tells the user something: kind "precision" for a loss, "unstable" for a result unique only up to sign."""
+    current().notes[kind, text] = None
+
+
+def opset() -> int:
+    return current().settings.opset
+
+
+def target() -> str:
+    return current().settings.target
+
+
+def check(condition: Any, message: str) -> None:
+    """Fails with the message where the condition (a number or a one-element tensor) is false."""
+    if running() is not None:
+        require(truth(condition), message)
+    elif not condition:
+        raise RuntimeError(message)
+
+
+def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    if running() is None:
+        return if_true() if condition else if_false()
+    test = truth(condition)
+    return join(lambda: if_true() if fork(test) else if_false())
+
+
+def for_loop(
+    count: Any,
+    body: Callable[..., Sequence[Any]],
+    carried: Sequence[Any],
+    proceed: Callable[..., Any] | None = None,
+) -> tuple[Any, ...]:
+    """`for i in range(count): carried = body(i, *carried)`, as one ONNX Loop, even for a fixed count.
+
+    With `proceed`, the loop also stops once `proceed(*carried)` is false, and `count` may be None.
+    """
+    trace = running()
+    state = Box(tuple(carried), trace.journal.clock if trace else 0, "what the loop carries")
+
+    def going() -> Any:
+        return True if proceed is None else truth(proceed(*state.value)) if trace else proceed(*state.value)
+
+    def step(index: Any) -> Any:
+        result = tuple(body(index, *state.value))
+        if len(result) != len(state.value):
+            raise ExportError(f"the loop's body returns {len(result)} values, but carries {len(state.value)}")
+        state.value = result
+        return going()
+
+    if trace is not None:
+        loop(step, count, going(), places=[state])
+        return state.value
+    index, running_on = 0, going()
+    while running_on and (count is None or index < count):
+        running_on, index = step(index), index + 1
+    return state.value
+
+
+def while_loop(
+    proceed: Callable[..., Any], body: Callable[..., Sequence[Any]], carried: Sequence[Any]
+) -> tuple[Any, ...]:
+    """`while proceed(*carried): carried = body(*carried)`, as one ONNX Loop."""
+    return for_loop(None, lambda _, *values: body(*values), carried, proceed)

@@ -1,0 +1,65 @@
+"""Lists whose length is known only when the graph runs.
+
+Such a list stays a real Python list, in which a `Run` stands for any number of items.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+
+from exportsafe.errors import ExportError
+from exportsafe.tracing.trace import current, running
+
+
+def refuse_run(use: str = "this use") -> NoReturn:
+    raise ExportError(
+        f"{use} of a list whose length is known only at run time cannot be converted",
+        "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor",
+        "growing-list",
+    )
+
+
+class Run:
+    length: Any
+    bound: int | None = None  # the most items that it can have, if that is known
+
+    def __init__(self, length: Any) -> None:
+        self.length = length
+        current().has_runs = True
+
+    def item(self, index: Any) -> Any:
+        """`index` lies in range(length)."""
+        raise NotImplementedError
+
+    def rows(self) -> torch.Tensor | None:
+        """The items stacked along a new first axis, where that is at hand."""
+        return None
+
+    def stored(self) -> Any:
+        """The same items as a `StoredRun`, which can pass through a branch or a loop."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "..."
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_run()
+
+    __eq__ = __lt__ = __gt__ = __bool__ = __iter__ = __getitem__ = __call__ = __index__ = __float__ = _refuse  # type: ignore[assignment]
+    __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _refuse
+
+
+def has_run(thing: Any) -> bool:
+    trace = running()
+    if trace is None or not trace.has_runs or not isinstance(thing, (list, tuple)):
+        return False
+    return any(isinstance(item, Run) for item in thing)
+
+
+def length_of(items: Any) -> Any:
+    return sum(item.length if isinstance(item, Run) else 1 for item in items)

@@ -1,0 +1,28 @@
+"""Opens a trace: from here on, torch calls on this thread are recorded instead of run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from exportsafe.compat import dispatch, shapes
+from exportsafe.tracing.functions import Functions
+from exportsafe.tracing.operators import Operators
+from exportsafe.tracing.oracle import SizeOracle
+from exportsafe.tracing.trace import Lessons, Settings, Trace
+
+
+@contextlib.contextmanager
+def tracing(settings: Settings, lessons: Lessons) -> Iterator[Trace]:
+    """Whatever the traced code changed in Python objects is undone at the end."""
+    trace = Trace(settings, lessons)
+    trace.env = shapes.OracleShapeEnv(SizeOracle(trace))
+    trace.fakes = dispatch.FakeTensors(trace.env)
+    functions, operators = Functions(trace), Operators(trace)
+    trace.active = lambda: dispatch.Entered(functions, operators)
+    with trace.running():
+        try:
+            with dispatch.autograd_dispatch(False), trace.active():
+                yield trace
+        finally:
+            trace.journal.rollback(trace.journal.marks[0])

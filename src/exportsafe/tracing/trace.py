@@ -1,0 +1,218 @@
+"""The state of one trace: the program so far, what is known, and where we are in the model."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import sympy
+import torch
+
+from exportsafe.compat import shapes
+from exportsafe.errors import ExportError, Location, caller
+from exportsafe.tracing.facts import Facts
+from exportsafe.tracing.journal import Journal, Knowledge, Mark
+from exportsafe.tracing.program import CONSTANT, Block, Meta, Node, Value
+
+T = TypeVar("T")
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_running = threading.local()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pattern's rewrite of one operator or function. It returns NotImplemented to decline."""
+
+    pattern: str
+    function: Callable[..., Any]
+
+
+@dataclass
+class Settings:
+    opset: int
+    target: str = "cpu"
+    operator_rules: dict[Any, list[Rule]] = field(default_factory=dict)
+    function_rules: dict[Any, list[Rule]] = field(default_factory=dict)
+    translations: dict[Any, Callable[..., Any]] = field(default_factory=dict)
+    disabled: frozenset[str] = frozenset()
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at the same model found out."""
+
+    unmerged: dict[Hashable, Any] = field(default_factory=dict)  # branches whose paths stay apart
+    peeled: dict[Hashable, int] = field(default_factory=dict)  # iterations to run before a Loop
+    unrolled: set[Hashable] = field(default_factory=set)
+    loop_variables: set[str] = field(default_factory=set)  # unset only if a loop never runs
+    failed_lowerings: dict[Any, str] = field(default_factory=dict)
+
+
+class Restart(BaseException):
+    """A lesson was learned that needs a fresh trace. No `except Exception` may swallow it."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    mark: Mark
+    counter: int
+    block: Block
+    length: int
+
+
+class Trace:
+    def __init__(self, settings: Settings, lessons: Lessons) -> None:
+        self.settings, self.lessons = settings, lessons
+        self.root = self.block = Block()
+        self.counter = 0
+        self.journal = Journal()
+        self.facts = Facts(self.journal)
+        self.memo: dict[Hashable, Any] = {}
+        self.bindings: dict[sympy.Symbol, tuple[Value, int | None]] = {}
+        self.examples: dict[sympy.Symbol, int] = {}  # the example's size for each input dimension
+        self.broadcasts: dict[sympy.Symbol, frozenset[Any]] = {}
+        self.weights: dict[int, Any] = {}  # the cell of each real tensor, by id
+        self.weight_names: dict[int, str] = {}
+        self.module_names: dict[int, str] = {}
+        self.modules: list[str] = []  # the paths of the modules that are running
+        self.units: list[Any] = []
+        self.handlers: list[Callable[[], Any]] = []  # what the enclosing `try` statements catch
+        self.dropped: dict[str, Callable[[], None]] = {}  # what to do if such a variable is read
+        self.running_rules: list[Rule] = []
+        self.applied: dict[tuple[str, Location | None], None] = {}
+        self.notes: dict[tuple[str, str], None] = {}
+        self.has_runs = False
+        self.differentiates = False  # the model asked for the gradient of a tensor
+        self.may_fork: Callable[[sympy.Basic], bool | None] = lambda condition: None  # or else the answer
+        self.probe: Any = None  # set while a fake kernel runs
+        self.env: Any = None
+        self.fakes: Any = None
+        self.active: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+        self._wrapped: dict[tuple[sympy.Basic, type], Any] = {}
+
+    def tick(self) -> int:
+        self.counter += 1
+        return self.counter
+
+    def location(self) -> Location | None:
+        found = caller()
+        return dataclasses.replace(found, module=self.modules[-1]) if found and self.modules else found
+
+    def report(self, pattern: str, location: Location | None = None) -> None:
+        """Notes that the model needs a pattern here. What a rule does inside is its own affair."""
+        if self.running_rules:
+            return
+        location = location or self.location()
+        if pattern in self.settings.disabled:
+            raise ExportError(
+                "this line needs a pattern that is switched off", "switch it on", pattern, location
+            )
+        self.applied[pattern, location] = None
+
+    def new_value(self, meta: Meta) -> Value:
+        return Value(self.tick(), meta)
+
+    def record(
+        self,
+        op: Any,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        metas: Sequence[Meta],
+        blocks: tuple[Block, ...] = (),
+    ) -> list[Value]:
+        outputs = [self.new_value(meta) for meta in metas]
+        self.block.nodes.append(Node(op, tuple(args), kwargs, outputs, self.location(), blocks))
+        for value in outputs:
+            self.bind_sizes(value)
+        return outputs
+
+    def bind_sizes(self, value: Value) -> None:
+        """A size that nothing defines yet is read from this tensor when the graph needs it."""
+        for axis, size in enumerate(() if value.meta.sequence else value.meta.shape):
+            if isinstance(size, sympy.Symbol) and size not in self.bindings:
+                self.bindings[size] = value, axis
+
+    def constant(self, tensor: torch.Tensor) -> Value:
+        value = Value(self.tick(), Meta(tensor.dtype, tuple(tensor.shape), tensor.device), data=tensor)
+        self.block.nodes.append(Node(CONSTANT, (), {"tensor": tensor}, [value], None))
+        return value
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Makes something once on this path."""
+        if key not in self.memo:
+            self.remember(key, make())
+        return self.memo[key]
+
+    def remember(self, key: Hashable, value: Any) -> None:
+        self.journal.set(Knowledge(self.memo, key), value)
+
+    def new_symbol(self, kind: type = int, nonnegative: bool = False) -> sympy.Symbol:
+        # torch takes names with these prefixes for sizes that it has no example of.
+        if kind is float:
+            symbol = sympy.Symbol(f"uf{self.tick()}")
+        else:
+            symbol = sympy.Symbol(f"u{self.tick()}", integer=True, nonnegative=nonnegative or None)
+        self.bindings.pop(symbol, None)  # a path that was rolled back may have used the name
+        self.broadcasts.pop(symbol, None)
+        return symbol
+
+    def new_size(self) -> sympy.Symbol:
+        return self.new_symbol(int, nonnegative=True)
+
+    def wrap(self, expression: Any, kind: type = int) -> Any:
+        """The Python number, or else torch's symbolic number, for an expression."""
+        if not isinstance(expression, sympy.Basic) or not expression.free_symbols:
+            return kind(expression)
+        if (expression, kind) not in self._wrapped:
+            self._wrapped[expression, kind] = shapes.wrap_expression(expression, kind, self.env)
+        return self._wrapped[expression, kind]
+
+    def size(self, number: Any) -> Any:
+        return self.facts.simplify(unwrap(number))
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.journal.mark(), self.counter, self.block, len(self.block.nodes))
+
+    def rollback(self, checkpoint: Checkpoint) -> None:
+        self.journal.rollback(checkpoint.mark)
+        self.counter, self.block = checkpoint.counter, checkpoint.block
+        del self.block.nodes[checkpoint.length :]
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        outer, _running.trace = running(), self
+        try:
+            yield
+        finally:
+            _running.trace = outer
+
+
+def unwrap(number: Any) -> Any:
+    """The expression inside a symbolic number; anything else as it is."""
+    if not isinstance(number, SYMBOLIC):
+        return number
+    expression = getattr(number.node, "expr", None)
+    if expression is None:  # a constant that passed through C++
+        return kind_of(number)(number)
+    return int(expression) if isinstance(expression, sympy.Integer) else expression
+
+
+def kind_of(number: Any) -> type:
+    if isinstance(number, (bool, torch.SymBool)):
+        return bool
+    return float if isinstance(number, (float, torch.SymFloat)) else int
+
+
+def running() -> Trace | None:
+    return getattr(_running, "trace", None)
+
+
+def current() -> Trace:
+    trace = running()
+    if trace is None:
+        raise RuntimeError("this tensor was made while exportsafe traced a model, and holds no data")
+    return trace

@@ -1,0 +1,128 @@
+"""Exports a model and compares it with eager, using nothing of exportsafe but `export`."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import torch
+
+import exportsafe
+
+PROVIDERS = ["CPUExecutionProvider"]  # conftest.py sets this from --provider
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def as_module(model):
+    return model if isinstance(model, torch.nn.Module) else Function(model).eval()
+
+
+def leaves(value):
+    if isinstance(value, (torch.Tensor, bool, int, float)):
+        return [value]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, (list, tuple)) else []
+
+
+def array(value):
+    if not isinstance(value, torch.Tensor):
+        return np.asarray(value)
+    value = value.detach().resolve_conj()
+    return (torch.view_as_real(value) if value.is_complex() else value).numpy(force=True).copy()
+
+
+class Graph:
+    """An exported program in ONNX Runtime, on several threads. It carries the model's state."""
+
+    def __init__(self, program):
+        self.program, self.proto, self.state = program, program.model_proto, {}
+        onnx.checker.check_model(self.proto)
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 4, 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        providers = [(name, {"use_tf32": 0}) if "CUDA" in name else name for name in PROVIDERS]
+        self.session = ort.InferenceSession(self.proto.SerializeToString(), options, providers=providers)
+        self.session.disable_fallback()
+        assert self.session.get_providers()[0] == PROVIDERS[0], f"{PROVIDERS[0]} cannot be used"
+
+    def __call__(self, *args):
+        tensors = [array(leaf) for leaf in leaves(args) if isinstance(leaf, torch.Tensor)]
+        feed = dict(zip([node.name for node in self.session.get_inputs()], tensors, strict=True))
+        names = [node.name for node in self.session.get_outputs()]
+        results = dict(zip(names, self.session.run(None, feed | self.state), strict=True))
+        self.state = {
+            name.replace("state_out.", "state_in.", 1): results.pop(name)
+            for name in names
+            if name.startswith("state_out.")
+        }
+        return list(results.values())
+
+    @property
+    def operators(self):
+        """Every node's type, subgraphs included."""
+
+        def walk(graph):
+            for node in graph.node:
+                yield node.op_type
+                for attribute in node.attribute:
+                    yield from walk(attribute.g)
+
+        return list(walk(self.proto.graph))
+
+    @property
+    def applied(self):
+        return {entry.pattern for entry in self.program.applied}
+
+
+def export(model, args, dynamic_shapes=None, **options):
+    options = {"verify": False, "verbose": False, **options}
+    return Graph(exportsafe.export(as_module(model), args, dynamic_shapes=dynamic_shapes, **options))
+
+
+def stock_export(model, args, dynamic_shapes=None, **options):
+    if not isinstance(model, torch.nn.Module) and dynamic_shapes is not None:
+        dynamic_shapes = (tuple(dynamic_shapes),)  # the entries of *args
+    model, args = as_module(model), copy.deepcopy(args)
+    return Graph(
+        torch.onnx.export(model, args, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False, **options)
+    )
+
+
+def assert_matches(graph, model, inputs, atol=1e-5, rtol=1e-4):
+    for number, args in enumerate(inputs):
+        got = graph(*args)
+        with torch.no_grad():
+            expected = leaves(model(*copy.deepcopy(args)))
+        assert len(got) == len(expected)
+        for index, (have, want) in enumerate(zip(got, expected, strict=True)):
+            where, is_tensor, want = (
+                f"input {number}, output {index}",
+                isinstance(want, torch.Tensor),
+                array(want),
+            )
+            assert have.shape == want.shape, f"{where}: shape {have.shape}, expected {want.shape}"
+            assert have.dtype == want.dtype or not is_tensor, f"{where}: {have.dtype}, expected {want.dtype}"
+            if want.dtype.kind == "f":
+                np.testing.assert_allclose(have, want, atol=atol, rtol=rtol, err_msg=where)
+            else:
+                np.testing.assert_array_equal(have, want, err_msg=where)
+
+
+def round_trip(model, inputs, dynamic_shapes=None, *, atol=1e-5, rtol=1e-4, **options):
+    """Exports a module or function on the first of `inputs`, and holds the graph to eager on all of them."""
+    graph = export(model, inputs[0], dynamic_shapes, **options)
+    assert_matches(graph, model, inputs, atol, rtol)
+    return graph
