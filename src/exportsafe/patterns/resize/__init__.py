@@ -1,0 +1,1 @@
+"""Interpolation, pooling, sampling, convolution, patches and padding."""

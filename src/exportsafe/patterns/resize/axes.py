@@ -1,0 +1,79 @@
+"""Small steps along one axis that the family shares, spelled as the ONNX nodes that are fastest."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from exportsafe.tracing import assume, is_static, known, onnx_op
+
+
+def per_axis(value: Any, count: int) -> list[Any]:
+    """torch takes one number, or a list of one, for all axes."""
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    return values * count if len(values) == 1 else values
+
+
+def resized(x: torch.Tensor, axis: int, *sizes: Any) -> list[Any]:
+    """The shape of `x` with one axis replaced."""
+    return [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """`x` in the dtype in which torch's kernels accumulate it."""
+    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+
+
+def number(value: Any, dtype: torch.dtype, like: torch.Tensor) -> torch.Tensor:
+    return torch.scalar_tensor(value, dtype=dtype, device=like.device)
+
+
+def steps(count: Any, like: torch.Tensor) -> torch.Tensor:
+    return torch.arange(count, device=like.device)
+
+
+def choose(condition: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """`a if condition else b` without a branch."""
+    if is_static(condition):
+        return a if condition else b
+    return torch.where(number(condition, torch.bool, a), a, b)
+
+
+def quotient(top: torch.Tensor, bottom: Any) -> torch.Tensor:
+    """Floor division of integers that are not negative."""
+    return top // bottom if is_static(bottom, *top.shape) else onnx_op("Div", top, bottom)
+
+
+def pick(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
+    """Replaces an axis by the entries at `index`, which may have any rank."""
+    shape = resized(x, axis, *index.shape)
+    if axis < x.ndim - 1 or axis == 0:
+        return onnx_op("Gather", x, index, axis=axis, shape=shape)
+    # Gather copies single elements several times more slowly than GatherElements.
+    index = index.reshape(index.numel()).int().expand(resized(x, axis, index.numel()))
+    return onnx_op("GatherElements", x, index, axis=axis, shape=index.shape).reshape(shape)
+
+
+def greatest(values: torch.Tensor, at_least: int) -> Any:
+    """The largest of some integers, as a size."""
+    padded = torch.constant_pad_nd(values.flatten(), [0, 1], at_least)
+    size = padded.amax(0).item()
+    assume(size >= at_least)
+    return size
+
+
+def total(x: torch.Tensor) -> torch.Tensor:
+    """The sum of everything, the cheapest way to learn whether a tensor is finite."""
+    return onnx_op("ReduceSum", x, keepdims=0, shape=[])
+
+
+def is_finite(x: torch.Tensor) -> torch.Tensor:
+    """True only if every element is finite. A sum that overflows gives False too."""
+    summed = total(x)
+    return onnx_op("Less", onnx_op("Abs", summed), number(math.inf, x.dtype, x), dtype=torch.bool)
+
+
+def is_small(x: torch.Tensor, elements: int) -> bool:
+    return known(x.numel() <= elements)
