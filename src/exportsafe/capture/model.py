@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +13,16 @@ import onnx_ir as ir
 import torch
 
 from exportsafe.capture.boundary import Call, name_outputs
+from exportsafe.capture.conversion import has_source, is_converted
 from exportsafe.capture.inputs import Inputs
-from exportsafe.capture.python import invoke
+from exportsafe.capture.python import call as converted
 from exportsafe.compat import torchlib
-from exportsafe.errors import ExportError, Location, raised_at
+from exportsafe.errors import ExportError, Location, is_user_file, raised_at
 from exportsafe.runtime import preserved
 from exportsafe.structure import Signature, Spec, flatten_outputs
 from exportsafe.tracing import scalars
 from exportsafe.tracing.oracle import FixedSize
-from exportsafe.tracing.paths import SAME_FORM, join, notice_dropped
+from exportsafe.tracing.paths import SAME_FORM, UNCONVERTED, join, notice_dropped, require
 from exportsafe.tracing.program import Value
 from exportsafe.tracing.runs import has_run, refuse_run
 from exportsafe.tracing.session import tracing
@@ -76,6 +79,7 @@ class _Attempt:
             named = (*model.named_parameters(), *model.named_buffers())
             trace.weight_names = {id(tensor): name for name, tensor in named}
             trace.module_names = {id(module): name for name, module in model.named_modules()}
+        trace.may_fork = self._answer_without_source
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 
@@ -99,7 +103,7 @@ class _Attempt:
 
     def _run_once(self) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.inputs.arguments()
-        result = invoke(self.model, *args, **kwargs)
+        result = converted(self.model)(*args, **kwargs)
         leaves, spec = flatten_outputs(result, (args, kwargs))
         if self.trace.has_runs:
             _refuse_runs(result)
@@ -110,7 +114,7 @@ class _Attempt:
                 location=definition_of(self.model),
             )
         if self.spec not in (None, spec):
-            raise Mismatch("of a different structure on each path")
+            self._refuse_structure()
         self.spec = spec
         return tuple(
             x
@@ -118,6 +122,30 @@ class _Attempt:
             else as_tensor(scalars.to_value(self.trace, getattr(x, "item", lambda x=x: x)()))
             for x in leaves
         )
+
+    def _refuse_structure(self) -> None:
+        detours = self.trace.units[0].detours()
+        if any(not point.written or "-packages" in str(point.location) for point in detours):
+            raise ExportError("the model's result has another structure there")  # not the user's to change
+        raise Mismatch("of a different structure on each path")
+
+    def _answer_without_source(self, condition: Any) -> bool | None:
+        """Code that is not converted may have effects that one path would leave for the next."""
+        frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+        code = next((code for code in frames if is_user_file(code.co_filename)), None)
+        if code is None or is_converted(code) or has_source(code):
+            return None
+        answer = self.trace.for_example(condition)
+        if answer is None:
+            cause = f"'{code.co_name}' branches on a tensor, and its source cannot be read"
+            raise ExportError(
+                cause, "define it in a file or a notebook cell, or use exportsafe.cond", "tensor-branch"
+            )
+        require(condition if answer else ~condition, f"{UNCONVERTED}: the function has no source")
+        self.trace.notes[
+            "limit", f"{self.trace.location()}: {UNCONVERTED}, because the function has no source"
+        ] = None
+        return answer
 
     def make_static(self, error: FixedSize) -> list[str]:
         """`Dim.AUTO` lets a size be fixed if the model needs that; any other declaration does not."""

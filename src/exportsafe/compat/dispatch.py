@@ -104,6 +104,17 @@ def decompositions(op: OpOverload) -> list[Callable[..., Any]]:
     return list(dict.fromkeys(function for function in found if function is not None))
 
 
+def call_through_mode(mode: torch.overrides.TorchFunctionMode, function: Any, args: Any, kwargs: Any) -> Any:
+    """Hands a call to the mode as torch would, but without parsing its arguments first."""
+    if (
+        not torch._C._is_torch_function_mode_enabled()
+        or torch.overrides._get_current_function_mode() is not mode
+    ):
+        return function(*args, **kwargs)
+    with torch.overrides._pop_mode_temporarily():
+        return mode.__torch_function__(function, (), args, kwargs)
+
+
 class Entered:
     """Puts two modes on this thread's stacks unless they are there: torch pops a mode while it runs.
 
@@ -128,3 +139,7 @@ class Entered:
             torch._C._pop_torch_dispatch_stack(None)
         if self.pushed[0]:
             torch._C._pop_torch_function_stack()
+
+
+CHECKS = (torch._check, torch._assert, torch._check_value, torch._check_index, torch._check_type)
+SIZE_CHECKS = tuple(getattr(torch, name) for name in ("_check_is_size",) if hasattr(torch, name))

@@ -177,7 +177,7 @@ class Functions(torch.overrides.TorchFunctionMode):
                     result = handler(*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        if trace.has_runs and any(map(has_run, (*args, *kwargs.values()))):
+        if trace.has_runs and any(map(has_run, (args, *args, *kwargs.values()))):
             refuse_run(f"{getattr(func, '__name__', func)}()")
         if any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())) and not _takes_scalars(func):
             args, kwargs = map_arguments(

@@ -19,11 +19,20 @@ class FixedSize(ExportError):
     inputs: frozenset[sympy.Symbol] = frozenset()
 
 
+def refuse_if_unrollable(trace: Trace, expression: Any) -> None:
+    """Makes the loop start over, written out, which is better than a branch for each index."""
+    if not trace.unrollable.isdisjoint(getattr(expression, "free_symbols", ())):
+        raise ExportError(
+            "a loop's index is needed as a Python int", "loop over the list itself", "tensor-loop"
+        )
+
+
 def concrete(trace: Trace, expression: Any) -> int | float:
     """The expression's value on this path. One with few possible values becomes a branch for each."""
     expression = trace.facts.simplify(expression)
     if not getattr(expression, "free_symbols", None):
         return expression
+    refuse_if_unrollable(trace, expression)
     low, high = trace.facts.bounds(expression)
     if high - low < MOST_CHOICES:
         ask = fork if trace.probe is None else lambda condition: trace.probe.answer(condition, None)
@@ -33,8 +42,11 @@ def concrete(trace: Trace, expression: Any) -> int | float:
         "keep it a size or a tensor, or make the dimension that it comes from static",
         "symbolic-size",
     )
-    if expression.free_symbols <= trace.examples.keys():
-        error.inputs = frozenset(expression.free_symbols)
+    sources = set(expression.free_symbols)
+    while computed := sources & trace.derived.keys():
+        sources = (sources - computed).union(*map(trace.derived.__getitem__, computed))
+    if sources <= trace.examples.keys():
+        error.inputs = frozenset(sources)
     raise error
 
 

@@ -15,6 +15,7 @@ from typing import Any, NoReturn, TypeVar
 
 import sympy
 
+from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError, Location, is_model_code, raised_at
 from exportsafe.tracing import scalars
 from exportsafe.tracing.frozen import freeze
@@ -26,8 +27,9 @@ from exportsafe.tracing.trace import Checkpoint, Restart, Trace, current, unwrap
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
-MOST_PATHS = 64
+MOST_PATHS = 128
 _LONGEST_CONDITION = 8
+UNCONVERTED = "the graph rejects sizes that take another path here than the example's"
 SAME_FORM = "give it the same dtype, rank and structure on every path"
 
 
@@ -45,9 +47,15 @@ class Fork:
     predicate: Value
     counter: int
     location: Location | None
+    example: bool | None  # the answer for the example's sizes, if sizes alone decide it
+    written: bool  # a condition in the model's own source, rather than one inside an operator
     arms: dict[bool, Block] = field(default_factory=dict)
     entered: dict[bool, int] = field(default_factory=dict)  # the counter at the start of each arm
     ends: dict[bool, Any] = field(default_factory=dict)  # a Fork or a Path
+
+    @property
+    def first(self) -> bool:
+        return self.example is not False
 
     def paths(self) -> list[Path]:
         ends = self.ends.values()
@@ -60,6 +68,12 @@ class Unit:
     root: Fork | None = None
     script: list[tuple[Fork, bool]] = field(default_factory=list)
     position: int = 0
+
+    def detours(self) -> list[Fork]:
+        """The forks at which this path parts from the example's sizes."""
+        return [
+            point for point, answer in self.script[: self.position] if point.example not in (None, answer)
+        ]
 
 
 def rejection(error: E, location: Location | None = None) -> E:
@@ -95,15 +109,21 @@ def require(condition: Any, message: str) -> None:
     """Makes the graph fail where the condition is false, and takes it as true from here on."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
-    if known is False:
-        raise rejection(RuntimeError(message))
+    caught = [] if known else [kind for types in trace.handlers for kind in pytree.tree_leaves(types())]
+    catchers = [kind for kind in caught if issubclass(kind, RuntimeError) or issubclass(RuntimeError, kind)]
+    if known is False or (catchers and not fork(expression)):  # the model recovers from it, so it is a branch
+        raise rejection(
+            next((kind for kind in catchers if issubclass(kind, RuntimeError)), RuntimeError)(message)
+        )
+    if catchers:
+        return
     if known is None:
         arguments = {"expected": True, "message": failure_message(trace.location(), message)}
         trace.record(CHECK, [scalars.to_value(trace, expression)], arguments, [])
         trace.facts.assume(expression)
 
 
-def fork(condition: Any) -> bool:
+def fork(condition: Any, written: bool = False) -> bool:
     """The condition's truth on the path being traced."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
@@ -114,10 +134,12 @@ def fork(condition: Any) -> bool:
     unit: Unit = trace.units[-1]
     predicate = scalars.to_value(trace, expression)
     if unit.position == len(unit.script):
-        new = Fork(expression, predicate, trace.counter, trace.location())
-        new.entered[True] = trace.counter
+        new = Fork(
+            expression, predicate, trace.counter, trace.location(), trace.for_example(expression), written
+        )
+        new.entered[new.first] = trace.counter
         _attach(unit, new)
-        unit.script.append((new, True))
+        unit.script.append((new, new.first))
     point, answer = unit.script[unit.position]
     if point.condition != expression or point.counter != trace.counter:
         cure = "keep Python's own random numbers, clocks and counters out of the model"
@@ -211,27 +233,29 @@ def _explore(
         except Exception as raised:
             if unit.root is None:
                 raise
-            result, error = None, _as_rejection(trace, raised, unit.script[-1][0])
+            result, error = None, _as_rejection(trace, raised, unit)
         paths.append(Path(trace.block, result, error=error))
         if unit.root is None:
             return paths
         paths[-1].changes = trace.journal.changes(unit.start.mark)
-        if any(isinstance(place, Spent) for place, _ in paths[-1].changes.values()):
+        if trace.units[0] is not unit and any(
+            isinstance(place, Spent) for place, _ in paths[-1].changes.values()
+        ):
             learn_unmerged(trace, instance)
             raise ExportError(
                 "an iterator is advanced on some paths only", "index a list instead", "tensor-branch"
             )
         _attach(unit, paths[-1])
         trace.journal.rollback(unit.start.mark)
-        while unit.script and not unit.script[-1][1]:
+        while unit.script and unit.script[-1][1] != unit.script[-1][0].first:
             unit.script.pop()
         if not unit.script:
             return paths
         if len(paths) >= MOST_PATHS:
             _refuse_paths(unit.root)
         point = unit.script.pop()[0]
-        point.entered[False] = trace.counter
-        unit.script.append((point, False))
+        point.entered[not point.first] = trace.counter
+        unit.script.append((point, not point.first))
         unit.position, trace.counter, trace.block = 0, unit.start.counter, Block()
 
 
@@ -245,24 +269,34 @@ def _refuse_paths(root: Fork) -> NoReturn:
     )
 
 
-def _as_rejection(trace: Trace, error: Exception, point: Fork) -> Exception:
+def _as_rejection(trace: Trace, error: Exception, unit: Unit) -> Exception:
     """Lets an error on one path stand as a run-time failure, if eager would raise it too."""
-    if isinstance(error, (ExportError, Mismatch)):
+    if isinstance(error, Mismatch):
         raise error
-    notice_dropped(trace, error)
-    if any(isinstance(error, caught()) for caught in trace.handlers):
-        raise Mismatch("an exception that is caught outside it is raised on some paths only")
-    name = unset_variable(error)
-    if name in trace.lessons.loop_variables:
-        rejection(error, raised_at(error))
-    if is_rejection(error):
-        return error
-    if name is not None:
-        cause = f"'{name}' is set in only one branch of a tensor-dependent if"
-        raise ExportError(cause, "give it a value before the if", "tensor-branch", point.location) from error
-    cause = f"{type(error).__name__} on one side of the branch at {point.location}: {error}"
-    cure = "raise an error of your own there if that path must not run"
-    raise ExportError(cause, cure, "tensor-branch", raised_at(error)) from error
+    point = unit.script[-1][0]
+    if not isinstance(error, ExportError):
+        notice_dropped(trace, error)
+        if any(isinstance(error, caught()) for caught in trace.handlers):
+            raise Mismatch("an exception that is caught outside it is raised on some paths only")
+        name = unset_variable(error)
+        if name in trace.lessons.loop_variables or "NoneType" in str(error):
+            rejection(error, raised_at(error))
+        if is_rejection(error):
+            return error
+        if name is not None:
+            cause = f"'{name}' is set in only one branch of a tensor-dependent if"
+            raise ExportError(
+                cause, "give it a value before the if", "tensor-branch", point.location
+            ) from error
+        cause = f"{type(error).__name__} on one side of the branch at {point.location}: {error}"
+        cure = "raise an error of your own there if that path must not run"
+        original, error = error, ExportError(cause, cure, "tensor-branch", raised_at(error))
+        error.__cause__ = original
+    if not unit.detours() or error.pattern in trace.settings.disabled:
+        raise error
+    # The example does not take this path, so the graph can serve its sizes and refuse the others.
+    trace.notes["limit", f"{unit.detours()[0].location}: {UNCONVERTED}, because of {error}"] = None
+    return rejection(NotImplementedError(f"{UNCONVERTED}: {error.cause}"), unit.detours()[0].location)
 
 
 def _first_split(end: Fork | Path) -> Fork | Path:

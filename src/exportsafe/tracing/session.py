@@ -19,6 +19,7 @@ def tracing(settings: Settings, lessons: Lessons) -> Iterator[Trace]:
     trace.env = shapes.OracleShapeEnv(SizeOracle(trace))
     trace.fakes = dispatch.FakeTensors(trace.env)
     functions, operators = Functions(trace), Operators(trace)
+    trace.functions = functions
     trace.active = lambda: dispatch.Entered(functions, operators)
     with trace.running():
         try:

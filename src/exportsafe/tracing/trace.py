@@ -74,6 +74,9 @@ class Trace:
         self.memo: dict[Hashable, Any] = {}
         self.bindings: dict[sympy.Symbol, tuple[Value, int | None]] = {}
         self.examples: dict[sympy.Symbol, int] = {}  # the example's size for each input dimension
+        self.derived: dict[sympy.Symbol, frozenset[sympy.Symbol]] = {}  # what Python arithmetic made it from
+        self.unrollable: set[sympy.Symbol] = set()  # indices of Loops that could be written out instead
+        self.lazy_iterators: dict[int, tuple[Any, Any]] = {}
         self.broadcasts: dict[sympy.Symbol, frozenset[Any]] = {}
         self.weights: dict[int, Any] = {}  # the cell of each real tensor, by id
         self.weight_names: dict[int, str] = {}
@@ -91,6 +94,7 @@ class Trace:
         self.probe: Any = None  # set while a fake kernel runs
         self.env: Any = None
         self.fakes: Any = None
+        self.functions: Any = None  # the torch function mode
         self.active: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self._wrapped: dict[tuple[sympy.Basic, type], Any] = {}
 
@@ -158,6 +162,8 @@ class Trace:
             symbol = sympy.Symbol(f"u{self.tick()}", integer=True, nonnegative=nonnegative or None)
         self.bindings.pop(symbol, None)  # a path that was rolled back may have used the name
         self.broadcasts.pop(symbol, None)
+        self.derived.pop(symbol, None)
+        self.unrollable.discard(symbol)
         return symbol
 
     def new_size(self) -> sympy.Symbol:
@@ -173,6 +179,17 @@ class Trace:
 
     def size(self, number: Any) -> Any:
         return self.facts.simplify(unwrap(number))
+
+    def for_example(self, condition: sympy.Basic) -> bool | None:
+        """The condition's truth for the example's sizes, if they alone decide it."""
+        if not condition.free_symbols <= self.examples.keys():
+            return None
+        try:
+            return bool(
+                condition.xreplace({x: sympy.Integer(self.examples[x]) for x in condition.free_symbols})
+            )
+        except (ZeroDivisionError, TypeError, AssertionError):
+            return None
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.journal.mark(), self.counter, self.block, len(self.block.nodes))

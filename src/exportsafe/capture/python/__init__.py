@@ -1,2 +1,5 @@
-def invoke(f, *a, **k):
-    return f(*a, **k)
+"""Python's meaning for values that are known only when the graph runs. Converted code calls into here."""
+
+from exportsafe.capture.python.hooks import call
+
+__all__ = ["call"]

@@ -1,0 +1,213 @@
+"""Decides what a call runs: a stand-in, a converted function, or the callee as it is."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from typing import Any
+
+import torch
+
+from exportsafe.capture import conversion
+from exportsafe.capture.python import library, mappings, sequences
+from exportsafe.compat import dispatch, modules
+from exportsafe.errors import is_user_file
+from exportsafe.tracing.journal import CONTAINERS
+from exportsafe.tracing.lists import holds_symbols
+from exportsafe.tracing.paths import join
+from exportsafe.tracing.runs import Run, has_run, refuse_run
+from exportsafe.tracing.trace import current
+
+Function = Callable[..., Any]
+_READERS = {
+    "get",
+    "keys",
+    "values",
+    "items",
+    "copy",
+    "index",
+    "count",
+    "__getitem__",
+    "__contains__",
+    "__len__",
+}
+_KEYED = {
+    "get",
+    "pop",
+    "setdefault",
+    "add",
+    "discard",
+    "remove",
+    "__getitem__",
+    "__setitem__",
+    "__contains__",
+}
+_FINE_WITH_RUNS = {"append", "extend", "copy", "clear"}
+_CARRIERS = (print, dict, getattr, hasattr, id, repr, callable)  # these do not look inside a list
+_CACHED = type(functools.lru_cache(len))
+
+
+def _is_convertible(function: FunctionType) -> bool:
+    file = function.__code__.co_filename
+    return is_user_file(file) or modules.is_written_like_a_model(function)
+
+
+def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """torch's argument parser runs before any mode, and rejects runs and some symbolic numbers."""
+    trace = current()
+    odd = any(
+        isinstance(x, (Run, torch.SymBool, torch.SymFloat)) or has_run(x) for x in (*args, *kwargs.values())
+    )
+    if odd or function in trace.settings.function_rules:
+        return dispatch.call_through_mode(trace.functions, function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+class Calls:
+    """`extensions` each give the stand-in for a kind of callee, or None."""
+
+    def __init__(self, hooks: Any, extensions: list[Callable[[Any, Calls], Function | None]]) -> None:
+        self.hooks, self.extensions = hooks, extensions
+        self.overrides = {id(original): (original, new) for original, new in library.overrides(self).items()}
+
+    def __call__(self, callee: Any) -> Function:
+        if id(callee) in self.overrides:
+            return self.overrides[id(callee)][1]
+        for extension in self.extensions:
+            if (stand_in := extension(callee, self)) is not None:
+                return stand_in
+        if isinstance(callee, BuiltinFunctionType):
+            return self._builtin(callee)
+        if isinstance(callee, MethodDescriptorType) and issubclass(torch.Tensor, callee.__objclass__):
+            return functools.partial(_call_torch, callee)
+        callee = modules.uncompiled(callee)
+        if isinstance(callee, FunctionType):
+            return self._function(callee)
+        if isinstance(callee, MethodType):
+            return functools.partial(self(callee.__func__), callee.__self__)
+        if isinstance(callee, torch.nn.Module):
+            return functools.partial(self._module, callee)
+        if isinstance(callee, functools.partial):
+            return functools.partial(self(callee.func), *callee.args, **callee.keywords)
+        if isinstance(callee, type):
+            return functools.partial(self._instantiate, callee)
+        if isinstance(callee, _CACHED):
+            return functools.partial(self._cached, callee)
+        call = inspect.getattr_static(type(callee), "__call__", None)
+        if isinstance(call, FunctionType) and _is_convertible(call):
+            return functools.partial(self._function(call), callee)
+        return callee
+
+    def _function(self, function: FunctionType) -> Function:
+        if function in current().settings.function_rules:
+            return function
+        if function in modules.MODULE_CALLS:
+            return self._hooked_forward
+        if function in modules.REGISTRARS:
+            return functools.partial(self._register, function)
+        twin = conversion.convert(function, self.hooks) if _is_convertible(function) else function
+        if inspect.isgeneratorfunction(twin):
+            return lambda *args, **kwargs: current().journal.born(twin(*args, **kwargs))
+        if not conversion.is_converted(twin.__code__):
+            return function if modules.is_torch(function) else functools.partial(self._native, function)
+        return lambda *args, **kwargs: join(lambda: twin(*args, **kwargs), twin.__code__)
+
+    def _register(self, function: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        current().journal.touch_attribute(module, args[0] if args else kwargs["name"])
+        return function(module, *args, **kwargs)
+
+    def _module(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        trace = current()
+        trace.modules.append(trace.module_names.get(id(module), trace.modules[-1] if trace.modules else ""))
+        try:
+            return self(type(module).__call__)(module, *args, **kwargs)
+        finally:
+            trace.modules.pop()
+
+    def _hooked_forward(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if not modules.has_forward_hooks(module):
+            return self(module.forward)(*args, **kwargs)
+        return conversion.convert(modules.CALL_WITH_HOOKS, self.hooks)(module, *args, **kwargs)
+
+    def _instantiate(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        journal, initialise = current().journal, cls.__init__
+        if type(cls).__call__ is not type.__call__ or not isinstance(initialise, FunctionType):
+            if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+                return cls(*args, **kwargs)
+            return self._native(cls, *args, **kwargs)
+        instance = cls.__new__(cls) if cls.__new__ is object.__new__ else cls.__new__(cls, *args, **kwargs)
+        if isinstance(instance, cls):
+            initialise = type(instance).__init__
+            (
+                self(initialise)
+                if _is_convertible(initialise) and conversion.has_source(initialise.__code__)
+                else initialise
+            )(journal.born(instance), *args, **kwargs)
+        return instance
+
+    def _cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """The cache outlives the trace, so nothing traced may get into it."""
+        if holds_symbols((*args, *kwargs.values())) or any(isinstance(x, torch.nn.Module) for x in args):
+            return self(function.__wrapped__)(*args, **kwargs)
+        with dispatch.real_tensors():
+            return function(*args, **kwargs)
+
+    def _builtin(self, function: BuiltinFunctionType) -> Function:
+        owner = function.__self__
+        if isinstance(owner, torch.Size) and function.__name__ == "numel":
+            return lambda: math.prod(owner)
+        if isinstance(owner, CONTAINERS) or has_run(owner):
+            return functools.partial(self._container_method, function)
+        if isinstance(owner, torch.Tensor) and hasattr(torch.Tensor, function.__name__):
+            return functools.partial(_call_torch, getattr(torch.Tensor, function.__name__), owner)
+        if (function.__module__ or "").startswith("torch"):
+            return functools.partial(_call_torch, function)
+        sees_frame = function in (globals, eval, exec, dir, sys._getframe)
+        return function if sees_frame else functools.partial(self._native, function)
+
+    def _container_method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        container, name, journal = method.__self__, method.__name__, current().journal
+        if name in _KEYED and args and isinstance(container, (dict, set)) and mappings.is_symbolic(args[0]):
+            return join(
+                lambda: self._container_method(
+                    method, mappings.resolve(container, args[0]), *args[1:], **kwargs
+                )
+            )
+        if name not in _READERS:
+            journal.touch_items(container)
+        if name == "extend":
+            args = (list(sequences.parts(args[0])),)
+        if has_run(container) and name not in _FINE_WITH_RUNS and (name, *args[:1]) != ("insert", 0):
+            return _change_run(container, name, args)
+        result = method(*args, **kwargs)
+        return journal.born(result) if name == "copy" else result
+
+    def _native(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if function not in _CARRIERS and any(map(has_run, (args, *args, *kwargs.values()))):
+            refuse_run(f"{getattr(function, '__name__', 'this call')}()")
+        result = function(*args, **kwargs)
+        is_new = sys.getrefcount(result) <= _SOLE_REFERENCE and not isinstance(result, (str, int, float))
+        return current().journal.born(result) if is_new else result
+
+
+def _sole_reference() -> int:
+    result = object()
+    return sys.getrefcount(result)
+
+
+_SOLE_REFERENCE = _sole_reference()
+
+
+def _change_run(items: Any, method: str, args: tuple[Any, ...]) -> Any:
+    if method == "reverse":
+        items[:] = sequences.reversed_(items)
+        return None
+    if method != "pop" or args not in ((), (-1,), (0,)):
+        refuse_run(f"{method}()")
+    taken = sequences.pick(items, args[0] if args else -1)
+    items[:] = sequences.take_slice(items, slice(1, None) if args == (0,) else slice(None, -1))
+    return taken

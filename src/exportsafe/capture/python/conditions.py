@@ -1,0 +1,92 @@
+"""Truth, `and`, `or`, `not`, conditional expressions, `assert` and `try`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from exportsafe.errors import ExportError
+from exportsafe.tracing import basics
+from exportsafe.tracing.paths import fork, join, notice_dropped, rejection
+from exportsafe.tracing.runs import has_run, length_of
+from exportsafe.tracing.slots import Mismatch
+from exportsafe.tracing.trace import SYMBOLIC, Restart, current
+
+
+def truth(thing: Any) -> Any:
+    """A bool, or a symbolic one."""
+    if thing is True or thing is False:
+        return thing
+    if isinstance(thing, (torch.Tensor, *SYMBOLIC)):
+        return basics.truth(thing)
+    if hasattr(type(thing), "exportsafe_tensor"):
+        return basics.truth(thing.exportsafe_tensor())
+    return truth(length_of(thing) > 0) if has_run(thing) else bool(thing)
+
+
+def not_(thing: Any) -> Any:
+    return torch.sym_not(truth(thing))
+
+
+def choose(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    test = truth(test)
+    if isinstance(test, bool):
+        return if_true() if test else if_false()
+    return join(lambda: if_true() if fork(test, written=True) else if_false(), if_true.__code__)
+
+
+def _short_circuit(operands: tuple[Callable[[], Any], ...], stop_on: bool) -> Any:
+    value = operands[0]()
+    for operand in operands[1:]:
+        test = truth(value)
+        if test is stop_on:
+            return value
+        if isinstance(test, bool):
+            value = operand()
+        else:  # one after the other, so that a long chain does not nest
+            value = join(
+                lambda t=test, v=value, o=operand: v if fork(t) == stop_on else o(), operand.__code__
+            )  # type: ignore[misc]
+    return value
+
+
+def all_of(*operands: Callable[[], Any]) -> Any:
+    return _short_circuit(operands, False)
+
+
+def any_of(*operands: Callable[[], Any]) -> Any:
+    return _short_circuit(operands, True)
+
+
+def assert_(test: Any, message: Callable[[], Any] | None = None) -> None:
+    test = truth(test)
+
+    def check() -> None:
+        if not fork(test):
+            raise rejection(AssertionError(*([message()] if message else [])))
+
+    if test is not True:
+        join(check)
+
+
+@contextlib.contextmanager
+def catching(types: Callable[[], Any]) -> Iterator[None]:
+    handlers = current().handlers
+    handlers.append(types)
+    try:
+        yield
+    finally:
+        handlers.pop()
+
+
+def keep_own_errors() -> None:
+    """Runs first in every `except` block: the model must not recover from the tracer's errors."""
+    error = sys.exc_info()[1]
+    if isinstance(error, (ExportError, Mismatch, Restart)):
+        raise error
+    if error is not None:
+        notice_dropped(current(), error)

@@ -1,0 +1,233 @@
+"""`if`, `for`, `while` and the jumps out of them. A jump sets flags, which may be symbolic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from exportsafe.capture.python import sequences
+from exportsafe.capture.python.conditions import all_of, not_, truth
+from exportsafe.errors import ExportError
+from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable
+from exportsafe.tracing.loops import loop
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.program import IF, LOOP
+from exportsafe.tracing.runs import Run
+from exportsafe.tracing.trace import current, unwrap
+
+Block = Callable[..., Any]
+MOST_ITERATIONS = 100_000
+MOST_GUARDED = 1000
+_FEW = 2  # iterations that are not worth a Loop
+_MANY = 64  # iterations with branches that are worth a Loop even without a break
+
+
+def _cells(function: Block | None) -> dict[str, Any]:
+    return (
+        dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)) if function else {}
+    )
+
+
+class Frame:
+    """One call of a converted function."""
+
+    def __init__(
+        self, own: Block, outer: Block, kept: tuple[str, ...], global_names: tuple[str, ...]
+    ) -> None:
+        self.trace = current()
+        journal = self.trace.journal
+        cells = {name: journal.born(cell) for name, cell in _cells(own).items()}
+        self._own = {name: cell for name, cell in cells.items() if name not in kept}
+        self._globals: list[Place] = [Entry(own.__globals__, name) for name in global_names]
+        for place in self._places(outer):
+            journal.touch(place)
+        self.skipping, self.leaving, self.returned = (Box(False, journal.clock) for _ in range(3))
+        self.value = Box(UNUSED, journal.clock, "the returned value")
+
+    def _places(self, *blocks: Block | None) -> list[Place]:
+        birth = self.trace.journal.birth
+        return [
+            *(Variable(cell, name, birth(cell)) for block in blocks for name, cell in _cells(block).items()),
+            *self._globals,
+        ]
+
+    def _set(self, value: Any, *boxes: Box) -> None:
+        for box in boxes:
+            self.trace.journal.set(box, value)
+
+    def continue_(self) -> None:
+        self._set(True, self.skipping)
+
+    def break_(self) -> None:
+        self._set(True, self.skipping, self.leaving)
+
+    def return_(self, value: Any) -> None:
+        self._set(value, self.value)
+        self._set(True, self.skipping, self.leaving, self.returned)
+
+    def result(self) -> Any:
+        return self.value.value
+
+    def finally_(self, block: Block) -> None:
+        """Runs although a jump is under way, which then goes on."""
+        flags = self.skipping, self.leaving, self.returned
+        pending = [flag.value for flag in flags]
+        self._set(False, *flags)
+        block()
+        if self.skipping.value is False:
+            for flag, value in zip(flags, pending, strict=True):
+                self._set(value, flag)
+        elif self.skipping.value is not True or pending[0] is not False:
+            raise ExportError(
+                "a jump out of a `finally` block cannot be converted",
+                "move it after the block",
+                "tensor-branch",
+            )
+
+    def _together(self, run: Callable[[], Any], *blocks: Block | None) -> None:
+        places = self._places(*blocks)
+
+        def run_and_forget() -> None:
+            run()
+            if truth(self.returned.value) is True:  # nothing reads the variables now, so they need no merging
+                for place in places:
+                    if isinstance(place, Variable) and self._own.get(place.name) is place.cell:
+                        place.set(UNUSED)
+
+        join(run_and_forget, next(block.__code__ for block in blocks if block), places)
+
+    def if_(self, test: Any, then: Block | None, otherwise: Block | None) -> None:
+        test = truth(test)
+
+        def run() -> None:
+            block = then if fork(test, written=True) else otherwise
+            if block is not None:
+                block()
+
+        if isinstance(test, bool):
+            block = then if test else otherwise
+            return None if block is None else block()
+        return self._together(run, then, otherwise)
+
+    def unless_skipping(self, rest: Block) -> None:
+        self.if_(self.skipping.value, None, rest)
+
+    def _iterate(self, body: Block, *item: Any) -> None:
+        self._set(False, self.skipping, self.leaving, self.returned)
+        self._set(UNUSED, self.value)
+        body(*item)
+        self._set(self.leaving.value, self.skipping)
+
+    def _finish_loop(self, otherwise: Block | None) -> None:
+        left = self.leaving.value
+        self._set(self.returned.value, self.skipping, self.leaving)
+        if otherwise is not None:
+            self.if_(left, None, otherwise)
+
+    def _stage(
+        self, count: Any, entering: Any, going: Callable[[], Any], run: Callable[[Any], None], *blocks: Block
+    ) -> None:
+        """Runs `run(index)` as a Loop, after any first iterations that have to stand before it."""
+        site = blocks[0].__code__
+
+        def step(index: Any) -> Any:
+            if isinstance(count, int):
+                self.trace.unrollable.update(
+                    unwrap(index).free_symbols if isinstance(index, torch.SymInt) else ()
+                )
+            run(index)
+            return going()
+
+        def start_at(first: int, entering: Any) -> None:
+            if first >= self.trace.lessons.peeled.get(site, 0):
+                remaining = None if count is None else torch.sym_max(count - first, 0) if first else count
+                loop(lambda index: step(index + first), remaining, entering, site, self._places(*blocks))
+            elif fork(truth(entering)) and (count is None or fork(count > first)):
+                run(first)
+                start_at(first + 1, going())
+
+        self._together(lambda: start_at(0, entering), *blocks)
+
+    def _staying(self) -> Any:
+        return not_(self.leaving.value)
+
+    def while_(self, test: Block, body: Block, otherwise: Block | None) -> None:
+        def going() -> Any:
+            return join(lambda: all_of(self._staying, test), test.__code__, self._places(test))
+
+        for _ in range(MOST_ITERATIONS):
+            entering = truth(going())
+            if entering is True:
+                self._together(lambda: self._iterate(body), body)
+                continue
+            if entering is not False:
+                self._stage(None, entering, going, lambda _: self._iterate(body), body, test)
+            return self._finish_loop(otherwise)
+        raise ExportError(
+            f"this loop is still running after {MOST_ITERATIONS} iterations", "give it an exit", "tensor-loop"
+        )
+
+    def _for_run(self, count: Any, item: Callable[[Any], Any], body: Block) -> None:
+        self._stage(
+            count, self._staying(), self._staying, lambda index: self._iterate(body, item(index)), body
+        )
+
+    def for_(self, iterable: Any, body: Block, otherwise: Block | None) -> None:
+        indexed, guarded = sequences.indexed(iterable), 0
+        block, nodes = self.trace.block, len(self.trace.block.nodes)
+        for done, item in enumerate(sequences.parts(iterable)):
+            if isinstance(item, Run):
+                self._for_run(item.length, item.item, body)
+            else:
+                self._together(
+                    lambda item=item: self._iterate(body, item) if fork(self._staying()) else None, body
+                )  # type: ignore[misc]
+            staying = self._staying()
+            if staying is False:
+                break
+            if indexed is not None and body.__code__ not in self.trace.lessons.unrolled:
+                length, pick = indexed
+                remaining = None if length is None else length - done - 1
+                branches = done == 0 and any(node.op in (IF, LOOP) for node in block.nodes[nodes:])
+                least = _FEW if staying is not True else _MANY if branches else None
+                if least is not None and (remaining is None or remaining > least):
+                    self._for_run(
+                        remaining, lambda index, pick=pick, first=done + 1: pick(index + first), body
+                    )  # type: ignore[misc]
+                    break
+            guarded += staying is not True
+            if guarded > MOST_GUARDED or done > MOST_ITERATIONS:
+                cure = "loop over a range, a tensor or a list, or write it with `while`"
+                raise ExportError(
+                    "this loop would have to be written out too many times", cure, "tensor-loop"
+                )
+        self._finish_loop(otherwise)
+
+
+def collect(iterable: Any, added_by: Callable[[Any], list[Any]]) -> list[Any]:
+    """A list comprehension. `added_by(item)` gives the elements that one item adds."""
+    journal = current().journal
+    result = journal.born([])
+
+    def add(item: Any) -> bool:
+        added = added_by(item)
+        journal.touch_items(result)
+        result.extend(added)
+        return True
+
+    for part in sequences.parts(iterable):
+        if isinstance(part, Run):
+            loop(lambda index, run=part: add(run.item(index)), part.length)  # type: ignore[misc]
+        else:
+            result.extend(join(lambda item=part: added_by(item), added_by.__code__))  # type: ignore[misc]
+    return result
+
+
+def generate(iterable: Any, added_by: Callable[[Any], list[Any]]) -> Iterator[Any]:
+    """A generator expression. It yields a `Run` for a stretch of run-time length."""
+    parts = sequences.parts(iterable)
+    return current().journal.born(
+        x for part in parts for x in (collect([part], added_by) if isinstance(part, Run) else added_by(part))
+    )

@@ -1,0 +1,93 @@
+"""Everything that converted code can name."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportsafe.capture import foreign
+from exportsafe.capture.python.calls import Calls
+from exportsafe.capture.python.conditions import (
+    all_of,
+    any_of,
+    assert_,
+    catching,
+    choose,
+    keep_own_errors,
+    not_,
+    truth,
+)
+from exportsafe.capture.python.flow import Frame, collect, generate
+from exportsafe.capture.python.library import printable
+from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
+from exportsafe.capture.python.sequences import fixed, unpack
+from exportsafe.tracing.paths import join
+from exportsafe.tracing.tensors import Traced, View, cell_of
+from exportsafe.tracing.trace import current
+
+__all__ = [
+    "Frame", "all_of", "any_of", "assert_", "binary", "catching", "choose", "collect", "compare", "compare_chain",
+    "decided", "fixed", "generate", "in_place", "keep_own_errors", "not_", "printable", "truth", "unpack",
+]  # fmt: skip
+
+call = Calls(sys.modules[__name__], foreign.EXTENSIONS)
+
+
+class _Key:
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+key = _Key()
+
+
+def new(container: Any) -> Any:
+    return current().journal.born(container)
+
+
+def to_dict(pairs: list[Any]) -> dict[Any, Any]:
+    return new(dict(fixed(pairs)))
+
+
+def to_set(members: list[Any]) -> set[Any]:
+    return new(set(fixed(members)))
+
+
+def together(run: Callable[[], Any]) -> Any:
+    return join(run, run.__code__)
+
+
+def items(container: Any) -> Any:
+    return container if isinstance(container, torch.Tensor) else Items(container, call)
+
+
+def owner(thing: Any, attribute: str) -> Any:
+    """`thing`, whose attribute is about to be assigned or deleted."""
+    current().journal.touch_attribute(thing, attribute)
+    return thing
+
+
+def attribute_update(thing: Any, attribute: str) -> Callable[[str, Any], None]:
+    old = getattr(thing, attribute)
+
+    def update(kind: str, operand: Any) -> None:
+        setattr(owner(thing, attribute), attribute, in_place(kind, old, operand))
+
+    return update
+
+
+def item_update(container: Any, index: Any) -> Callable[[str, Any], None]:
+    old = items(container)[index]
+
+    def update(kind: str, operand: Any) -> None:
+        result = in_place(kind, old, operand)
+        is_view = (
+            isinstance(container, torch.Tensor) and isinstance(old, Traced) and isinstance(old.ref, View)
+        )
+        if not (result is old and is_view and cell_of(old) is cell_of(container)):  # or it is written already
+            items(container)[index] = result
+
+    return update

@@ -1,0 +1,196 @@
+"""Stand-ins for the functions of Python and torch that cannot take symbolic values, or would hide a call."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from exportsafe.capture.python import flow, numbers, operators, reductions, sequences
+from exportsafe.capture.python.conditions import choose, truth
+from exportsafe.compat import dispatch
+from exportsafe.tracing import primitives
+from exportsafe.tracing.lists import build_tensor, holds_symbols
+from exportsafe.tracing.oracle import MOST_CHOICES, concrete
+from exportsafe.tracing.runs import has_run
+from exportsafe.tracing.tensors import Traced
+from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
+
+Call = Callable[[Any], Callable[..., Any]]
+_CHECKPOINT_OPTIONS = (
+    "use_reentrant",
+    "context_fn",
+    "determinism_check",
+    "debug",
+    "preserve_rng_state",
+    "early_stop",
+)
+_LEGACY_TENSORS = {torch.Tensor: None, torch.FloatTensor: torch.float32, torch.DoubleTensor: torch.float64}
+_LEGACY_TENSORS |= {torch.LongTensor: torch.int64, torch.IntTensor: torch.int32, torch.BoolTensor: torch.bool}
+
+
+def _is_instance(thing: Any, kinds: Any) -> bool:
+    stand_in = (
+        kind_of(thing)() if isinstance(thing, SYMBOLIC) else getattr(type(thing), "exportsafe_example", thing)
+    )
+    return isinstance(thing, kinds) or (stand_in is not thing and isinstance(stand_in, kinds))
+
+
+def _type_of(*args: Any) -> Any:
+    if len(args) == 1 and isinstance(args[0], (*SYMBOLIC, Traced)):
+        return torch.Tensor if isinstance(args[0], Traced) else kind_of(args[0])
+    return type(*args)
+
+
+class _Unknown:
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __repr__(self) -> str:
+        return "<run-time value>"
+
+
+def printable(thing: Any) -> Any:
+    """A number with few possible values may be part of a name, such as f"head{n}"."""
+    if not isinstance(thing, SYMBOLIC):
+        return thing
+    trace = current()
+    low, high = trace.facts.bounds(unwrap(thing)) if kind_of(thing) is int else (0, math.inf)
+    return (
+        concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else _Unknown() if high > low else thing
+    )
+
+
+def _next(iterator: Any, *default: Any) -> Any:
+    sequences.spend(iterator)
+    return next(iterator, *default)
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    current().journal.touch_attribute(owner, name)
+    setattr(owner, name, value)
+
+
+def _local_variables(*args: Any) -> Any:
+    if args:
+        return vars(*args)
+    return {name: value for name, value in sys._getframe(1).f_locals.items() if not name.endswith("__")}
+
+
+def _legacy_tensor(constructor: Any, dtype: torch.dtype | None) -> Callable[..., Any]:
+    def build(*args: Any, **options: Any) -> Any:
+        if not holds_symbols(args):
+            return constructor(*args, **options)
+        current().report("symbolic-size")
+        wanted = dtype or torch.get_default_dtype()
+        if isinstance(args[0], (list, tuple, torch.Tensor)) and not isinstance(args[0], torch.Size):
+            return build_tensor(args[0], wanted)
+        return torch.empty(*args, dtype=wanted)
+
+    return build
+
+
+def _check(condition: Any, message: Any = None, *more: Any) -> None:
+    text = "a check failed" if truth(condition) is True else message() if callable(message) else message
+    primitives.check(condition, str(text or "a check failed"))
+
+
+def _check_is_size(size: Any, message: Any = None, *, max: Any = None) -> None:
+    _check(size >= 0, message)
+    _check(max is None or size <= max, message)
+
+
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False, call: Call) -> list[Any]:
+    items = list(sequences.parts(iterable))
+    if key is None and has_run(items):
+        return build_tensor(items).sort(descending=reverse, stable=True).values.tolist()
+    return current().journal.born(sorted(sequences.fixed(items), key=key and call(key), reverse=reverse))
+
+
+def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
+    """`call` converts a callback."""
+
+    def map_(function: Any, *iterables: Any) -> Any:
+        return flow.generate(sequences.zip_(*iterables), lambda items: [call(function)(*items)])
+
+    def filter_(function: Any, iterable: Any) -> Any:
+        return flow.generate(
+            iterable, lambda x: choose(x if function is None else call(function)(x), lambda: [x], lambda: [])
+        )
+
+    def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
+        items = [*initial, *sequences.parts(iterable)]
+        return reductions.fold(
+            sequences.take_slice(items, slice(1, None)), sequences.pick(items, 0), call(function)
+        )
+
+    def total(kind: str, neutral: int) -> Callable[..., Any]:
+        return lambda iterable, start=neutral: reductions.fold(
+            iterable, start, functools.partial(operators.binary, kind)
+        )
+
+    def accumulate(iterable: Any, *args: Any, **options: Any) -> Any:
+        items = list(sequences.parts(iterable))
+        if has_run(items) and not args and not options:
+            return build_tensor(items).cumsum(0).tolist()
+        return current().journal.born(itertools.accumulate(sequences.fixed(items), *args, **options))
+
+    def checkpoint(function: Any, *args: Any, **options: Any) -> Any:
+        return call(function)(*args, **{k: v for k, v in options.items() if k not in _CHECKPOINT_OPTIONS})
+
+    def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+        return choose(pred, lambda: call(true_fn)(*operands), lambda: call(false_fn)(*operands))
+
+    def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any, extra: Any = ()) -> Any:
+        test, body = call(cond_fn), call(body_fn)
+        return primitives.while_loop(lambda *x: test(*x, *extra), lambda *x: body(*x, *extra), carried_inputs)
+
+    exporting = (torch.onnx.is_in_onnx_export, torch.compiler.is_exporting, torch.compiler.is_compiling)
+    return {
+        **numbers.OVERRIDES,
+        len: sequences.length,
+        range: sequences.range_,
+        zip: sequences.zip_,
+        enumerate: sequences.enumerate_,
+        reversed: sequences.reversed_,
+        list: sequences.listed,
+        tuple: lambda iterable=(): iterable if type(iterable) is tuple else tuple(sequences.parts(iterable)),
+        iter: lambda *args: current().journal.born(
+            iter(*args) if len(args) > 1 or not sequences.is_dynamic(args[0]) else sequences.fixed(args[0])
+        ),
+        next: _next,
+        map: map_,
+        filter: filter_,
+        sorted: functools.partial(_sorted, call=call),
+        any: reductions.any_,
+        all: reductions.all_,
+        max: reductions.extremum(True, call),
+        min: reductions.extremum(False, call),
+        sum: total("Add", 0),
+        math.prod: total("Mult", 1),
+        functools.reduce: reduce,
+        itertools.accumulate: accumulate,
+        divmod: lambda a, b: (operators.binary("FloorDiv", a, b), operators.binary("Mod", a, b)),
+        pow: lambda a, b, *modulus: pow(a, b, *modulus) if modulus else operators.binary("Pow", a, b),
+        operator.truediv: functools.partial(operators.binary, "Div"),
+        isinstance: _is_instance,
+        type: _type_of,
+        str: lambda *args, **options: str(*map(printable, args), **options),
+        setattr: _set_attribute,
+        locals: _local_variables,
+        vars: _local_variables,
+        **{constructor: _legacy_tensor(constructor, dtype) for constructor, dtype in _LEGACY_TENSORS.items()},
+        **dict.fromkeys(dispatch.CHECKS, _check),
+        **dict.fromkeys(dispatch.SIZE_CHECKS, _check_is_size),
+        **dict.fromkeys(exporting, lambda: True),
+        **dict.fromkeys((torch.cond, torch.ops.higher_order.cond), cond),
+        **dict.fromkeys((torch.while_loop, torch.ops.higher_order.while_loop), while_loop),
+        torch.utils.checkpoint.checkpoint: checkpoint,
+    }

@@ -1,0 +1,191 @@
+"""Python's numbers, where they are symbolic. Floats are computed as float64 tensors, in Python's order."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from exportsafe.capture.python.conditions import choose, truth
+from exportsafe.tracing import basics, primitives
+from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
+
+NUMBERS = (bool, int, float, *SYMBOLIC)
+_EXACT_ON_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
+_EXACT_ON_SIZES |= {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
+_LOGICAL = {operator.and_, operator.or_}
+
+
+def plain(thing: Any) -> Any:
+    """The Python number in a one-element tensor or a NumPy scalar; anything else as it is."""
+    if hasattr(type(thing), "exportsafe_tensor"):
+        thing = thing.exportsafe_tensor()
+    return (
+        basics.item(thing)
+        if isinstance(thing, torch.Tensor)
+        else thing.item()
+        if isinstance(thing, np.generic)
+        else thing
+    )
+
+
+def through_tensors(
+    function: Callable[..., torch.Tensor], *numbers: Any, dtype: torch.dtype = torch.float64
+) -> Any:
+    trace = current()
+
+    def compute() -> Any:
+        result = basics.item(function(*(torch.scalar_tensor(number, dtype=dtype) for number in numbers)))
+        sources = frozenset(s for n in numbers for s in getattr(unwrap(n), "free_symbols", ()))
+        trace.derived.update(
+            dict.fromkeys(getattr(unwrap(result), "free_symbols", frozenset()) - sources, sources)
+        )
+        return result
+
+    trace.report("symbolic-size")
+    return trace.once((function, dtype, *((kind_of(n), unwrap(n)) for n in numbers)), compute)
+
+
+def _to_long(x: torch.Tensor) -> torch.Tensor:
+    return x.long()
+
+
+def _to_double(x: torch.Tensor) -> torch.Tensor:
+    return x.double()
+
+
+def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """A binary operator or a comparison, of which at least one side is symbolic."""
+    kinds = {kind_of(a), kind_of(b)}
+    if kinds == {bool} and function in _LOGICAL:
+        return function(a, b)
+    if (
+        float in kinds
+        or function is operator.truediv
+        or (function is operator.pow and primitives.known(b < 0))
+    ):
+        return through_tensors(function, a, b)
+    a, b = to_int(a), to_int(b)
+    if function in (operator.floordiv, operator.mod):
+        primitives.check(b != 0, "ZeroDivisionError: integer division or modulo by zero")
+    if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
+        return function(a, b)
+    return through_tensors(function, a, b, dtype=torch.int64)
+
+
+def to_int(thing: Any = 0, *base: Any) -> Any:
+    if isinstance(thing, torch.Tensor):
+        thing = thing.long()
+    thing = plain(thing)
+    if not isinstance(thing, SYMBOLIC):
+        return int(thing, *base)
+    if isinstance(thing, torch.SymInt):
+        current().report("symbolic-size")
+        return thing
+    result = through_tensors(_to_long, thing)
+    primitives.assume(isinstance(thing, torch.SymBool) and (result >= 0) & (result <= 1))
+    return result
+
+
+def to_float(thing: Any = 0.0) -> Any:
+    thing = plain(thing)
+    if isinstance(thing, (torch.SymInt, torch.SymBool)):
+        return through_tensors(_to_double, thing)
+    return thing if isinstance(thing, torch.SymFloat) else float(thing)
+
+
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, SYMBOLIC):
+        return round(number, ndigits)
+    if ndigits is None:
+        return number if kind_of(number) is int else to_int(through_tensors(torch.round, number))
+    rounded = through_tensors(functools.partial(torch.round, decimals=ndigits), number)
+    return rounded if kind_of(number) is float else to_int(rounded)
+
+
+def abs_(number: Any) -> Any:
+    if isinstance(number, torch.SymInt):
+        return torch.sym_max(number, -number)
+    return through_tensors(torch.abs, number) if isinstance(number, SYMBOLIC) else abs(number)
+
+
+def extreme(largest: bool, best: Any, other: Any) -> Any:
+    """`max(best, other)` or `min`, which give the first of equals."""
+    if all(isinstance(x, (int, torch.SymInt)) for x in (best, other)):
+        for winner, loser in ((best, other), (other, best)):
+            if primitives.known(winner >= loser if largest else winner <= loser):
+                return winner
+        return (torch.sym_max if largest else torch.sym_min)(best, other)
+    compare = operator.gt if largest else operator.lt
+    symbolic = all(isinstance(x, NUMBERS) for x in (best, other)) and not primitives.is_static(best, other)
+    return choose(
+        arithmetic(compare, other, best) if symbolic else compare(other, best), lambda: other, lambda: best
+    )
+
+
+def _real(name: str, torch_name: str = "", whole: bool = False) -> Callable[..., Any]:
+    def compute(*args: Any) -> Any:
+        numbers = [plain(x) for x in args]
+        if primitives.is_static(*numbers):
+            return getattr(math, name)(*numbers)
+        if whole and kind_of(numbers[0]) is int:
+            return numbers[0]
+        if name == "log" and len(numbers) == 2:
+            return through_tensors(operator.truediv, compute(numbers[0]), compute(numbers[1]))
+        result = through_tensors(getattr(torch, torch_name or name), *numbers)
+        return to_int(result) if whole else result
+
+    return compute
+
+
+def _isqrt(number: Any) -> Any:
+    return to_int(through_tensors(torch.sqrt, number)) if isinstance(number, SYMBOLIC) else math.isqrt(number)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    def close(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        near = (x - y).abs() <= (rel_tol * torch.maximum(x.abs(), y.abs())).clamp(min=abs_tol)
+        return (x == y) | (near & x.isfinite() & y.isfinite())
+
+    a, b = plain(a), plain(b)
+    return (
+        math.isclose(a, b, rel_tol=rel_tol, abs_tol=abs_tol)
+        if primitives.is_static(a, b)
+        else through_tensors(close, a, b)
+    )
+
+
+def _gcd(*numbers: Any) -> Any:
+    if primitives.is_static(*numbers):
+        return math.gcd(*numbers)
+    return functools.reduce(lambda a, b: through_tensors(torch.gcd, a, b, dtype=torch.int64), numbers)
+
+
+_SAME_NAME = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh"
+_SAME_NAME += " atanh erf erfc lgamma pow hypot fmod copysign isnan isinf isfinite"
+OVERRIDES: dict[Any, Callable[..., Any]] = {
+    int: to_int,
+    float: to_float,
+    bool: lambda thing=False: truth(thing),
+    round: round_,
+    abs: abs_,
+    operator.index: lambda thing: (
+        to_int(thing) if isinstance(thing, (torch.Tensor, torch.SymInt)) else operator.index(thing)
+    ),
+    torch.sym_int: to_int,
+    torch.sym_float: to_float,
+    math.isqrt: _isqrt,
+    math.isclose: _isclose,
+    math.gcd: _gcd,
+    **{getattr(math, name): _real(name) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _real(name, whole=True) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(math, a): _real(a, b)
+        for a, b in (("fabs", "abs"), ("radians", "deg2rad"), ("degrees", "rad2deg"))
+    },
+}

@@ -1,0 +1,197 @@
+"""Python's operators and subscripts."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from exportsafe.capture.python import mappings, sequences
+from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
+from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain
+from exportsafe.capture.python.reductions import fold
+from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
+from exportsafe.tracing.tensors import Traced, cell_of
+from exportsafe.tracing.trace import SYMBOLIC, current
+
+_NAMES = {"Add": "add", "Sub": "sub", "Mult": "mul", "MatMult": "matmul", "Div": "truediv", "Mod": "mod"}
+_NAMES |= {"Pow": "pow", "LShift": "lshift", "RShift": "rshift", "FloorDiv": "floordiv"}
+_NAMES |= {"BitOr": "or", "BitXor": "xor", "BitAnd": "and"}
+_ORDER = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
+_BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in (_NAMES | _ORDER).items()}
+_IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.items()}
+_INDEXED = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
+
+
+def binary(kind: str, a: Any, b: Any) -> Any:
+    if kind == "Mult" and (isinstance(a, (list, tuple)) or isinstance(b, (list, tuple))):
+        items, times = (a, b) if isinstance(a, (list, tuple)) else (b, a)
+        times = plain(times) if isinstance(times, torch.Tensor) else times
+        return current().journal.born(
+            sequences.repeat(items, times) if isinstance(times, SYMBOLIC) else items * times
+        )
+    if isinstance(a, SYMBOLIC) or isinstance(b, SYMBOLIC):
+        a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
+        if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
+            return arithmetic(_BINARY[kind], a, b)
+        a, b = (
+            torch.scalar_tensor(x, dtype=torch.bool) if isinstance(x, torch.SymBool) else x for x in (a, b)
+        )
+    if (
+        kind == "Mod"
+        and isinstance(a, str)
+        and any(isinstance(x, (*SYMBOLIC, torch.Tensor)) for x in (b if isinstance(b, tuple) else [b]))
+    ):
+        return a  # a message about numbers that are not known yet
+    result = _BINARY[kind](a, b)
+    return current().journal.born(result) if isinstance(result, (list, dict, set)) else result
+
+
+def in_place(kind: str, a: Any, b: Any) -> Any:
+    if isinstance(a, (*NUMBERS, tuple, np.generic)):
+        return binary(kind, a, b)
+    current().journal.touch_items(a)
+    if isinstance(a, list) and kind == "Add":
+        b = sequences.parts(b)
+    elif isinstance(a, list) and isinstance(b, SYMBOLIC):
+        a[:] = sequences.repeat(a, b)
+        return a
+    return _IN_PLACE[kind](a, torch.scalar_tensor(b, dtype=torch.bool) if isinstance(b, torch.SymBool) else b)
+
+
+def _holds_unknown(items: Any) -> bool:
+    return any(
+        isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) or (isinstance(x, (list, tuple)) and _holds_unknown(x))
+        for x in items
+    )
+
+
+def _equal(a: Any, b: Any) -> Any:
+    return a is b or truth(compare("Eq", a, b))
+
+
+def _sequences_equal(a: Any, b: Any) -> Any:
+    if isinstance(a, list) != isinstance(b, list):
+        return False
+    same_length = truth(length_of(a) == length_of(b))
+    return all_of(
+        lambda: same_length,
+        lambda: fold(
+            sequences.zip_(a, b), True, lambda same, pair: all_of(lambda: same, lambda: _equal(*pair))
+        ),
+    )
+
+
+def _contains(container: Any, item: Any) -> Any:
+    if isinstance(container, torch.Tensor):
+        return truth((container == item).any())
+    if isinstance(container, range) and isinstance(item := plain(item), torch.SymInt) and container:
+        inside = (item >= min(container)) & (item <= max(container))
+        return inside & ((item - container.start) % abs(container.step) == 0)
+    if isinstance(container, (list, tuple)) and _holds_unknown([item, *container]):
+        return fold(container, False, lambda found, other: any_of(lambda: found, lambda: _equal(item, other)))
+    if isinstance(container, (Mapping, set, frozenset, type({}.keys()))) and mappings.is_symbolic(item):
+        return join(lambda: mappings.resolve(container, item) in container)
+    return item in container
+
+
+def _identical(a: Any, b: Any) -> Any:
+    if isinstance(a, torch.SymBool) and isinstance(b, bool):
+        return a if b else not_(a)
+    if a is not b and isinstance(a, Traced) and isinstance(b, torch.Tensor) and cell_of(a) is not cell_of(b):
+        cells = cell_of(a), cell_of(b)
+        for cell in cells if cells[0].origins & cells[1].origins else ():  # the same object on some paths
+            if cell.retry is not None:
+                cell.retry()
+    return a is b
+
+
+def compare(kind: str, a: Any, b: Any) -> Any:
+    if kind in ("In", "NotIn", "Is", "IsNot"):
+        result = _contains(b, a) if kind.endswith("In") else _identical(a, b)
+        return not_(result) if "Not" in kind else result
+    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)) and _holds_unknown((*a, *b)):
+        if kind in ("Eq", "NotEq"):
+            return _sequences_equal(a, b) if kind == "Eq" else not_(_sequences_equal(a, b))
+        a, b = (type(x)(sequences.fixed(x)) for x in (a, b))
+    return binary(kind, a, b)
+
+
+def compare_chain(left: Any, kind: str, right: Callable[[], Any], *rest: Any) -> Any:
+    middle = right()
+    first = compare(kind, left, middle)
+    return all_of(lambda: first, lambda: compare_chain(middle, *rest)) if rest else first
+
+
+class Items:
+    """`container[key]`, for anything but a tensor."""
+
+    def __init__(self, container: Any, call: Callable[[Any], Any]) -> None:
+        self.container, self.call = container, call
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(self.container, Mapping) and mappings.is_symbolic(key):
+            return mappings.resolve(self.container, key)
+        return key
+
+    def __getitem__(self, key: Any) -> Any:
+        container = self.container
+        if isinstance(container, _INDEXED):
+            if isinstance(key, slice):
+                return current().journal.born(sequences.take_slice(container, key))
+            return sequences.pick(container, plain(key))
+        if mappings.is_table(container, key):
+            return mappings.look_up(container, key)
+        if isinstance(container, Mapping) and mappings.is_symbolic(key):
+            return join(lambda: self._lookup(self._key(key)))
+        return container[key] if isinstance(container, type) else self._read(key)
+
+    def _lookup(self, key: Any) -> Any:
+        try:
+            return self._read(key)
+        except KeyError as error:
+            raise rejection(error) from None
+
+    def _read(self, key: Any) -> Any:
+        container = self.container
+        if hasattr(container, "__missing__") and key not in container:
+            current().journal.touch_items(container)
+            return current().journal.born(container[key])
+        if type(container) in (dict, str) or not hasattr(type(container), "__getitem__"):
+            return container[key]
+        return self.call(container.__getitem__)(key)
+
+    def _before_write(self, key: Any) -> Any:
+        container = self.container
+        current().journal.touch_items(getattr(container, "data", None))  # UserDict and UserList
+        current().journal.touch_items(container)
+        if isinstance(container, list) and not isinstance(key, slice):
+            key = plain(key)
+            if has_run(container) and (
+                isinstance(key, SYMBOLIC) or has_run(container[: key + 1] if key >= 0 else container[key:])
+            ):
+                refuse_run("changing an item")
+            if isinstance(key, SYMBOLIC):
+                return sequences.pick([(i,) for i in range(len(container))], key)[0].__index__()
+        elif has_run(container):
+            refuse_run("changing a slice")
+        return self._key(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = self._before_write(key)
+        if type(self.container) in (dict, list) or not hasattr(type(self.container), "__setitem__"):
+            self.container[key] = value
+        else:
+            self.call(self.container.__setitem__)(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        del self.container[self._before_write(key)]
+
+
+def decided(subject: Any) -> Any:
+    """A `match` statement compares natively, which forks for numbers but not for the singletons."""
+    return fork(subject) if isinstance(subject, torch.SymBool) else subject

@@ -1,0 +1,82 @@
+"""`sum`, `max`, `any` and the like, over items that are symbolic or of run-time number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportsafe.capture.python import sequences
+from exportsafe.capture.python.conditions import any_of, not_, truth
+from exportsafe.capture.python.numbers import extreme
+from exportsafe.tracing import primitives
+from exportsafe.tracing.lists import item_at
+from exportsafe.tracing.paths import fork, join, require
+from exportsafe.tracing.runs import Run, has_run, length_of
+from exportsafe.tracing.trace import SYMBOLIC
+
+
+def _fold_run(run: Run, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """The first step stands before the Loop, since it often changes the type: 0 + tensor."""
+    if not fork(run.length > 0):
+        return total
+    first = combine(total, run.item(0))
+    return primitives.for_loop(
+        run.length - 1, lambda i, so_far: (combine(so_far, run.item(i + 1)),), [first]
+    )[0]
+
+
+def fold(iterable: Any, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    for part in sequences.parts(iterable):
+        if isinstance(part, Run):
+            total = join(lambda run=part, start=total: _fold_run(run, start, combine))  # type: ignore[misc]
+        else:
+            total = combine(total, part)
+    return total
+
+
+def _search(iterable: Any, wanted: bool) -> Any:
+    """Whether any item's truth is `wanted`. A generator is advanced no further than Python would."""
+    if isinstance(iterable, torch.Tensor) and iterable.ndim == 1:
+        return truth((iterable.bool() == wanted).any())
+
+    def step(found: Any, item: Any) -> Any:
+        return any_of(lambda: found, lambda: truth(item) if wanted else not_(item))
+
+    found = False
+    for part in sequences.parts(iterable):
+        if (found := fold([part], found, step)) is True:
+            break
+    return found
+
+
+def any_(iterable: Any) -> Any:
+    return _search(iterable, True)
+
+
+def all_(iterable: Any) -> Any:
+    return not_(_search(iterable, False))
+
+
+def extremum(largest: bool, call: Callable[[Any], Any]) -> Callable[..., Any]:
+    def find(*args: Any, key: Any = None, **default: Any) -> Any:
+        if (
+            len(args) == 1
+            and isinstance(args[0], torch.Tensor)
+            and args[0].ndim == 1
+            and key is None
+            and not default
+        ):
+            return args[0].max() if largest else args[0].min()
+        items = list(sequences.parts(args[0] if len(args) == 1 and not has_run(args) else args))
+        if default and not fork(length_of(items) > 0):
+            return default["default"]
+        if key is not None or not any(isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) for x in items):
+            return (max if largest else min)(sequences.fixed(items), key=key and call(key))
+        require(length_of(items) > 0, "ValueError: the sequence is empty")
+        return fold(
+            items if has_run(items) else items[1:], item_at(items, 0), lambda a, b: extreme(largest, a, b)
+        )
+
+    return find

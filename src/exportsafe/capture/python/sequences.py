@@ -1,0 +1,271 @@
+"""Iteration, indexing and slicing, where a length or an index is symbolic."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.capture.python.numbers import plain
+from exportsafe.errors import ExportError
+from exportsafe.tracing import primitives
+from exportsafe.tracing.journal import Spent
+from exportsafe.tracing.lists import ComputedRun, computed, item_at
+from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
+from exportsafe.tracing.paths import fork, join, require
+from exportsafe.tracing.runs import Run, has_run, length_of
+from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
+
+
+def spend(iterator: Any) -> None:
+    journal = current().journal
+    current().lazy_iterators.pop(id(iterator), None)
+    journal.set(Spent(False, journal.birth(iterator), "an iterator"), True)
+
+
+def parts(iterable: Any) -> Iterable[Any]:
+    """The items, with a `Run` for each stretch of run-time length."""
+    if isinstance(iterable, torch.Tensor) and iterable.ndim:
+        if isinstance(iterable.shape[0], int):
+            return (iterable[i] for i in range(iterable.shape[0]))
+        return iterable.unbind(0)
+    if isinstance(iterable, Iterator):
+        spend(iterable)
+    return iterable
+
+
+def is_dynamic(iterable: Any) -> bool:
+    if hasattr(type(iterable), "exportsafe_tensor"):
+        iterable = iterable.exportsafe_tensor()
+    if isinstance(iterable, torch.Tensor):
+        return iterable.ndim > 0 and not isinstance(iterable.shape[0], int)
+    return has_run(iterable)
+
+
+def length(thing: Any) -> Any:
+    if hasattr(type(thing), "exportsafe_tensor"):
+        thing = thing.exportsafe_tensor()
+    if isinstance(thing, torch.Tensor) and thing.ndim:
+        if is_dynamic(thing):
+            current().report("symbolic-size")
+        return thing.shape[0]
+    return length_of(thing) if has_run(thing) else len(thing)
+
+
+def indexed(iterable: Any) -> tuple[int | None, Callable[[Any], Any]] | None:
+    """For a fixed iterable that a Loop could go through: its length, and its item at a symbolic index."""
+    if isinstance(iterable, range):
+        return len(iterable), lambda i: iterable.start + i * iterable.step
+    if isinstance(iterable, torch.Tensor) and iterable.ndim and not is_dynamic(iterable):
+        return iterable.shape[0], lambda i: iterable[i]
+    if isinstance(iterable, itertools.count) and "." not in repr(iterable):  # it has no attributes to read
+        start, step = (*map(int, repr(iterable)[6:-1].split(",")), 1)[:2]
+        return None, lambda i: start + i * step
+    return current().lazy_iterators.get(id(iterable), (None, None))[1]
+
+
+def fixed(iterable: Any) -> Iterator[Any]:
+    """The items one by one, for a use that cannot become a Loop."""
+    for part in parts(iterable):
+        if isinstance(part, Run):
+            yield from map(part.item, range(int(concrete(current(), unwrap(part.length)))))
+        else:
+            yield part
+
+
+def _pick_number(items: Sequence[Any], index: Any) -> Any:
+    dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[type(items[0])]
+    return torch.tensor(items, dtype=dtype)[index].item()
+
+
+def pick(items: Any, index: Any) -> Any:
+    """`items[index]` of a list, tuple or ModuleList."""
+    if has_run(items):
+        return item_at(items, index)
+    trace, count = current(), len(items)
+    index = trace.wrap(trace.size(index))
+    if not isinstance(index, SYMBOLIC):
+        return items[index]
+    if isinstance(items, (list, tuple)) and {type(item) for item in items} in ({bool}, {int}, {float}):
+        trace.report("tensor-lookup")
+        return _pick_number(items, index)
+    refuse_if_unrollable(trace, unwrap(index))
+    trace.report("tensor-lookup")
+    require((index >= -count) & (index < count), "IndexError: index out of range")
+    position = index if primitives.known(index >= 0) else index % count
+
+    def search(low: int, high: int) -> Any:
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (low, middle) if fork(position < middle) else (middle, high)
+        return items[low]
+
+    return join(lambda: search(0, count))
+
+
+def _range_length(start: Any, stop: Any, step: Any) -> Any:
+    span, stride = (stop - start, step) if fork(step > 0) else (start - stop, -step)
+    count = (span + stride - 1) // stride
+    return count if primitives.known(count >= 0) else torch.sym_max(count, 0)
+
+
+def range_(*args: Any) -> Any:
+    args = tuple(map(plain, args))
+    if primitives.is_static(*args):
+        return range(*args)
+    start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
+    require(step != 0, "ValueError: range() arg 3 must not be zero")
+    count = join(lambda: _range_length(start, stop, step))
+    return computed(count, lambda i: start + i * step, torch.arange(count) * step + start)
+
+
+def take_slice(items: Any, key: slice) -> Any:
+    start, stop, step = (plain(bound) for bound in (key.start, key.stop, key.step))
+    if not has_run(items) and primitives.is_static(start, stop, step):
+        return items[start:stop:step]
+    if not has_run(items):  # self.layers[:n], or a fixed list cut to a run-time length
+        bounds = [
+            n if not isinstance(n, SYMBOLIC) else torch.sym_max(torch.sym_min(n, len(items)), -len(items) - 1)
+            for n in (start, stop)
+        ]
+        start, stop = (n if n is None else int(concrete(current(), unwrap(n))) for n in bounds)
+        return items[start:stop:step]
+    count, step, snapshot = length_of(items), 1 if step is None else step, list(items)
+    if not isinstance(step, int):
+        raise ExportError("a list's slice needs a fixed step", "slice a tensor instead", "growing-list")
+    low, high = (0, count) if step > 0 else (-1, count - 1)
+
+    def position(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        return join(
+            lambda: torch.sym_max(bound + count, low) if fork(bound < 0) else torch.sym_min(bound, high)
+        )
+
+    first, last = position(start, low if step > 0 else high), position(stop, high if step > 0 else low)
+    return type(items)(
+        computed(_range_length(first, last, step), lambda i: item_at(snapshot, first + i * step))
+    )
+
+
+def repeat(items: Any, times: Any) -> Any:
+    """`items * times`."""
+    snapshot, count = list(items), length(items)
+    current().report("symbolic-size")
+    total = count * torch.sym_max(times, 0)
+    return type(items)(
+        computed(total, lambda i: pick(snapshot, 0 if primitives.known(count == 1) else i % count))
+    )
+
+
+def unpack(value: Any, shape: tuple[Any, ...]) -> Any:
+    """`shape` mirrors the target of an assignment: None for a name, `...` for a starred one."""
+    nested = any(isinstance(entry, tuple) for entry in shape)
+    if isinstance(value, Iterator) and current().has_runs:
+        value = list(parts(value))
+    if is_dynamic(value):
+        items, count = list(parts(value)), length(value)
+        star = shape.index(...) if ... in shape else len(shape)
+        after = max(len(shape) - star - 1, 0)
+        require(
+            count >= star + after if ... in shape else count == star,
+            "ValueError: wrong number of values to unpack",
+        )
+        middle = take_slice(items, slice(star, count - after)) if ... in shape else []
+        value = [
+            *(item_at(items, i) for i in range(star)),
+            *middle,
+            *(item_at(items, i) for i in range(-after, 0)),
+        ]
+    if nested and ... not in shape and isinstance(value, (list, tuple)) and len(value) == len(shape):
+        return [unpack(item, entry) if entry else item for item, entry in zip(value, shape, strict=True)]
+    return value
+
+
+def _materialised(iterable: Any) -> Any:
+    """Generators can hide runs, and cannot be indexed."""
+    endless = isinstance(iterable, (itertools.count, itertools.cycle, itertools.repeat))
+    return (
+        list(parts(iterable))
+        if isinstance(iterable, Iterator) and current().has_runs and not endless and _may_hold_runs(iterable)
+        else iterable
+    )
+
+
+def _may_hold_runs(iterator: Any) -> bool:
+    return getattr(getattr(iterator, "gi_code", None), "co_filename", "").endswith("flow.py")
+
+
+def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any]) -> Any:
+    """Python's own iterator, remembered as one that a Loop could take over."""
+    trace, found = current(), [indexed(source) for source in sources]
+    if found and None not in found:
+        lengths = [entry[0] for entry in found if entry and entry[0] is not None]
+        entry = min(lengths, default=None), lambda i: combine(*(source[1](i) for source in found if source))
+        trace.lazy_iterators[id(iterator)] = iterator, entry
+    for source in sources:
+        if isinstance(source, Iterator):
+            spend(source)
+    return trace.journal.born(iterator)
+
+
+def _combine(iterables: Sequence[Any], combine: Callable[..., Any], strict: bool = False) -> list[Any]:
+    readers, lengths = [], []
+    for iterable in iterables:
+        size, read = indexed(iterable) or (None, None)
+        if read is None:
+            items = list(parts(iterable))
+            size, read = length_of(items), lambda i, items=items: pick(items, i)
+        readers.append(read)
+        lengths += [] if size is None else [size]
+    count = lengths[0]
+    for other in lengths[1:]:
+        require(not strict or other == count, "ValueError: zip() arguments differ in length")
+        count = count if primitives.known(count <= other) else torch.sym_min(count, other)
+    return computed(count, lambda i: combine(*(read(i) for read in readers)))
+
+
+def _transposed(rows: Sequence[Any]) -> list[Any]:
+    """`zip(*rows)`, where the number of rows is known only at run time."""
+    require(length_of(rows) > 0, "ValueError: nothing to unpack")
+
+    def column(j: int) -> tuple[Any, ...]:
+        return tuple(
+            ComputedRun(x.length, lambda i, x=x: x.item(i)[j]) if isinstance(x, Run) else x[j] for x in rows
+        )  # type: ignore[misc]
+
+    return [column(j) for j in range(len(item_at(rows, 0)))]
+
+
+def zip_(*iterables: Any, strict: bool = False) -> Any:
+    if has_run(iterables):
+        return _transposed(iterables)
+    iterables = tuple(map(_materialised, iterables))
+    if any(map(is_dynamic, iterables)):
+        return _combine(iterables, lambda *items: items, strict)
+    return _lazy(zip(*iterables, strict=strict), iterables, lambda *items: items)
+
+
+def enumerate_(iterable: Any, start: Any = 0) -> Any:
+    iterable = _materialised(iterable)
+    if is_dynamic(iterable) or isinstance(start, SYMBOLIC):
+        return _combine([itertools.count(), iterable], lambda i, item: (start + i, item))
+    return _lazy(
+        enumerate(iterable, start),
+        [current().journal.born(itertools.count(start)), iterable],
+        lambda *items: items,
+    )
+
+
+def reversed_(items: Any) -> Any:
+    if isinstance(items, torch.Tensor):
+        return items.flip(0)
+    if is_dynamic(items):
+        return take_slice(list(parts(items)), slice(None, None, -1))
+    return _lazy(reversed(items), [items[::-1]] if isinstance(items, range) else [], lambda item: item)
+
+
+def listed(iterable: Any = ()) -> list[Any]:
+    return current().journal.born(list(parts(iterable)))

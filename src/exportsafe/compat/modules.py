@@ -1,0 +1,66 @@
+"""How torch calls a module, and which of its Python functions are converted like a user's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch.nn.modules import module as _module
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_CONVERTED = (
+    "nn/modules/",
+    "nn/utils/",
+    "nn/parallel/",
+    "distributions/",
+    "utils/_contextlib.py",
+    "amp/",
+    "ao/nn/",
+)
+_CONVERTED_FILES = tuple(_TORCH + os.path.normpath(part) for part in _CONVERTED)
+
+CALL_WITH_HOOKS: Any = torch.nn.Module._call_impl
+MODULE_CALLS = (torch.nn.Module._wrapped_call_impl, CALL_WITH_HOOKS)
+REGISTRARS = (
+    torch.nn.Module.register_buffer,
+    torch.nn.Module.register_parameter,
+    torch.nn.Module.__setattr__,
+)
+
+
+def is_torch(function: FunctionType) -> bool:
+    return function.__code__.co_filename.startswith(_TORCH)
+
+
+def is_written_like_a_model(function: FunctionType) -> bool:
+    """Modules, distributions, and the decorators that stand between a call and the user's function."""
+    code = function.__code__
+    if code.co_filename == contextlib.__file__ or code.co_filename == "<frozen contextlib>":
+        return code.co_name == "inner"
+    return code.co_filename.startswith(_CONVERTED_FILES) and code.co_filename != _module.__file__
+
+
+def has_forward_hooks(module: torch.nn.Module) -> bool:
+    hooks = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        _module._global_forward_hooks,
+        _module._global_forward_pre_hooks,
+    )
+    return any(hooks)
+
+
+def uncompiled(callee: Any) -> Any:
+    """What `torch.compile` or `torch.compiler.disable` wraps."""
+    if isinstance(callee, torch.nn.Module):
+        return vars(callee).get("_modules", {}).get("_orig_mod", callee)
+    while (
+        isinstance(callee, FunctionType)
+        and "_dynamo" in callee.__code__.co_filename
+        and hasattr(callee, "_torchdynamo_orig_callable")
+    ):
+        callee = callee._torchdynamo_orig_callable
+    return callee
