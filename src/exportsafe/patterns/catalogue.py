@@ -84,28 +84,34 @@ class Pattern:
             self.example or importlib.import_module(f"exportsafe.recipes.{self.id.replace('-', '_')}").RECIPE
         )
 
-    def rewrites(self, *operators: Any, priority: int = 0) -> Callable[[F], F]:
+    def rewrites(self, *operators: Any, priority: int = 0, takes_complex: bool = False) -> Callable[[F], F]:
         """Decorates a rule for ATen overloads, or for names such as "library::op" that may not be loaded.
 
         The rule gets every positional argument of the operator's schema, and the keyword-only ones that
         were given. It returns the operator's result, or NotImplemented to decline. Inside the rule, the
         same operator goes to the next rule, in order of falling priority, and then to torch.onnx.
+        A call with anything complex in it reaches the rule only if `takes_complex`, or if it makes a view.
         """
         for operator in operators:
             if not isinstance(operator, (str, dispatch.OpOverload)):
                 raise TypeError(
                     f"rewrites() takes overloads such as torch.ops.aten.add.Tensor, not {operator!r}"
                 )
-        return functools.partial(self._add, self._operators, operators, priority)
+        return functools.partial(self._add, self._operators, operators, priority, takes_complex)
 
     def intercepts(self, *functions: Callable[..., Any], priority: int = 0) -> Callable[[F], F]:
         """Like `rewrites`, for torch's Python functions and methods, with the arguments as they were written."""
-        return functools.partial(self._add, self._functions, functions, priority)
+        return functools.partial(self._add, self._functions, functions, priority, True)
 
     def _add(
-        self, table: list[tuple[Any, Rule, int]], targets: Iterable[Any], priority: int, function: F
+        self,
+        table: list[tuple[Any, Rule, int]],
+        targets: Iterable[Any],
+        priority: int,
+        takes_complex: bool,
+        function: F,
     ) -> F:
-        rule = Rule(self.id, function)
+        rule = Rule(self.id, function, takes_complex)
         table += [(target, rule, priority) for target in targets]
         return function
 

@@ -42,6 +42,12 @@ def _traits(op: Any) -> _Traits:
     return _Traits(mutates, aliases and not mutates and not composite, may_alias, foldable)
 
 
+def involves_complex(args: Any, kwargs: Any) -> bool:
+    """Whether a call has a complex tensor, number or dtype among its arguments."""
+    dtypes = (x.dtype if isinstance(x, torch.Tensor) else x for x in argument_leaves((args, kwargs)))
+    return any(isinstance(x, complex) or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes)
+
+
 def apply_rules(trace: Trace, rules: list[Rule], args: Any, kwargs: Any) -> Any:
     """The result of the first rule that accepts. A rule never applies to its own calls."""
     for rule in rules:
@@ -105,6 +111,8 @@ class Operators(dispatch.DispatchMode):
         rules = self.trace.settings.operator_rules.get(op)
         if not rules or op in self.trace.settings.translations:
             return NotImplemented
+        if involves_complex(args, kwargs) and not (_traits(op).is_view or _traits(op).may_alias):
+            rules = [rule for rule in rules if rule.takes_complex]
         return apply_rules(self.trace, rules, *_with_defaults(op, args, kwargs))
 
     def _delegate(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -189,6 +197,8 @@ class Operators(dispatch.DispatchMode):
         is_complex = any(isinstance(x, torch.Tensor) and x.dtype.is_complex for x in leaves)
         if custom is None and not self._has_lowering(op, is_complex):
             return NotImplemented
+        if custom is None and not is_complex and involves_complex(args, kwargs):
+            return NotImplemented  # the lowering for real tensors would drop the imaginary part
         try:
             metas = infer(trace, op, args, kwargs)
         except NoInference:

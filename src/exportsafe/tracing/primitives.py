@@ -20,6 +20,14 @@ from exportsafe.tracing.trace import SYMBOLIC, current, running, unwrap
 
 T = TypeVar("T")
 Shape = Sequence[Any]
+_CARRY_COMPLEX = {
+    "Identity",
+    "Gather",
+    "Concat",
+    "Slice",
+    "Split",
+    "Compress",
+}  # along an axis before the last
 
 
 def _input(thing: Any) -> Value | None:
@@ -35,6 +43,17 @@ def onnx_outputs(
 ) -> list[torch.Tensor]:
     """Adds one ONNX node with several outputs, each given as (dtype, shape). See `onnx_op`."""
     trace = current()
+    is_complex = any(isinstance(x, torch.Tensor) and x.is_complex() for x in inputs)
+    if (
+        is_complex
+        and trace.running_rules
+        and (op_type not in _CARRY_COMPLEX or attributes.get("axis", 0) < 0)
+    ):
+        raise ExportError(
+            f"ONNX's {op_type} does not take complex tensors",
+            "apply the operator to the real and imaginary parts",
+            trace.running_rules[-1].pattern,
+        )
     device = next((x.device for x in inputs if isinstance(x, torch.Tensor)), CPU)
     metas = []
     for dtype, shape in outputs:

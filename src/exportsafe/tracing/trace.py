@@ -29,6 +29,7 @@ class Rule:
 
     pattern: str
     function: Callable[..., Any]
+    takes_complex: bool = False
 
 
 @dataclass
