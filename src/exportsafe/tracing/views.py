@@ -10,16 +10,17 @@ import sympy
 import torch
 
 from exportsafe.compat.shapes import functions
-from exportsafe.tracing import scalars
+from exportsafe.tracing import pieces, scalars
 from exportsafe.tracing.inference import broadcast_size
 from exportsafe.tracing.paths import fork, rejection
 from exportsafe.tracing.program import Meta, Value, contiguous_strides
-from exportsafe.tracing.tensors import meta_of, value_of
+from exportsafe.tracing.tensors import as_tensor, meta_of, value_of
 from exportsafe.tracing.trace import Trace, current
 
 aten = torch.ops.aten
 END = 2**63 - 1
 _LONGEST_SIZE = 6  # a longer expression is read from the tensor instead
+_FEW_CHANNELS, _MANY_ROWS = 6, 4096
 
 
 def wrap_dim(dim: int, rank: int) -> int:
@@ -104,6 +105,25 @@ def squeeze(x: torch.Tensor, dim: int | Sequence[int] | None = None) -> Value:
     )
 
 
+def _holder(x: torch.Tensor, dim: int, start: int, stop: int) -> tuple[torch.Tensor, int] | None:
+    """A tensor from which this stretch of `x` is cheaper to read, and the position at which it starts."""
+    trace, shape, strides = _layout(x)
+    source = value_of(x)
+    held, shift = pieces.locate(source, dim, start, stop)
+    if held.id == source.id:
+        # ONNX Runtime's Slice and Gather are slow to take one of a few channels, and its Split is not.
+        few = dim == len(shape) - 1 and isinstance(shape[dim], int) and 1 < shape[dim] <= _FEW_CHANNELS
+        if not few or stop - start != 1 or trace.settings.target != "cpu":
+            return None
+        if trace.facts.bounds(math.prod(shape[:dim]))[1] < _MANY_ROWS:
+            return None
+        channels = trace.once(("channels", source.id), lambda: split_with_sizes(x, [1] * shape[dim], dim))
+        held, shift = channels[start], start
+    offset = source.meta.offset + shift * strides[dim]
+    meta = Meta(source.meta.dtype, held.meta.shape, source.meta.device, tuple(strides), offset)
+    return as_tensor(held.retyped(meta)), shift
+
+
 def select(x: torch.Tensor, dim: int, index: Any) -> Value:
     trace, shape, strides = _layout(x)
     if not shape:
@@ -113,6 +133,8 @@ def select(x: torch.Tensor, dim: int, index: Any) -> Value:
     if trace.facts.bounds(size - index)[1] <= 0 or trace.facts.bounds(size + index)[1] < 0:
         raise rejection(IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}"))
     start = _position(trace, index, size)
+    if isinstance(start, int) and isinstance(size, int) and (found := _holder(x, dim, start, start + 1)):
+        return squeeze(found[0], dim) if found[0].shape[dim] == 1 else select(found[0], dim, start - found[1])
     offset = (trace.new_size() if start is None else start) * step
     return _emit("Gather", x, [scalars.to_value(trace, index, torch.int64)], shape, strides, offset, axis=dim)
 
@@ -158,6 +180,9 @@ def slice_(x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, st
         trace.facts.constrain(length, 0, trace.facts.bounds(size)[1])
     if first == 0 and step == 1 and length == size:
         return value_of(x)
+    fixed = all(isinstance(n, int) for n in (first, last, size, step)) and step == 1 and first < last
+    if fixed and (found := _holder(x, dim, first, last)):
+        return slice_(found[0], dim, first - found[1], last - found[1])
     offset = (trace.new_size() if first is None else first) * strides[dim]
     shape[dim], strides[dim] = trace.facts.simplify(length), strides[dim] * step
     return _emit(

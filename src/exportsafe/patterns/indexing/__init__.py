@@ -1,0 +1,1 @@
+"""Reads and writes through masks, index tensors and slices."""

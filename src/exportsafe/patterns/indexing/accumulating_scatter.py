@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing import combining
+from exportsafe.patterns.indexing.layout import flat
+from exportsafe.patterns.indexing.selection import select, select_along
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "accumulating-scatter",
+    title="Adding at repeated indices",
+    cause="index_add and index_put(accumulate=True) become a ScatterND, whose threads race on a repeated "
+    "index and lose terms. index_reduce is not translated.",
+    cure="The terms are combined by kernels that give each element to one thread.",
+)
+
+
+@PATTERN.rewrites(aten.index_put.default, "aten::_unsafe_index_put")
+def index_put(
+    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
+) -> torch.Tensor:
+    if not accumulate or x.is_complex():
+        return NotImplemented
+    return combining.accumulate(select(x, indices), values, "sum")
+
+
+@PATTERN.rewrites(aten.index_add.default)
+def index_add(
+    x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, *, alpha: Any = 1
+) -> torch.Tensor:
+    if not (isinstance(alpha, (int, float)) and alpha == 1):
+        source = source * source.new_full((), alpha)
+    entries = [*[None] * wrap_dim(dim, x.ndim), flat(index)]
+    return aten.index_put(torch.atleast_1d(x), entries, source, True).reshape(x.shape)
+
+
+@PATTERN.rewrites(aten.index_reduce.default)
+def index_reduce(
+    x: torch.Tensor,
+    dim: int,
+    index: torch.Tensor,
+    source: torch.Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> torch.Tensor:
+    picked = select_along(torch.atleast_1d(x), wrap_dim(dim, x.ndim), flat(index))
+    return combining.accumulate(picked, source, reduce, include_self).reshape(x.shape)

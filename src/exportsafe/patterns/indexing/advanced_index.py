@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.layout import flat, gather, replaced, worth_tuning
+from exportsafe.patterns.indexing.selection import MASKS, read, require_mask, select, select_rows
+from exportsafe.tracing import broadcast, known, onnx_op
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "advanced-index",
+    title="Reading with masks and index tensors",
+    cause="A mask beside an index tensor is mistranslated, int32 indices do not load, and an index on an "
+    "inner axis transposes the whole tensor.",
+    cure="Masks become positions, and one gather reads whole rows from where they lie.",
+)
+
+
+def _under_mask(x: torch.Tensor, axis: int, mask: torch.Tensor) -> torch.Tensor:
+    require_mask(x, axis, mask)
+    merged = x.reshape([*x.shape[:axis], mask.numel(), *x.shape[axis + mask.ndim :]])
+    count = mask.nonzero().shape[0]  # so that all that this mask selects is known to be of one length
+    return onnx_op(
+        "Compress", merged, flat(mask.bool()), axis=axis, shape=replaced(merged.shape, axis, count)
+    )
+
+
+@PATTERN.rewrites(aten.index.Tensor, "aten::_unsafe_index.Tensor")
+def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tensor:
+    given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
+    if not given:
+        return x.clone()
+    if x.is_complex():
+        return torch.view_as_complex(index(torch.view_as_real(x), indices))
+    axis, entry = given[0]
+    if len(given) == 1 and entry.dtype in MASKS:
+        return _under_mask(x, axis, entry)
+    leading = given[-1][0] == len(given) - 1 and all(entry.dtype == torch.int64 for _, entry in given)
+    if leading and all(isinstance(n, int) and n for t in (x, *(e for _, e in given)) for n in t.shape):
+        if x.ndim > 1 or not worth_tuning(entry.numel()):
+            return NotImplemented
+    return read(select(x, indices))
+
+
+@PATTERN.rewrites(aten.masked_select.default)
+def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    x, mask = broadcast(torch.atleast_1d(x), mask)
+    return _under_mask(x, 0, mask)
+
+
+@PATTERN.rewrites(aten.take.default)
+def take(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    return gather(flat(x), 0, index)
+
+
+@PATTERN.rewrites(aten.index_select.default)
+def index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    dim = wrap_dim(dim, x.ndim)
+    elements = math.prod(replaced(x.shape, dim, index.numel()))
+    if x.ndim == 0 or dim < x.ndim - 1 or not worth_tuning(elements):
+        return NotImplemented
+    return gather(x, dim, flat(index))
+
+
+@PATTERN.rewrites(aten.gather.default)
+def gather_elements(
+    x: torch.Tensor, dim: int, index: torch.Tensor, sparse_grad: bool = False
+) -> torch.Tensor:
+    if known(index.numel() == 0):  # torch lets an empty index have any rank
+        return x.new_zeros(index.shape)
+    if x.ndim != index.ndim or not x.ndim or x.is_complex() or not worth_tuning(index.numel()):
+        return NotImplemented
+    rows = select_rows(x, wrap_dim(dim, x.ndim), index)
+    return NotImplemented if rows is None else read(rows)

@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.layout import flat
+from exportsafe.patterns.indexing.selection import select, select_along, write
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "index-assignment",
+    title="Writing through index tensors",
+    cause="A mask beside an index tensor and put() are not translated, int32 indices do not load, a write on "
+    "an inner axis transposes the whole tensor twice, and threads race on a repeated index.",
+    cure="One scatter writes whole rows where they lie. Of several writes to a row, the last stays.",
+)
+
+
+@PATTERN.rewrites(aten.index_put.default, "aten::_unsafe_index_put")
+def index_put(
+    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
+) -> torch.Tensor:
+    if x.is_complex():
+        parts = torch.view_as_real(x), list(indices), torch.view_as_real(values.to(x.dtype))
+        return torch.view_as_complex(aten.index_put(*parts, True) if accumulate else index_put(*parts, False))
+    return NotImplemented if accumulate else write(select(x, indices), values)
+
+
+@PATTERN.rewrites(aten.put.default)
+def put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool) -> torch.Tensor:
+    return aten.index_put(flat(x), [flat(index)], flat(source), accumulate).reshape(x.shape)
+
+
+@PATTERN.rewrites(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
+    value = value.to(x.dtype) if isinstance(value, torch.Tensor) else x.new_full((), value)
+    dim, rows = wrap_dim(dim, x.ndim), torch.atleast_1d(x)
+    if x.is_complex():
+        return aten.index_put(rows, [*[None] * dim, flat(index)], value).reshape(x.shape)
+    return write(select_along(rows, dim, flat(index)), value).reshape(x.shape)

@@ -1,0 +1,89 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.layout import gather, require_shape, steps, with_layout
+from exportsafe.tracing import check, is_static, onnx_op
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "matrix-diagonal",
+    title="Diagonals and triangles",
+    cause="A diagonal is picked out by multiplying with a mask, which turns any infinity into NaN. Writing to "
+    "one is not translated, and a run-time offset or size of a triangle is fixed.",
+    cure="The diagonal's elements are gathered and scattered by position.",
+)
+
+
+def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The matrices, moved to the end and flattened, and where in them the diagonal lies."""
+    check(wrap_dim(dim1, x.ndim) != wrap_dim(dim2, x.ndim), "diagonal dimensions cannot be identical")
+    *batch, height, width = (x := x.movedim((dim1, dim2), (-2, -1))).shape
+    top, left = max(-offset, 0), max(offset, 0)
+    length = torch.sym_max(torch.sym_min(height - top, width - left), 0)
+    return x.reshape(*batch, height * width), steps(length, x) * (width + 1) + (top * width + left)
+
+
+@PATTERN.rewrites(aten.diagonal.default, aten.diagonal_copy.default)
+def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+    rows, positions = _as_rows(x, offset, dim1, dim2)
+    *batch, down, right = x.movedim((dim1, dim2), (-2, -1)).stride()
+    start = x.storage_offset() + max(-offset, 0) * down + max(offset, 0) * right
+    return with_layout(gather(rows, rows.ndim - 1, positions), [*batch, down + right], start)
+
+
+@PATTERN.rewrites(aten.diagonal_scatter.default)
+def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+    rows, positions = _as_rows(x, offset, dim1, dim2)
+    require_shape(
+        src.shape, [*rows.shape[:-1], *positions.shape], "the source must have the diagonal's shape"
+    )
+    rows = aten.index_put(rows, [*[None] * (rows.ndim - 1), positions], src.to(x.dtype))
+    return rows.reshape(x.movedim((dim1, dim2), (-2, -1)).shape).movedim((-2, -1), (dim1, dim2))
+
+
+@PATTERN.intercepts(torch.Tensor.fill_diagonal_)
+def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> torch.Tensor:
+    check(input.ndim >= 2, "fill_diagonal_() needs at least two dimensions")
+    height, width = input.shape[:2]
+    if input.ndim > 2:
+        require_shape(input.shape, [height] * input.ndim, "all dimensions must be of equal length")
+    if wrap and input.ndim == 2:
+        cells = steps((height * width + width) // (width + 1), input) * (width + 1)
+        input[cells // torch.sym_max(width, 1), cells % torch.sym_max(width, 1)] = fill_value
+    else:
+        input[(steps(torch.sym_min(height, width), input),) * input.ndim] = fill_value
+    return input
+
+
+def _triangle(upper: bool, in_place: bool) -> Callable[..., torch.Tensor]:
+    def rule(input: torch.Tensor, diagonal: Any = 0, *, out: Any = None) -> torch.Tensor:
+        diagonal = diagonal.item() if isinstance(diagonal, torch.Tensor) else diagonal
+        if is_static(diagonal) or out is not None or input.is_complex():
+            return NotImplemented
+        result = onnx_op("Trilu", input, diagonal, upper=int(upper))
+        return input.copy_(result) if in_place else result
+
+    return rule
+
+
+def _triangle_indices(upper: bool) -> Callable[..., torch.Tensor]:
+    def rule(row: Any, col: Any, offset: Any = 0, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+        if is_static(row, col, offset):
+            return NotImplemented
+        distance = torch.arange(col, device=device) - torch.arange(row, device=device)[:, None]
+        inside = distance >= offset if upper else distance <= offset
+        return inside.nonzero().T.to(dtype or torch.int64).contiguous()
+
+    return rule
+
+
+for _name, _upper in (("tril", False), ("triu", True)):
+    PATTERN.intercepts(getattr(torch, _name), getattr(torch.Tensor, _name))(_triangle(_upper, False))
+    PATTERN.intercepts(getattr(torch.Tensor, f"{_name}_"))(_triangle(_upper, True))
+    PATTERN.intercepts(getattr(torch, f"{_name}_indices"))(_triangle_indices(_upper))

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.layout import gather, origin, steps, worth_tuning
+from exportsafe.tracing import check, is_static
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "one-hot",
+    title="one_hot",
+    cause="Every label is compared with every class and the result is converted twice. A number of classes "
+    "that comes from the labels is not translated.",
+    cure="Rows of an identity matrix are gathered, in the dtype that the model goes on with.",
+)
+_MOST_TABULATED = 1024  # classes; the runtime keeps the identity matrix in memory
+
+
+def _encode(labels: torch.Tensor, classes: Any, dtype: torch.dtype) -> torch.Tensor:
+    names = steps(classes, labels)
+    if is_static(classes) and classes <= _MOST_TABULATED and worth_tuning(labels.numel() * classes):
+        return gather((names[:, None] == names).to(dtype), 0, labels)
+    return (labels.unsqueeze(-1) == names).to(dtype)
+
+
+@PATTERN.intercepts(torch.nn.functional.one_hot)
+def one_hot_of_run_time_width(input: torch.Tensor, num_classes: Any = -1) -> torch.Tensor:
+    classes: Any = num_classes.item() if isinstance(num_classes, torch.Tensor) else num_classes
+    if is_static(classes):
+        return NotImplemented
+    check(classes >= 0, "one_hot() needs a number of classes, or a fixed -1")
+    return _encode(input, classes, torch.int64)
+
+
+@PATTERN.rewrites(aten.one_hot.default)
+def one_hot(labels: torch.Tensor, classes: Any) -> torch.Tensor:
+    check(labels.dtype == torch.int64, "one_hot() takes int64 labels")
+    if is_static(classes) and classes == -1:
+        check(labels.numel() > 0, "one_hot() cannot tell the number of classes from an empty tensor")
+        classes = labels.max().item() + 1
+        check(classes > 0, "class values must be non-negative")
+    return _encode(labels, classes, torch.int64)
+
+
+@PATTERN.rewrites(aten._to_copy.default)
+def converted(x: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
+    if x.dtype != torch.int64 or dtype is None or dtype.is_complex or device not in (None, x.device):
+        return NotImplemented
+    op, args, _ = origin(x)
+    return _encode(args[0], x.shape[-1], dtype) if op is aten.one_hot.default else NotImplemented

@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.combining import accumulate, combine
+from exportsafe.patterns.indexing.layout import same_shape, worth_tuning
+from exportsafe.patterns.indexing.selection import select_rows, write
+from exportsafe.tracing import check, known, onnx_op
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "scatter-reduction",
+    title="scatter, scatter_add and scatter_reduce",
+    cause='The reduction "mean" keeps one value, the maximum forgets NaN and -inf, and a source that is '
+    "larger than the index, or of half precision, fails when the graph runs.",
+    cure="The source is cut to the index, means are divided by their counts, and an expanded index moves "
+    "whole rows.",
+)
+
+
+def _cut_to(src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    check(src.ndim == index.ndim, "the index must have as many dimensions as the source")
+    for axis, size in enumerate(index.shape):
+        if not known(size == src.shape[axis]):  # a source that is too small fails in the scatter
+            shape = [*index.shape[: axis + 1], *src.shape[axis + 1 :]]
+            src = onnx_op("Slice", src, [0], [size], [axis], shape=shape)
+    return src
+
+
+def _scatter(
+    x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str | None, include_self: bool = True
+) -> torch.Tensor:
+    """`reduce` is None to overwrite."""
+    if known(index.numel() == 0):
+        return x.clone()
+    if x.is_complex() and reduce not in (None, "add", "sum"):
+        return NotImplemented
+    shape, dim = x.shape, wrap_dim(dim, x.ndim)
+    x, index = torch.atleast_1d(x), torch.atleast_1d(index).long()
+    is_tensor = isinstance(src, torch.Tensor)
+    src = _cut_to(torch.atleast_1d(src), index) if is_tensor else x.new_full((), src).expand(index.shape)
+    if x.is_complex():
+        pairs = index.unsqueeze(-1).expand(*index.shape, 2)
+        parts = _scatter(torch.view_as_real(x), dim, pairs, torch.view_as_real(src), reduce, include_self)
+        return torch.view_as_complex(parts).reshape(shape)
+    rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
+    if rows is not None:
+        return write(rows, src) if reduce is None else accumulate(rows, src, reduce, include_self)
+    if reduce is None:
+        return onnx_op("ScatterElements", x, index, src, axis=dim).reshape(shape)
+    return combine(x, dim, index, src, reduce, include_self).reshape(shape)
+
+
+def _is_plain(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any) -> bool:
+    """Whether a bare ScatterElements says it, and nothing is quicker."""
+    fits = same_shape(index.shape, src.shape) if isinstance(src, torch.Tensor) else type(src) is float
+    if not fits or x.dtype != torch.float32 or not x.ndim or x.ndim != index.ndim:
+        return False
+    return not worth_tuning(index.numel()) or select_rows(x, wrap_dim(dim, x.ndim), index) is None
+
+
+@PATTERN.rewrites(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, *, reduce: str | None = None) -> Any:
+    if reduce is None and _is_plain(x, dim, index, src):
+        return NotImplemented
+    return _scatter(x, dim, index, src, reduce)
+
+
+@PATTERN.rewrites(aten.scatter_add.default)
+def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
+    return NotImplemented if _is_plain(x, dim, index, src) else _scatter(x, dim, index, src, "sum")
+
+
+@PATTERN.rewrites(aten.scatter_reduce.two)
+def scatter_reduce(
+    x: torch.Tensor,
+    dim: int,
+    index: torch.Tensor,
+    src: torch.Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> torch.Tensor:
+    return _scatter(x, dim, index, src, reduce, include_self)

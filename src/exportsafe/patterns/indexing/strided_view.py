@@ -1,0 +1,102 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.errors import ExportError
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.indexing.layout import along, flat, gather, is_single, replaced, steps, with_layout
+from exportsafe.tracing import check, is_static, known
+from exportsafe.tracing.tensors import Traced, cell_of
+from exportsafe.tracing.views import wrap_dim
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "strided-view",
+    title="as_strided and Tensor.unfold",
+    cause="The strides are applied to the view's elements in their logical order, not to the memory beneath "
+    "it, and windows are gathered one element at a time.",
+    cure="The strides address the tensor that owns the memory, and windows are gathered in blocks.",
+)
+
+
+def _memory(x: torch.Tensor) -> torch.Tensor:
+    """A flat view of all the memory that `x` is a view of."""
+    owner: torch.Tensor = Traced(cell_of(x))
+    strides = owner.stride()
+    if not owner.is_contiguous() and is_static(*strides):
+        owner = owner.permute(sorted(range(owner.ndim), key=lambda axis: -strides[axis]))
+    if not owner.is_contiguous() or owner.dtype != x.dtype:
+        cause = "as_strided() reads memory whose layout is not known"
+        raise ExportError(cause, "call clone() on the tensor first", PATTERN.id)
+    return flat(owner)
+
+
+def _addresses(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
+    total = torch.full((), offset, device=x.device)
+    for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
+        total = total + along(steps(count, x) * step, axis, len(size))
+    return total
+
+
+@PATTERN.intercepts(torch.as_strided, torch.Tensor.as_strided)
+def view_of_memory(input: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
+    """The result is a view of the owner, so that writes reach the elements outside `input` too."""
+    offset = input.storage_offset() if storage_offset is None else storage_offset
+    return aten.as_strided(_memory(input), size, stride, offset)
+
+
+@PATTERN.rewrites(aten.as_strided.default, aten.as_strided_copy.default)
+def as_strided(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
+    offset = x.storage_offset() if offset is None else offset
+    return with_layout(gather(_memory(x), 0, _addresses(x, size, stride, offset)), stride, offset)
+
+
+@PATTERN.rewrites(aten.as_strided_scatter.default)
+def as_strided_scatter(
+    x: torch.Tensor, src: torch.Tensor, size: Any, stride: Any, offset: Any
+) -> torch.Tensor:
+    addresses = _addresses(x, size, stride, 0 if offset is None else offset)
+    memory = aten.index_put(_memory(x), [flat(addresses)], flat(src.to(x.dtype)))
+    return as_strided(memory, x.shape, x.stride(), x.storage_offset())
+
+
+@PATTERN.rewrites(aten.unfold.default, aten.unfold_copy.default)
+def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
+    dim, strides = wrap_dim(dim, x.ndim), x.stride()
+    check((size >= 0) & (step > 0), "unfold() needs a size of at least 0 and a step of at least 1")
+    check(size <= (x.shape[dim] if x.ndim else 1), "unfold(): the window is longer than the dimension")
+    if x.ndim == 0:
+        return x.reshape(1)[:size]
+    count = (x.shape[dim] - size) // step + 1
+    shape = [*replaced(x.shape, dim, count), size]
+    block = math.gcd(size, step) if is_static(size, step) and is_single(x.shape[dim + 1 :]) else 1
+    block = size if known(size == step) else block
+    blocks = x.shape[dim] // block
+    kept = x if known(block == 1) else x.narrow(dim, 0, blocks * block)
+    if known(size == step):
+        windows = kept.reshape(replaced(x.shape, dim, count, size))
+    else:
+        index = (steps(count, x) * (step // block))[:, None] + steps(size // block, x)
+        windows = gather(kept.reshape(replaced(x.shape, dim, blocks, block)) if block > 1 else x, dim, index)
+    if is_single(x.shape[dim + 1 :]):
+        windows = windows.reshape(shape)
+    else:
+        windows = windows.movedim(dim + 1, -1)
+    layout = [*replaced(strides, dim, strides[dim] * step), strides[dim]]
+    return with_layout(windows, layout, x.storage_offset())
+
+
+@PATTERN.intercepts(torch.Tensor.unfold)
+def unfold_by_run_time_window(input: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Tensor:
+    """torch's parser would fix the numbers. as_strided says the same, and is a view too."""
+    size, step = (n.item() if isinstance(n, torch.Tensor) else n for n in (size, step))
+    if is_static(size, step) or input.ndim == 0:
+        return NotImplemented
+    dim, strides = wrap_dim(dimension, input.ndim), input.stride()
+    check((size >= 0) & (step > 0) & (size <= input.shape[dim]), "unfold(): the window does not fit")
+    shape = [*replaced(input.shape, dim, (input.shape[dim] - size) // step + 1), size]
+    return view_of_memory(input, shape, [*replaced(strides, dim, strides[dim] * step), strides[dim]])

@@ -1,0 +1,1 @@
+"""Operators whose amounts are known only when the graph runs."""

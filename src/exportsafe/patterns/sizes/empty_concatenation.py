@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.tracing import check, known
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "empty-concatenation",
+    title="cat onto an empty tensor, or of several dtypes",
+    cause="torch skips an empty vector among tensors of any rank, and promotes dtypes. ONNX's Concat does neither.",
+    cure="The empty vectors are left out, and the rest are converted to the common dtype.",
+)
+
+
+def _promoted(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors))
+    return [x.to(dtype) for x in tensors]
+
+
+@PATTERN.rewrites(aten.cat.default, aten.concat.default, aten.concatenate.default)
+def cat(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
+    rank = max((x.ndim for x in tensors), default=0)
+    skipped = [x.ndim == 1 and (rank > 1 or known(x.shape[0] == 0)) for x in tensors]
+    if not any(skipped) and len({x.dtype for x in tensors}) <= 1:
+        return NotImplemented
+    kept = []
+    for x, skip in zip(_promoted(tensors), skipped, strict=True):
+        if skip:
+            check(x.shape[0] == 0, "the tensors of a cat must have the same number of dimensions")
+        else:
+            kept.append(x)
+    return torch.cat(kept, dim) if kept else _promoted(tensors)[0].clone()
+
+
+@PATTERN.rewrites(aten.stack.default)
+def stack(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
+    return torch.stack(_promoted(tensors), dim) if len({x.dtype for x in tensors}) > 1 else NotImplemented
