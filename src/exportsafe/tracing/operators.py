@@ -16,6 +16,7 @@ from exportsafe.tracing import basics, mutation, scalars, views
 from exportsafe.tracing.inference import NoInference, infer
 from exportsafe.tracing.paths import fork, join, rejection
 from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
+from exportsafe.tracing.promotion import is_alias, promote
 from exportsafe.tracing.tensors import Traced, View, as_tensor, read, ref_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Rule, Trace, kind_of
 
@@ -206,14 +207,14 @@ class Operators(dispatch.DispatchMode):
         if not all(x is None or isinstance(x, Meta) for x in argument_leaves(metas)):
             return NotImplemented
         if custom is None:
-            op, args, kwargs = self._promote(op, args, kwargs)
+            op, args, kwargs = promote(op, args, kwargs, metas, lambda x: self._has_lowering(x, is_complex))
         args, kwargs = map_arguments(self._graph_argument, (args, kwargs))
         outputs = [meta or Meta(torch.float32, (0,)) for meta in argument_leaves(metas)]
         recorded = iter(trace.record(op, args, kwargs, outputs))
         return map_arguments(lambda meta: (next(recorded), None)[meta is None], metas)
 
     def _has_lowering(self, op: Any, is_complex: bool) -> bool:
-        if op in self.trace.lessons.failed_lowerings:
+        if op in self.trace.lessons.failed_lowerings or is_alias(op):
             return False
         return torchlib.stock_lowering(op, self.trace.settings.opset, is_complex) is not None
 
@@ -226,35 +227,6 @@ class Operators(dispatch.DispatchMode):
         if not isinstance(known, SYMBOLIC):
             return known
         return scalars.to_value(self.trace, argument, torch.float32 if kind_of(argument) is float else None)
-
-    def _promote(self, op: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
-        """ONNX operators take one dtype, where torch promotes."""
-        dtypes = torchlib.promoted_dtypes(op, args, kwargs)
-        parameters = dispatch.schema(op).arguments
-
-        def convert(key: int | str, argument: Any) -> Any:
-            if key not in dtypes:
-                return argument
-            if isinstance(argument, (list, tuple)):
-                return [convert(key, item) for item in argument]
-            if isinstance(argument, torch.Tensor):
-                return argument if argument.dtype == dtypes[key] else argument.to(dtypes[key])
-            takes_tensor = isinstance(key, int) and str(parameters[key].type) == "Tensor"
-            if takes_tensor or isinstance(argument, SYMBOLIC):
-                return (
-                    torch.scalar_tensor(argument, dtype=dtypes[key])
-                    if isinstance(argument, SYMBOLIC)
-                    else as_tensor(scalars.literal(self.trace, argument, dtypes[key]))
-                )
-            return scalars.kind_of_dtype(dtypes[key])(argument) if not dtypes[key].is_complex else argument
-
-        if (
-            op._overloadname == "Scalar"
-            and 1 in dtypes
-            and self._has_lowering(twin := getattr(op.overloadpacket, "Tensor", op), False)
-        ):
-            op, parameters = twin, dispatch.schema(twin).arguments
-        return op, [convert(*pair) for pair in enumerate(args)], {k: convert(k, v) for k, v in kwargs.items()}
 
     def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
         trace, reason = self.trace, self.trace.lessons.failed_lowerings.get(op, "")
