@@ -30,6 +30,10 @@ from exportsafe.graph.values import (
 # are close to overflow are at risk, and the fusion makes attention faster.
 _SAFE_SCALE = 2.0**16
 _LOOK_BACK = 8
+_MOVERS = {"Cast", "Concat", "Expand", "Gather", "GatherElements", "Identity", "Reshape", "Slice"}
+_MOVERS |= {"Squeeze", "Transpose", "Unsqueeze"}
+_KEEP_TINY = {"Add", "Clip", "Max", "Min", "Mul", "Sub", "Where"}
+_KEEP_TINY |= {"ReduceMax", "ReduceMean", "ReduceProd", "ReduceSum"}
 
 
 def _feeds(value: ir.Value, *op_types: str) -> bool:
@@ -175,10 +179,32 @@ def _mean(op: Builder, node: Any) -> Replacement:
     return op.Div(*op.again(*node.inputs), op.cast(op.Greater(op.Size(x), 0), x.dtype))
 
 
+def _magnifies(value: ir.Value, origin: ir.Value, alone: bool = True, depth: int = _LOOK_BACK) -> bool:
+    """Whether the relative error of a tiny value can show: in a logarithm, a quotient or an output."""
+    if alone and value.is_graph_output():
+        return True
+    for node, index in value.uses() if depth else ():
+        is_root = node.op_type == "Pow" and index == 0 and (_scalar(node.inputs[1]) or 0) < 1
+        if node.op_type in ("Log", "Reciprocal", "Sqrt") or (node.op_type == "Div" and index) or is_root:
+            return True
+        if node.op_type in _MOVERS:
+            if _magnifies(node.outputs[0], origin, alone, depth - 1):
+                return True
+        elif (
+            node.op_type in _KEEP_TINY
+            and not (node.op_type == "Mul" and origin in node.inputs)  # SiLU, which the runtime fuses
+            and _magnifies(node.outputs[0], origin, False, depth - 1)
+        ):
+            return True
+    return False
+
+
 def _sigmoid(op: Builder, node: Any) -> Replacement:
-    """The float64 kernel loses the lower tail."""
+    """The kernels lose the lower tail. The one for float32 is fast, so it stays where that cannot show."""
     x = node.inputs[0]
-    return op.Reciprocal(op.Add(op.Exp(op.Neg(x)), 1)) if x.dtype == DType.DOUBLE else None
+    if x.dtype == DType.DOUBLE or (x.dtype == DType.FLOAT and _magnifies(node.outputs[0], x)):
+        return op.Reciprocal(op.Add(op.Exp(op.Neg(x)), 1))
+    return None
 
 
 REPAIRS: dict[str, Rule] = {
