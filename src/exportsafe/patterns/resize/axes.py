@@ -10,12 +10,6 @@ import torch
 from exportsafe.tracing import assume, is_static, known, onnx_op
 
 
-def per_axis(value: Any, count: int) -> list[Any]:
-    """torch takes one number, or a list of one, for all axes."""
-    values = list(value) if isinstance(value, (list, tuple)) else [value]
-    return values * count if len(values) == 1 else values
-
-
 def resized(x: torch.Tensor, axis: int, *sizes: Any) -> list[Any]:
     """The shape of `x` with one axis replaced."""
     return [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]

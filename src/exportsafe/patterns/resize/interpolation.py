@@ -83,7 +83,7 @@ def _linear_scale(axis: Axis) -> float | None:
     return axis.scale if is_exact and not 1 < axis.scale < 1.5 else None
 
 
-def resize_suffices(axes: Sequence[Axis], mode: str, antialias: bool) -> bool:
+def _resize_suffices(axes: Sequence[Axis], mode: str, antialias: bool) -> bool:
     """Whether one Resize to the output's size is the same as torch, and fast."""
     if mode in ("nearest", "nearest-exact"):
         return all(map(_whole_factor, axes))
@@ -93,17 +93,19 @@ def resize_suffices(axes: Sequence[Axis], mode: str, antialias: bool) -> bool:
     return is_fast and all(map(_is_plain_ratio, axes))
 
 
+def stock_is_right(axes: Sequence[Axis], mode: str) -> bool:
+    """torch.onnx gives Resize the size or the scale, depending on the overload, so both must do."""
+    scales_fit = all(axis.scale is None or _linear_scale(axis) == axis.scale for axis in axes)
+    return mode != "nearest-exact" and scales_fit and _resize_suffices(axes, mode, antialias=False)
+
+
 def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: Any) -> torch.Tensor:
     x, sizes = axes[0].x, [axis.size for axis in axes]
-    if len(axes) == 1:  # of three axes ONNX Runtime blends all, which takes NaN to the next channel
-        x, sizes, scales = x[:, :, None], [1, *sizes], scales and [1, *scales]
     shape = [*x.shape[:2], *sizes]
     if scales is None:
-        y = onnx_op("Resize", x, None, None, shape, shape=shape, **attributes)
-    else:
-        factors = torch.tensor([1, 1, *scales], dtype=torch.float32, device=x.device)
-        y = onnx_op("Resize", x, None, factors, shape=shape, **attributes)
-    return y.squeeze(2) if len(axes) == 1 else y
+        return onnx_op("Resize", x, None, None, shape, shape=shape, **attributes)
+    factors = torch.tensor([1, 1, *scales], dtype=torch.float32, device=x.device)
+    return onnx_op("Resize", x, None, factors, shape=shape, **attributes)
 
 
 def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
@@ -153,7 +155,7 @@ def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
     if x.dtype == torch.uint8:
         return _bytes(axes, kind, antialias)
     corners = "align_corners" if axes[0].align_corners else "half_pixel"
-    if resize_suffices(axes, mode, antialias):
+    if _resize_suffices(axes, mode, antialias):
         return _resize(axes, None, mode=kind, coordinate_transformation_mode=corners)
     scales = [_linear_scale(axis) for axis in axes]
     if kind == "linear" and not antialias and x.dtype != torch.float64 and all(scales):
