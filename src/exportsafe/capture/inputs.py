@@ -24,6 +24,7 @@ class Inputs:
         self._roots: dict[tuple[str, int], Any] = {}
         self.declared: list[tuple[Any, ...]] = []
         self.values = [self._declare(entry) for entry in call.inputs]
+        trace.from_data.update(value.id for value in self.values)
 
     def _declare(self, entry: Input) -> Value:
         trace, example = self.trace, entry.example

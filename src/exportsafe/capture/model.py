@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
-from exportsafe.capture.boundary import Call, name_outputs
+from exportsafe.capture.assembly import assemble
+from exportsafe.capture.boundary import Call
 from exportsafe.capture.conversion import has_source, is_converted
 from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
-from exportsafe.compat import torchlib
+from exportsafe.capture.python.numbers import plain
+from exportsafe.capture.state import State, StatePlan
 from exportsafe.errors import ExportError, Location, is_user_file, raised_at
 from exportsafe.runtime import preserved
-from exportsafe.structure import Signature, Spec, flatten_outputs
+from exportsafe.runtime.reference import RUNNING
+from exportsafe.structure import Spec, flatten_outputs
 from exportsafe.tracing import scalars
 from exportsafe.tracing.oracle import FixedSize
 from exportsafe.tracing.paths import SAME_FORM, UNCONVERTED, join, notice_dropped, require
@@ -29,51 +33,63 @@ from exportsafe.tracing.session import tracing
 from exportsafe.tracing.slots import Mismatch
 from exportsafe.tracing.tensors import as_tensor, value_of
 from exportsafe.tracing.trace import Lessons, Restart, Settings, Trace
-from exportsafe.tracing.translate import Translator, forget_size_names
 
 _MOST_ATTEMPTS = 200
+_STACK_DEPTH = 6000  # a converted call or branch takes several frames
 
 
 @dataclass
 class Captured:
     model: ir.Model
-    signature: Signature
     applied: list[tuple[str, Location | None]]
     warnings: list[str]
 
 
 def definition_of(model: Any) -> Location | None:
-    code = getattr(getattr(model, "forward", model), "__code__", None)
+    code = getattr(inspect.unwrap(getattr(model, "forward", model)), "__code__", None)
     return code and Location(code.co_filename, code.co_firstlineno)
+
+
+@contextlib.contextmanager
+def _deep_stack() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _STACK_DEPTH))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def capture(
     model: Callable[..., Any], call: Call, settings: Settings, output_names: Sequence[str] | None = None
 ) -> Captured:
-    lessons, warnings = Lessons(), list[str]()
-    for _ in range(_MOST_ATTEMPTS):
-        try:
-            with preserved(model, watch_writes=False), tracing(settings, lessons) as trace:
-                attempt = _Attempt(trace, model, call)
-                try:
-                    outputs = attempt.run()
-                except FixedSize as error:
-                    warnings += attempt.make_static(error)
-                    continue
-            captured = attempt.translate(outputs, output_names)
-        except Restart:
-            continue
-        captured.warnings += warnings
-        return captured
+    lessons, warnings, plan = Lessons(), list[str](), StatePlan(model, call, definition_of(model))
+    with RUNNING, _deep_stack():
+        for _ in range(_MOST_ATTEMPTS):
+            try:
+                plan.prepare()
+                with preserved(model, watch_writes=False), tracing(settings, lessons) as trace:
+                    attempt = _Attempt(trace, model, call, plan)
+                    outputs, spec = attempt.run(warnings)
+                attempt.state.review(outputs[: len(spec.paths)], outputs[len(spec.paths) :])
+                graph = assemble(trace, attempt.inputs, attempt.state.inputs, outputs, spec, output_names)
+            except Restart:
+                continue
+            warnings += [text for kind, text in trace.notes if kind != "unstable"]
+            warnings += [
+                f"the output at {list(path)} is an object that the model does not take as input, so it is left out"
+                for path in spec.omitted
+            ]
+            return Captured(graph, list(trace.applied), warnings)
     raise ExportError(
         "the model's branches and loops did not settle on one graph", location=definition_of(model)
     )
 
 
 class _Attempt:
-    def __init__(self, trace: Trace, model: Callable[..., Any], call: Call) -> None:
-        self.trace, self.model, self.call = trace, model, call
-        self.inputs = Inputs(trace, call)
+    def __init__(self, trace: Trace, model: Callable[..., Any], call: Call, plan: StatePlan) -> None:
+        self.trace, self.model = trace, model
+        self.inputs, self.state = Inputs(trace, call), State(trace, plan)
         self.spec: Spec | None = None
         if isinstance(model, torch.nn.Module):
             named = (*model.named_parameters(), *model.named_buffers())
@@ -83,7 +99,7 @@ class _Attempt:
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 
-    def run(self) -> list[Value]:
+    def run(self, warnings: list[str]) -> tuple[list[Value], Spec]:
         try:
             leaves = join(self._run_once, final=True, outermost=True)
         except Mismatch as mismatch:
@@ -91,49 +107,52 @@ class _Attempt:
             raise ExportError(
                 f"after this branch the model's result is {cause}", SAME_FORM, "tensor-branch", location
             ) from None
+        except FixedSize as error:
+            warnings += self._make_static(error)
+            raise Restart from None
         except ExportError:
             raise
         except Exception as error:
             notice_dropped(self.trace, error)
-            cure = "check that the model runs eagerly on the example"
-            raise ExportError(
-                f"{type(error).__name__} while tracing: {error}", cure, location=raised_at(error)
-            ) from error
-        return [value_of(leaf) for leaf in leaves]
+            cause, cure = (
+                f"{type(error).__name__} while tracing: {error}",
+                "check that the model runs eagerly on the example",
+            )
+            raise ExportError(cause, cure, location=raised_at(error) or definition_of(self.model)) from error
+        assert self.spec is not None
+        return [value_of(leaf) for leaf in leaves], self.spec
 
     def _run_once(self) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.inputs.arguments()
+        self.state.install()
         result = converted(self.model)(*args, **kwargs)
         leaves, spec = flatten_outputs(result, (args, kwargs))
-        if self.trace.has_runs:
-            _refuse_runs(result)
-        if not leaves:
-            raise ExportError(
-                "the model returns no tensor and no number",
-                "return what the graph should compute",
-                location=definition_of(self.model),
-            )
+        if self.trace.has_runs and _holds_run(result):
+            refuse_run("returning", definition_of(self.model))
         if self.spec not in (None, spec):
-            self._refuse_structure()
+            detours = self.trace.units[0].detours()
+            if any(not point.written or "-packages" in str(point.location) for point in detours):
+                raise ExportError(
+                    "the model's result has another structure there"
+                )  # not the user's to change
+            raise Mismatch("of a different structure on each path")
+        if not leaves:
+            cause = "the model returns no tensor and no number"
+            raise ExportError(
+                cause, "return what the graph should compute", location=definition_of(self.model)
+            )
         self.spec = spec
-        return tuple(
-            x
-            if isinstance(x, torch.Tensor)
-            else as_tensor(scalars.to_value(self.trace, getattr(x, "item", lambda x=x: x)()))
+        tensors = [
+            x if isinstance(x, torch.Tensor) else as_tensor(scalars.to_value(self.trace, plain(x)))
             for x in leaves
-        )
-
-    def _refuse_structure(self) -> None:
-        detours = self.trace.units[0].detours()
-        if any(not point.written or "-packages" in str(point.location) for point in detours):
-            raise ExportError("the model's result has another structure there")  # not the user's to change
-        raise Mismatch("of a different structure on each path")
+        ]
+        return *tensors, *self.state.collect()
 
     def _answer_without_source(self, condition: Any) -> bool | None:
         """Code that is not converted may have effects that one path would leave for the next."""
         frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
         code = next((code for code in frames if is_user_file(code.co_filename)), None)
-        if code is None or is_converted(code) or has_source(code):
+        if code is None or is_converted(code) or has_source(code) or self.trace.running_rules:
             return None
         answer = self.trace.for_example(condition)
         if answer is None:
@@ -141,13 +160,12 @@ class _Attempt:
             raise ExportError(
                 cause, "define it in a file or a notebook cell, or use exportsafe.cond", "tensor-branch"
             )
-        require(condition if answer else ~condition, f"{UNCONVERTED}: the function has no source")
-        self.trace.notes[
-            "limit", f"{self.trace.location()}: {UNCONVERTED}, because the function has no source"
-        ] = None
+        text = f"{UNCONVERTED}, because the function has no source"
+        require(condition if answer else ~condition, text)
+        self.trace.notes["limit", f"{self.trace.location()}: {text}"] = None
         return answer
 
-    def make_static(self, error: FixedSize) -> list[str]:
+    def _make_static(self, error: FixedSize) -> list[str]:
         """`Dim.AUTO` lets a size be fixed if the model needs that; any other declaration does not."""
         sources = [source for symbol in error.inputs for source in self.inputs.sources.get(symbol, ())]
         where = [f"axis {axis} of input {entry.name!r}" for entry, axis in sources]
@@ -160,61 +178,8 @@ class _Attempt:
             del entry.axes[axis]
         return [f"{error.location}: this line fixes {name}, so it is static in the graph" for name in where]
 
-    def translate(self, outputs: list[Value], given_names: Sequence[str] | None) -> Captured:
-        trace, call, spec = self.trace, self.call, self.spec
-        assert spec is not None
-        translator = Translator(trace)
-        inputs = [translator.new_value(value.meta) for value in self.inputs.values]
-        nodes, results = translator.translate(
-            {v.id: x for v, x in zip(self.inputs.values, inputs, strict=True)}, outputs
-        )
-        forget_size_names(nodes)
-        input_names = [entry.name for entry in call.inputs]
-        output_names = name_outputs(spec, given_names, input_names)
-        shapes = [*self.inputs.declared, *(value.meta.shape for value in outputs)]
-        metas = [value.meta for value in (*self.inputs.values, *outputs)]
-        for value, name, shape, meta in zip(
-            (*inputs, *results), input_names + output_names, shapes, metas, strict=True
-        ):
-            sizes = [
-                n if isinstance(n, int) else self.inputs.names.get(n, f"{name}_{axis}")
-                for axis, n in enumerate(shape)
-            ]
-            value.name, value.shape = name, ir.Shape(sizes + [2] * meta.dtype.is_complex)
-        graph = ir.Graph(
-            inputs, results, nodes=nodes, initializers=translator.initializers, name="main_graph"
-        )
-        domains = {node.domain for node in ir.traversal.RecursiveGraphIterator(graph)}
-        graph.opset_imports.update(dict.fromkeys(domains, 1) | {"": torchlib.LOWEST_OPSET})
-        model = ir.Model(
-            graph,
-            ir_version=torchlib.IR_VERSION,
-            producer_name="exportsafe",
-            functions=list(translator.functions.values()),
-        )
-        is_complex = [meta.dtype.is_complex for meta in metas]
-        unstable = [text for kind, text in trace.notes if kind == "unstable"]
-        signature = Signature(
-            call.spec,
-            spec,
-            input_names,
-            output_names,
-            is_complex[: len(inputs)],
-            is_complex[len(inputs) :],
-            unstable,
-            call.parameters,
-        )
-        model.metadata_props.update(signature.to_metadata())
-        warnings = [text for kind, text in trace.notes if kind != "unstable"]
-        return Captured(model, signature, list(trace.applied), warnings)
 
-
-def _refuse_runs(result: Any) -> None:
-    if has_run(result):
-        refuse_run("returning it as an output")
-    if dataclasses.is_dataclass(result):
-        result = vars(result)
-    for item in (
-        result.values() if isinstance(result, dict) else result if isinstance(result, (list, tuple)) else ()
-    ):
-        _refuse_runs(item)
+def _holds_run(result: Any) -> bool:
+    parts = vars(result) if is_dataclass(result) else result
+    parts = list(parts.values()) if isinstance(parts, Mapping) else parts
+    return isinstance(parts, (list, tuple)) and (has_run(parts) or any(map(_holds_run, parts)))

@@ -56,7 +56,7 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
 def uncompiled(callee: Any) -> Any:
     """What `torch.compile` or `torch.compiler.disable` wraps."""
     if isinstance(callee, torch.nn.Module):
-        return vars(callee).get("_modules", {}).get("_orig_mod", callee)
+        return callee._orig_mod if type(callee).__name__ == "OptimizedModule" else callee
     while (
         isinstance(callee, FunctionType)
         and "_dynamo" in callee.__code__.co_filename

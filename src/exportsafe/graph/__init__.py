@@ -2,7 +2,7 @@
 
 from exportsafe.graph.kernels import TARGETS
 from exportsafe.graph.legalizer import Note, legalize, unsupported
-from exportsafe.graph.opsets import OpsetError, set_opset
+from exportsafe.graph.opsets import OpsetError, check_opset, set_opset
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
 
@@ -11,6 +11,7 @@ __all__ = [
     "Note",
     "OpsetError",
     "check_destination",
+    "check_opset",
     "legalize",
     "optimize",
     "save",

@@ -41,11 +41,15 @@ class OpsetError(ValueError):
         self.node = node
 
 
-def set_opset(model: ir.Model, version: int) -> None:
-    """Converts the model in place. Run `legalize` afterwards: the kernels differ between opsets."""
+def check_opset(version: int) -> None:
     newest = min(newest_opset(), onnx.defs.onnx_opset_version())
     if isinstance(version, bool) or not isinstance(version, int) or not OLDEST_OPSET <= version <= newest:
         raise OpsetError(f"opset_version must be an integer from {OLDEST_OPSET} to {newest}, not {version!r}")
+
+
+def set_opset(model: ir.Model, version: int) -> None:
+    """Converts the model in place. Run `legalize` afterwards: the kernels differ between opsets."""
+    check_opset(version)
     source = opset_of(model)
     if version != source:
         prepare(model)

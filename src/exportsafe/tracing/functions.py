@@ -178,7 +178,7 @@ class Functions(torch.overrides.TorchFunctionMode):
             if result is not NotImplemented:
                 return result
         if trace.has_runs and any(map(has_run, (args, *args, *kwargs.values()))):
-            refuse_run(f"{getattr(func, '__name__', func)}()")
+            refuse_run(f"{getattr(func, '__name__', func)}() of")
         if any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())) and not _takes_scalars(func):
             args, kwargs = map_arguments(
                 lambda x: fork(x) if isinstance(x, torch.SymBool) else x, (tuple(args), kwargs)

@@ -105,7 +105,7 @@ def concatenate(items: Sequence[Any], dim: int, new_axis: bool) -> torch.Tensor:
     try:
         (column,) = common_columns(tail, lambda size: True)
     except (Mismatch, ValueError):
-        refuse_run("joining tensors of several dtypes or ranks")
+        refuse_run("joining tensors of several dtypes or ranks in")
     shape = [trace.new_size() if size is None else size for size in column.shape]
     dim = wrap_dim(dim, len(shape) + new_axis)
     shape[dim : dim + (not new_axis)] = [trace.size(length_of(items)) if new_axis else trace.new_size()]

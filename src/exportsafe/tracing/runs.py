@@ -9,15 +9,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from exportsafe.errors import ExportError
+from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.trace import current, running
 
 
-def refuse_run(use: str = "this use") -> NoReturn:
+def refuse_run(use: str = "this use of", location: Location | None = None) -> NoReturn:
     raise ExportError(
-        f"{use} of a list whose length is known only at run time cannot be converted",
+        f"{use} a list whose length is known only at run time cannot be converted",
         "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor",
         "growing-list",
+        location,
     )
 
 

@@ -20,6 +20,7 @@ from exportsafe.tracing.program import CONSTANT, Block, Meta, Node, Value
 
 T = TypeVar("T")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_RANDOM = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
 _running = threading.local()
 
 
@@ -78,6 +79,7 @@ class Trace:
         self.derived: dict[sympy.Symbol, frozenset[sympy.Symbol]] = {}  # what Python arithmetic made it from
         self.unrollable: set[sympy.Symbol] = set()  # indices of Loops that could be written out instead
         self.lazy_iterators: dict[int, tuple[Any, Any]] = {}
+        self.from_data: set[int] = set()  # values that depend on more than the inputs' sizes
         self.broadcasts: dict[sympy.Symbol, frozenset[Any]] = {}
         self.weights: dict[int, Any] = {}  # the cell of each real tensor, by id
         self.weight_names: dict[int, str] = {}
@@ -101,6 +103,7 @@ class Trace:
 
     def tick(self) -> int:
         self.counter += 1
+        self.from_data.discard(self.counter)
         return self.counter
 
     def location(self) -> Location | None:
@@ -133,7 +136,16 @@ class Trace:
         self.block.nodes.append(Node(op, tuple(args), kwargs, outputs, self.location(), blocks))
         for value in outputs:
             self.bind_sizes(value)
+        if self._reads_data(self.block.nodes[-1]):
+            self.from_data.update(value.id for value in outputs)
         return outputs
+
+    def _reads_data(self, node: Node) -> bool:
+        inner = [value for block in node.blocks for value in block.outputs]
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.op, "tags", ()) or node.op in _RANDOM
+        return is_random or (
+            node.op != "Shape" and any(value.id in self.from_data for value in (*node.reads(), *inner))
+        )
 
     def bind_sizes(self, value: Value) -> None:
         """A size that nothing defines yet is read from this tensor when the graph needs it."""

@@ -188,7 +188,7 @@ class Calls:
 
     def _native(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if function not in _CARRIERS and any(map(has_run, (args, *args, *kwargs.values()))):
-            refuse_run(f"{getattr(function, '__name__', 'this call')}()")
+            refuse_run(f"{getattr(function, '__name__', 'this call')}() of")
         result = function(*args, **kwargs)
         is_new = sys.getrefcount(result) <= _SOLE_REFERENCE and not isinstance(result, (str, int, float))
         return current().journal.born(result) if is_new else result
@@ -207,7 +207,7 @@ def _change_run(items: Any, method: str, args: tuple[Any, ...]) -> Any:
         items[:] = sequences.reversed_(items)
         return None
     if method != "pop" or args not in ((), (-1,), (0,)):
-        refuse_run(f"{method}()")
+        refuse_run(f"{method}() of")
     taken = sequences.pick(items, args[0] if args else -1)
     items[:] = sequences.take_slice(items, slice(1, None) if args == (0,) else slice(None, -1))
     return taken

@@ -174,11 +174,11 @@ class Items:
             if has_run(container) and (
                 isinstance(key, SYMBOLIC) or has_run(container[: key + 1] if key >= 0 else container[key:])
             ):
-                refuse_run("changing an item")
+                refuse_run("changing an item of")
             if isinstance(key, SYMBOLIC):
                 return sequences.pick([(i,) for i in range(len(container))], key)[0].__index__()
         elif has_run(container):
-            refuse_run("changing a slice")
+            refuse_run("changing a slice of")
         return self._key(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -1,0 +1,39 @@
+"""Takes a `torch.export.ExportedProgram` as the model."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+
+from exportsafe.compat.dispatch import pytree
+
+
+def unpack_program(
+    program: torch.export.ExportedProgram, args: Any, kwargs: Any
+) -> tuple[Any, Any, Any, Any]:
+    """Its module, example arguments and keyword arguments, and the dynamic shapes that it was made with."""
+    if not (kwargs or isinstance(args, torch.Tensor) or args):
+        if program.example_inputs is None:
+            raise ValueError("the program holds no example inputs; pass args")
+        args, kwargs = program.example_inputs
+    args, kwargs = args if isinstance(args, tuple) else (args,), kwargs or {}
+    placeholders = {node.name: node.meta["val"] for node in program.graph.nodes if node.op == "placeholder"}
+    kind = torch.export.graph_signature.InputKind.USER_INPUT
+    fakes = [placeholders[spec.arg.name] for spec in program.graph_signature.input_specs if spec.kind == kind]
+
+    def axes(fake: Any) -> Any:
+        if isinstance(fake, torch.SymInt):
+            return torch.export.Dim.DYNAMIC
+        sizes = enumerate(fake.shape) if isinstance(fake, torch.Tensor) else ()
+        return {axis: str(size) for axis, size in sizes if not str(size).isdigit()} or None
+
+    shapes, keyword_shapes = pytree.tree_unflatten(list(map(axes, fakes)), program.call_spec.in_spec)
+    # Its own input check asks for plain sizes. What the program asserts stays in its graph.
+    options = (
+        {"check_guards": False} if "check_guards" in inspect.signature(program.module).parameters else {}
+    )
+    module = program.module(**options)
+    module.validate_inputs = False  # type: ignore[assignment]
+    return module, args, kwargs, (*shapes, *(keyword_shapes[key] for key in kwargs))
