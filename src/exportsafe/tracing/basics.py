@@ -171,6 +171,13 @@ def split(x: torch.Tensor, size: Any, dim: int = 0) -> list[torch.Tensor]:
     return list(aten.split_with_sizes(x, [*[size] * (count - 1), length - size * (count - 1)], dim))
 
 
+def _global_average(x: torch.Tensor, size: Any) -> Any:
+    """torch's own shortcut goes on to compare strides, which would branch on every run-time size."""
+    if any(isinstance(n, SYMBOLIC) or n != 1 for n in size):
+        return NotImplemented
+    return value_of(x.mean(list(range(-len(size), 0)), keepdim=True))
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
@@ -192,6 +199,7 @@ VALUES: dict[Any, Callable[..., Any]] = {
     aten.clone.default: clone,
     aten.copy.default: lambda x, source, non_blocking=False: value_of(source.to(x.dtype).expand(x.shape)),
     aten.nonzero.default: nonzero,
+    **{getattr(aten, f"adaptive_avg_pool{n}d").default: _global_average for n in (1, 2, 3)},
 }
 for _name, _number in (("zeros", 0.0), ("ones", 1.0), ("empty", 0.0)):
     VALUES[aten.empty.memory_format if _name == "empty" else getattr(aten, _name).default] = _filled(_number)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize.averages import adaptive_average, divides_evenly
 from exportsafe.patterns.resize.interpolation import scaled_size
-from exportsafe.patterns.resize.windows import output_sizes, numbers
+from exportsafe.patterns.resize.windows import numbers, output_sizes
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(
@@ -23,7 +23,7 @@ PATTERN = Pattern(
 
 def _pool(count: int, x: torch.Tensor, output_size: Any) -> Any:
     sizes = output_sizes(x, output_size, count)
-    if is_static(*sizes) and set(sizes) == {1} or (count < 3 and divides_evenly(x, sizes)):
+    if (is_static(*sizes) and set(sizes) == {1}) or (count < 3 and divides_evenly(x, sizes)):
         return NotImplemented
     return adaptive_average(x, sizes)
 

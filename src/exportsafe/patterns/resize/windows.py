@@ -116,7 +116,7 @@ def pool_node(op_type: str, x: torch.Tensor, windows: Sequence[Window], **attrib
 
 
 def pool_attributes(windows: Sequence[Window]) -> dict[str, list[int]]:
-    """ceil_mode is said as padding, as before opset 22 ONNX and its runtime count such windows differently."""
+    """ceil_mode is said as padding: before opset 22, ONNX and its runtime disagree on the last window."""
     attributes = {
         "kernel_shape": [window.kernel for window in windows],
         "strides": [window.stride for window in windows],
