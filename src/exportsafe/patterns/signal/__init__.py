@@ -1,0 +1,1 @@
+"""Complex tensors, Fourier transforms and windows."""

@@ -1,0 +1,90 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.signal.framing import number
+from exportsafe.tracing import check, is_static
+
+PATTERN = Pattern(
+    "window-length",
+    title="Windows and frequency axes, also of a run-time length",
+    cause="Their length is fixed to the example's, most arguments have no lowering, "
+    "and hamming_window has the wrong coefficients.",
+    cure="They are computed in the graph from the length, in float64.",
+)
+
+
+def _cosines(position: Tensor, *weights: Any) -> Tensor:
+    return sum(weight * torch.cos(position * (2 * math.pi * k)) for k, weight in enumerate(weights))  # type: ignore[return-value]
+
+
+def _kaiser(position: Tensor, beta: Any = 12.0) -> Tensor:
+    peak = torch.scalar_tensor(beta, dtype=position.dtype, device=position.device)
+    return torch.i0(peak * 2 * (position * (1 - position)).sqrt()) / torch.i0(peak)
+
+
+# Each window as a function of the position between 0 and 1.
+_SHAPES: dict[str, Callable[..., Tensor]] = {
+    "hann": lambda position: _cosines(position, 0.5, -0.5),
+    "hamming": lambda position, alpha=0.54, beta=0.46: _cosines(position, alpha, -beta),
+    "blackman": lambda position: _cosines(position, 0.42, -0.5, 0.08),
+    "bartlett": lambda position: 1 - (2 * position - 1).abs(),
+    "kaiser": _kaiser,
+}
+_OVERLOADS = ("default", "periodic", "periodic_alpha", "periodic_alpha_beta", "beta")
+
+
+def _register(name: str, rule: Callable[..., Tensor], function: Any) -> None:
+    packet = getattr(torch.ops.aten, name)
+    PATTERN.rewrites(*(getattr(packet, x) for x in _OVERLOADS if x in packet.overloads()))(rule)
+
+    @PATTERN.intercepts(function)
+    def with_run_time_numbers(*args: Any, **options: Any) -> Any:
+        given = (*args, *options.values())
+        is_plain = is_static(*given) and not any(isinstance(x, Tensor) for x in given)
+        if is_plain or options.get("out") is not None:
+            return NotImplemented
+        return rule(*args, **options)
+
+
+def _window(shape: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def rule(
+        window_length: Any,
+        periodic: Any = True,
+        *args: Any,
+        dtype: Any = None,
+        device: Any = None,
+        **options: Any,
+    ) -> Tensor:
+        length = number(window_length)
+        check(length >= 0, "RuntimeError: a window's length cannot be negative")
+        span = torch.sym_max(length if periodic else length - 1, 1)
+        settings = {key: number(options[key]) for key in ("alpha", "beta") if key in options}
+        values = shape(torch.arange(length, device=device).double() / span, *map(number, args), **settings)
+        is_single = torch.scalar_tensor(length, dtype=torch.int64, device=device) == 1
+        return torch.where(is_single, 1, values).to(dtype or torch.get_default_dtype())
+
+    return rule
+
+
+def _frequencies(onesided: bool) -> Callable[..., Tensor]:
+    def rule(n: Any, d: Any = 1.0, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+        n = number(n)
+        bins = torch.arange(n // 2 + 1 if onesided else n, device=device)
+        if not onesided:
+            bins = torch.where(2 * bins >= n, bins - n, bins)
+        return (bins.double() / (n * number(d))).to(dtype or torch.get_default_dtype())
+
+    return rule
+
+
+for _name, _shape in _SHAPES.items():
+    _register(f"{_name}_window", _window(_shape), getattr(torch, f"{_name}_window"))
+_register("fft_fftfreq", _frequencies(onesided=False), torch.fft.fftfreq)
+_register("fft_rfftfreq", _frequencies(onesided=True), torch.fft.rfftfreq)

@@ -1,0 +1,1 @@
+"""Special functions. They are computed in float64, and rounded once."""

@@ -1,0 +1,15 @@
+import torch
+
+from exportsafe.recipes import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, magnitude: torch.Tensor, phase: torch.Tensor) -> torch.Tensor:
+        return torch.istft(torch.polar(magnitude, phase), 16, 4, window=torch.hann_window(16))
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.rand(1, 9, n), torch.randn(1, 9, n)) for n in (6, 11)]
+
+
+RECIPE = Recipe(Before, inputs, "ScatterND", dynamic_shapes=({2: "frames"}, {2: "frames"}))

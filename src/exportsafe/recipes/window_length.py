@@ -1,0 +1,21 @@
+import torch
+
+from exportsafe.recipes import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        return frames * torch.hamming_window(frames.shape[1], periodic=False)
+
+
+class Plain(torch.nn.Module):
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        turn = torch.arange(frames.shape[1]) / (frames.shape[1] - 1)
+        return frames * (0.54 - 0.46 * torch.cos(2 * torch.pi * turn))
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(2, n),) for n in (16, 9)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found", plain=Plain, dynamic_shapes=({1: "samples"},))
