@@ -1,0 +1,156 @@
+"""A pattern's recipe as a Markdown page. Its code is cut from the module that the tests run."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import inspect
+import sys
+import textwrap
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from exportsafe.patterns.catalogue import Pattern, Recipe
+
+_WIDTH = 100
+_SYMPTOMS = {
+    "error": "With plain `torch.onnx.export`, the export fails or its file does not run",
+    "wrong": "Plain `torch.onnx.export` silently gives a wrong graph",
+    "slow": "Plain `torch.onnx.export` gives a graph that is right but slow",
+}
+_ALTERNATIVES = {
+    "after": "With a helper, for plain `torch.onnx.export`",
+    "plain": "In PyTorch alone, for plain `torch.onnx.export`",
+}
+
+
+def render(pattern: Pattern) -> str:
+    """The page. Each of its Python blocks runs on its own."""
+    recipe = pattern.recipe
+    code = _Code(pattern)
+    seen = f" (seen on torch {', '.join(recipe.fails_on)})" if recipe.fails_on else ""
+    symptom = _SYMPTOMS[recipe.outcome] + seen
+    shapes = "" if recipe.dynamic_shapes is None else ", dynamic_shapes=DYNAMIC_SHAPES"
+    parts = [f"# {pattern.id}: {pattern.title}", "## Symptom"]
+    if recipe.outcome == "error":
+        parts += [_prose(f"{symptom}:"), _fenced(recipe.symptom, "text")]
+    else:
+        parts.append(_prose(f"{symptom}. {recipe.symptom}"))
+    parts += ["## Cause", _prose(_sentence(pattern.cause)), "## Cure", _prose(_sentence(pattern.cure))]
+    parts += [
+        "## The model as written",
+        "It needs no edit for\n"
+        f"`exportsafe.export({code.name('before')}().eval(), {code.name('inputs')}()[0]{shapes})`.",
+        _fenced(code.block("before", "inputs", *["dynamic_shapes"] * bool(shapes)), "python"),
+    ]
+    for field, heading in _ALTERNATIVES.items():
+        if getattr(recipe, field) is not None:
+            parts += [f"## {heading}", _fenced(code.block(field), "python")]
+    return "\n\n".join(parts) + "\n"
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def _prose(text: str) -> str:
+    return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+class _Code:
+    """The top-level statements of a recipe's module, and the expression that it gives for each field."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.recipe = pattern.recipe
+        module = _home(pattern)
+        try:
+            self.text = inspect.getsource(module) if module else ""
+        except (OSError, TypeError):
+            self.text = ""
+        self.statements = ast.parse(self.text).body
+        self.fields = _written_fields(self.statements)
+
+    def name(self, field: str) -> str:
+        if field == "dynamic_shapes":
+            return field.upper()
+        name = getattr(getattr(self.recipe, field), "__name__", "")
+        return name if any(name in _defined(statement) for statement in self.statements) else field
+
+    def block(self, *fields: str) -> str:
+        wanted, endings = set(), []
+        for field in fields:
+            name, written = self.name(field), self.fields.get(field)
+            if any(name in _defined(statement) for statement in self.statements):
+                wanted.add(name)
+            elif written is not None:
+                wanted |= _used(written)
+                endings.append(f"{name} = {ast.unparse(written)}")
+            else:
+                endings.append(_described(name, getattr(self.recipe, field)))
+        needed = _closure(self.statements, wanted)
+        imports = [x for x in needed if isinstance(x, (ast.Import, ast.ImportFrom))]
+        parts = ["\n".join(map(self._source, imports))] if imports else []
+        return "\n\n\n".join(parts + [self._source(x) for x in needed if x not in imports] + endings)
+
+    def _source(self, statement: ast.stmt) -> str:
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        lines = self.text.splitlines()[first - 1 : statement.end_lineno]
+        return "\n".join(line.partition("  # type: ignore")[0].partition("  # noqa")[0] for line in lines)
+
+
+def _home(pattern: Pattern) -> ModuleType | None:
+    if pattern.example is None:
+        return sys.modules[f"exportsafe.recipes.{pattern.id.replace('-', '_')}"]
+    return inspect.getmodule(pattern.example.inputs)
+
+
+def _written_fields(statements: Iterable[ast.stmt]) -> dict[str, ast.expr]:
+    """The arguments of the module's call of `Recipe`, if it has exactly one."""
+    calls = [
+        node
+        for statement in statements
+        for node in ast.walk(statement)
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == Recipe.__name__
+    ]
+    if len(calls) != 1:
+        return {}
+    positional = zip((field.name for field in dataclasses.fields(Recipe)), calls[0].args, strict=False)
+    return dict(positional) | {keyword.arg: keyword.value for keyword in calls[0].keywords if keyword.arg}
+
+
+def _described(name: str, value: Any) -> str:
+    return f"# {name} is {' '.join(repr(value).split())}, whose source is not at the top of a module"
+
+
+def _defined(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
+    if isinstance(statement, (ast.ClassDef, ast.FunctionDef)):
+        decorators = getattr(statement, "decorator_list", ())
+        # A definition named _ serves what its decorator belongs to, as an operator's fake kernel does.
+        return {name for x in decorators for name in _used(x)} if statement.name == "_" else {statement.name}
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):  # it registers something
+        return _used(statement) - {"torch", "exportsafe"}
+    return {x.id for x in ast.walk(statement) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+
+
+def _used(node: ast.AST) -> set[str]:
+    return {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
+
+
+def _closure(statements: list[ast.stmt], names: set[str]) -> list[ast.stmt]:
+    """The statements that define these names and whatever those use, in their order."""
+    while True:
+        needed = [x for x in statements if _defined(x) & names or getattr(x, "module", "") == "__future__"]
+        used = names.union(*map(_used, needed))
+        if used == names:
+            return needed
+        names = used
