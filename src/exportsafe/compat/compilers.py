@@ -1,0 +1,29 @@
+"""Which of torch's own tracers is running, and what it knows about a size."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
+from torch.fx.node import has_side_effect
+
+__all__ = [
+    "has_side_effect",
+    "has_static_value",
+    "is_compiling",
+    "is_exporting",
+    "is_jit_tracing",
+    "new_size",
+    "torch_check",
+]
+
+is_compiling = torch.compiler.is_compiling  # torch.compile or torch.export
+is_exporting = getattr(torch.compiler, "is_exporting", is_compiling)
+is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
+torch_check = torch._check
+
+
+def new_size() -> Any:
+    """For a fake kernel: a size that depends on the data."""
+    return torch.library.get_ctx().new_dynamic_size()

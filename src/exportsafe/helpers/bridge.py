@@ -1,0 +1,178 @@
+"""Lowers a function inside plain `torch.onnx.export`: our tracer makes its graph, which is spliced in."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from exportsafe import graph
+from exportsafe.compat import torchlib
+from exportsafe.errors import ExportError
+from exportsafe.graph.values import is_check, subgraphs, walk
+from exportsafe.patterns.catalogue import rules
+from exportsafe.tracing import scalars
+from exportsafe.tracing.paths import join
+from exportsafe.tracing.program import Meta, Value
+from exportsafe.tracing.session import tracing
+from exportsafe.tracing.tensors import as_tensor, value_of
+from exportsafe.tracing.trace import Lessons, Restart, Settings, Trace
+from exportsafe.tracing.translate import Translator, annotate, forget_size_names
+
+Traceable = Callable[[list[torch.Tensor], list[Any]], list[torch.Tensor]]
+_MOST_ATTEMPTS = 200
+_TORCH_DTYPES = {
+    torchlib.onnx_dtype(dtype): dtype
+    for dtype in (
+        *(torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.bool),
+        *(torch.int64, torch.int32, torch.int16, torch.int8),
+        *(torch.uint64, torch.uint32, torch.uint16, torch.uint8),
+    )
+}
+_serial_numbers = itertools.count()
+
+
+def lower(
+    function: Traceable, tensors: Sequence[ir.Value], is_complex: Sequence[bool], integers: Sequence[Any]
+) -> list[ir.Value]:
+    """Adds `function(tensors, integers)` to the graph. An integer is an int, or a value that holds one."""
+    nodes, _, opset = torchlib.running_recorder()
+    settings, lessons = Settings(opset, "cpu", *rules()), Lessons()
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            fragment = _fragment(function, tensors, is_complex, integers, settings, lessons)
+            break
+        except Restart:
+            continue
+    else:
+        raise ExportError("the function's branches and loops did not settle on one graph")
+    graph.set_opset(fragment, opset)
+    graph.optimize(fragment)
+    for note in dict.fromkeys(map(str, graph.legalize(fragment))):
+        warnings.warn(note, stacklevel=2)
+    _hide_near_identities(fragment.graph)
+    arguments = [*tensors, *(value for value in integers if isinstance(value, ir.Value))]
+    return _splice(fragment.graph, arguments, nodes, opset)
+
+
+def _declare(trace: Trace, value: ir.Value, is_complex: bool, symbols: dict[Any, Any]) -> Value:
+    if value.dtype not in _TORCH_DTYPES or value.shape is None:
+        raise ExportError(f"tensors of type {value.dtype} cannot be exported here", "cast the argument")
+    dtype, sizes = _TORCH_DTYPES[value.dtype], value.shape[: len(value.shape) - is_complex]
+    shape = tuple(
+        size if isinstance(size, int) else symbols.setdefault(size.value or object(), trace.new_size())
+        for size in sizes
+    )
+    declared = trace.new_value(Meta(dtype.to_complex() if is_complex else dtype, shape))
+    trace.bind_sizes(declared)
+    return declared
+
+
+class _Translator(Translator):
+    """Leaves the checks untied: the caller may use any one result, so they are tied to all of them."""
+
+    token: ir.Value | None = None
+
+    def _tie(self, scope: Any, result: ir.Value) -> ir.Value:
+        self.token = scope.token
+        return self._add(scope, "Identity", [result])[0]
+
+    def after_checks(self, result: ir.Value, meta: Meta) -> list[ir.Node]:
+        """Nodes that copy nothing. The stock optimizer would see through a Reshape, and drop the checks."""
+        first_axis = ir.node("Constant", [], {"value_ints": [0]})
+        opened = ir.node("Unsqueeze", [result, self.token])
+        closed = ir.node("Squeeze", [*opened.outputs, *first_axis.outputs])
+        annotate(closed.outputs[0], meta)
+        return [first_axis, opened, closed]
+
+
+def _fragment(
+    function: Traceable,
+    tensors: Sequence[ir.Value],
+    is_complex: Sequence[bool],
+    integers: Sequence[Any],
+    settings: Settings,
+    lessons: Lessons,
+) -> ir.Model:
+    with tracing(settings, lessons) as trace:
+        trace.location = lambda: None  # type: ignore[method-assign]  # the model's frames are long gone
+        symbols: dict[Any, Any] = {}
+        values = [_declare(trace, x, flag, symbols) for x, flag in zip(tensors, is_complex, strict=True)]
+        numbers = [trace.new_value(Meta(torch.int64)) if isinstance(n, ir.Value) else n for n in integers]
+
+        def run() -> tuple[torch.Tensor, ...]:
+            traced = [scalars.to_number(trace, n) if isinstance(n, Value) else n for n in numbers]
+            return tuple(function([as_tensor(value) for value in values], traced))
+
+        outputs = [value_of(result) for result in join(run, final=True, outermost=True)]
+    for _, text in (note for note in trace.notes if note[0] != "unstable"):
+        warnings.warn(text, stacklevel=2)
+    translator = _Translator(trace)
+    inputs = {x.id: translator.new_value(x.meta) for x in (*values, *numbers) if isinstance(x, Value)}
+    nodes, results = translator.translate(inputs, outputs)
+    for index, output in enumerate(outputs if translator.token is not None else ()):
+        nodes += translator.after_checks(results[index], output.meta)
+        results[index] = nodes[-1].outputs[0]
+        results[index].name = f"result_{index}"
+    forget_size_names(nodes)
+    body = ir.Graph(list(inputs.values()), results, nodes=nodes, initializers=translator.initializers)
+    body.opset_imports.update({node.domain: 1 for node in walk(body)} | {"": torchlib.LOWEST_OPSET})
+    return ir.Model(body, ir_version=torchlib.IR_VERSION, functions=list(translator.functions.values()))
+
+
+def _hide_near_identities(body: ir.Graph) -> None:
+    """The stock optimizer drops `x + 1e-9` and `x * (1 - 1e-6)`, so it is not shown such constants."""
+    for node in list(walk(body)):
+        neutral = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}.get(node.op_type)
+        for index, value in enumerate(node.inputs if neutral is not None else ()):
+            tensor = value and value.const_value
+            if tensor is None or tensor.size != 1 or not tensor.dtype.is_floating_point():
+                continue
+            if not 0 < abs(float(tensor.numpy().item()) - neutral) < 1e-4:  # type: ignore[operator]
+                continue
+            assert node.graph is not None and value is not None
+            hidden = _opaque(value)
+            node.graph.insert_before(node, hidden)
+            node.replace_input_with(index, hidden[-1].outputs[0])
+
+
+def _opaque(constant: ir.Value) -> list[ir.Node]:
+    """The same number, from nodes that the stock optimizer does not fold: it leaves ConstantOfShape alone."""
+    assert constant.const_value is not None
+    data = constant.const_value.numpy()
+    shape = ir.node("Constant", [], {"value": ir.tensor(np.array(data.shape, dtype=np.int64))})
+    filled = ir.node("ConstantOfShape", shape.outputs, {"value": ir.tensor(data.reshape(1))})
+    return [shape, filled]
+
+
+def _splice(
+    body: ir.Graph, arguments: Sequence[ir.Value], nodes: list[ir.Node], opset: int
+) -> list[ir.Value]:
+    """Moves the graph's nodes to `nodes`, under names that no other node or value has."""
+    results = [torchlib.new_value(opset) for _ in body.outputs]
+    ends = [ir.Node("", "Identity", [x], outputs=[y]) for x, y in zip(body.outputs, results, strict=True)]
+    body.outputs.clear()
+    body.extend(ends)
+    sources = list(zip(body.inputs, arguments, strict=True))
+    for value in list(body.initializers.values()):
+        constant = ir.node("Constant", [], {"value": value.const_value})  # type: ignore[dict-item]
+        body.insert_before(body[0], constant)
+        sources.append((value, constant.outputs[0]))
+    for old, new in sources:
+        ir.convenience.replace_all_uses_with(old, new)
+    prefix, count = f"exportsafe_{next(_serial_numbers)}", itertools.count()
+    for node in walk(body):
+        node.version, name = opset, f"{prefix}_{node.op_type}_{next(count)}"
+        node.name = f"{node.name} {name}" if is_check(node) else name
+        for value in (*node.outputs, *(value for inner in subgraphs(node) for value in inner.inputs)):
+            value.name = f"{prefix}_{next(count)}"
+    own = list(body)
+    forget_size_names(own)
+    body.remove(own)
+    nodes += own
+    return results

@@ -1,0 +1,10 @@
+"""The tracer's own indexing does the work, and reports this pattern."""
+
+from exportsafe.patterns.catalogue import Pattern
+
+PATTERN = Pattern(
+    "dynamic-slice",
+    title="Slicing or selecting with a bound that is a tensor",
+    cause="torch.export has to decide how the bound compares with the size, and cannot without the data.",
+    cure="The bound goes to ONNX `Slice` or `Gather`, which clamp and wrap it as Python does.",
+)

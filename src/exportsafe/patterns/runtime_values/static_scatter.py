@@ -1,0 +1,138 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "static-scatter",
+    title="Copying a run-time number of rows into a buffer of fixed size",
+    cause="`index_copy` fixes the number of rows, and transposes the buffer for any axis but the first.",
+    cure="Leading rows are padded to the buffer's size; other rows are scattered where they lie.",
+)
+_FILLS = {aten.zeros.default: 0, aten.zeros_like.default: 0, aten.new_zeros.default: 0}
+_FILLS |= {aten.ones.default: 1, aten.ones_like.default: 1, aten.new_ones.default: 1}
+_FULLS = (aten.full.default, aten.full_like.default, aten.new_full.default)
+_GLANCE = 8  # a mask's first `_GLANCE * count` entries are searched before the whole of it
+
+
+def padded(values: torch.Tensor, size: Any, dim: int, fill: Any) -> torch.Tensor:
+    """`values` followed by `fill`, to a length that is declared as `size`. It must not be longer."""
+    shape, missing = list(values.shape), size - values.shape[dim]
+    shape[dim] = size
+    if values.is_complex():
+        parts = [
+            padded(part, size, dim, number)
+            for part, number in zip(
+                torch.view_as_real(values).unbind(-1), (complex(fill).real, complex(fill).imag), strict=True
+            )
+        ]
+        return torch.view_as_complex(torch.stack(parts, -1))
+    pads = [0] * (2 * values.ndim)
+    pads[values.ndim + dim] = missing
+    return tracing.onnx_op("Pad", values, pads, torch.scalar_tensor(fill, dtype=values.dtype), shape=shape)
+
+
+def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Tensor:
+    """`values[mask][:count]`, without gathering the rows that are cut off."""
+
+    def search(part: torch.Tensor) -> torch.Tensor:
+        return tracing.onnx_op("NonZero", part, dtype=torch.int64, shape=[1, None]).squeeze(0)
+
+    if tracing.target() == "cpu" and tracing.known(mask.shape[0] >= 8 * _GLANCE * torch.sym_max(count, 128)):
+        early = search(mask[: _GLANCE * count])
+        found = tracing.cond(early.shape[0] >= count, lambda: early, lambda: search(mask))
+    else:
+        found = search(mask)
+    return _rows_at(values, found[:count])
+
+
+def _rows_at(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    return tracing.onnx_op("Gather", values, index, shape=[index.shape[0], *values.shape[1:]], axis=0)
+
+
+def _counts_from_zero(index: torch.Tensor) -> bool:
+    op, args, _ = tracing.produced_by(index)
+    from_zero = op is aten.arange.start and tracing.is_static(args[0]) and args[0] == 0
+    return index.dtype in (torch.int64, torch.int32) and (op is aten.arange.default or from_zero)
+
+
+def _uniform_fill(buffer: torch.Tensor) -> Any:
+    op, args, _ = tracing.produced_by(buffer)
+    return args[-1] if op in _FULLS and tracing.is_static(args[-1]) else _FILLS.get(op)
+
+
+def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
+    """The same rows, by a shorter way where they are `x[mask][:count]`."""
+    op, args, _ = tracing.produced_by(rows)
+    if op is not aten.slice.Tensor or len(args) != 4 or tracing.target() != "cpu":
+        return rows
+    whole, dim, start, count = args
+    if not tracing.is_static(start, count) or dim or start or count is None or count < 0:
+        return rows
+    op, args, _ = tracing.produced_by(whole)
+    if op is not aten.index.Tensor or len(args[1]) != 1:
+        return rows
+    values, (mask,) = args
+    if mask.dtype != torch.bool or mask.ndim != 1 or not tracing.known(mask.shape[0] == values.shape[0]):
+        return rows
+    return first_rows(values, mask, count)
+
+
+def _overwrite_start(buffer: torch.Tensor, dim: int, source: torch.Tensor) -> torch.Tensor:
+    size, count, fill = buffer.shape[dim], source.shape[dim], _uniform_fill(buffer)
+    tracing.check(count <= size, "more rows than the buffer holds")
+    if fill is not None:
+        return padded(source, size, dim, fill)
+    rest = aten.slice(buffer, dim, count)
+    return tracing.onnx_op("Concat", source, rest, shape=buffer.shape, axis=dim)
+
+
+def _fits(buffer: torch.Tensor, dim: int, count: Any, source: torch.Tensor) -> list[Any]:
+    expected = [count if axis == dim else size for axis, size in enumerate(buffer.shape)]
+    return [a == b for a, b in zip(source.shape, expected, strict=True)]
+
+
+@PATTERN.rewrites(aten.index_copy.default)
+def index_copy(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    rank = max(buffer.ndim, 1)
+    if index.ndim > 1 or index.dtype != torch.int64 or source.dtype != buffer.dtype:
+        tracing.check(
+            False, "index_copy() needs an int64 vector as index, and a source of the buffer's dtype"
+        )
+    if max(source.ndim, 1) != rank or not -rank <= dim < rank:
+        tracing.check(False, "index_copy() needs a source of the buffer's rank, and a dim within that rank")
+    shape, leading, dim = buffer.shape, _counts_from_zero(index), dim % rank
+    buffer, index, source = (x if x.ndim else x.unsqueeze(0) for x in (buffer, index, source))
+    for condition in _fits(buffer, dim, index.shape[0], source):
+        tracing.check(condition, "index_copy(): the source's shape does not fit the index and the buffer")
+    result = _overwrite_start(buffer, dim, source) if leading else _scatter(buffer, dim, index, source)
+    return result if shape else result.squeeze(0)
+
+
+def _scatter(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """One ScatterND that names every leading position, so that nothing is transposed."""
+    index = torch.where(index < 0, buffer.shape[dim], index)  # torch refuses these, and ONNX would wrap them
+    if dim and dim == buffer.ndim - 1 and not buffer.is_complex():
+        return tracing.onnx_op("ScatterElements", buffer, index.expand(source.shape), source, axis=dim)
+    grid = source.shape[: dim + 1]
+    steps = [*(torch.arange(size, device=index.device) for size in grid[:-1]), index]
+    columns = [step[(..., *[None] * (dim - axis))].expand(grid) for axis, step in enumerate(steps)]
+    return tracing.onnx_op("ScatterND", buffer, torch.stack(columns, -1), source)
+
+
+@PATTERN.rewrites(aten.index_put.default, priority=10)
+def put_leading_rows(buffer: torch.Tensor, indices: Any, rows: torch.Tensor, accumulate: bool) -> Any:
+    """`buffer[torch.arange(len(rows))] = rows`, for a run-time number of rows."""
+    if accumulate or len(indices) != 1 or indices[0] is None or not _counts_from_zero(indices[0]):
+        return NotImplemented
+    count = indices[0].shape[0]
+    if tracing.is_static(count) or rows.ndim != buffer.ndim or rows.dtype != buffer.dtype:
+        return NotImplemented
+    if not all(map(tracing.known, _fits(buffer, 0, count, rows))):
+        return NotImplemented
+    return _overwrite_start(buffer, 0, _selected_directly(rows))
