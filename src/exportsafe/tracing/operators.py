@@ -270,7 +270,11 @@ def _worth_folding(op: Any, args: Any, inputs: list[Value]) -> bool:
 
 def _evaluate(op: Callable[..., Any], call: Any) -> Any:
     def data(x: Any) -> Any:
-        return x if not isinstance(x, Value) else x.data if x.compute is None else x.compute()
+        if not isinstance(x, Value):
+            return x
+        tensor: Any = x.data if x.compute is None else x.compute()
+        is_dense = x.meta.strides is None and tensor.layout == torch.strided
+        return tensor.contiguous() if is_dense else tensor  # contiguous() and clone() only relabel the value
 
     with dispatch.real_tensors():
         args, kwargs = map_arguments(data, call)
