@@ -142,11 +142,11 @@ class _Attempt:
                 cause, "return what the graph should compute", location=definition_of(self.model)
             )
         self.spec = spec
-        tensors = [
-            x if isinstance(x, torch.Tensor) else as_tensor(scalars.to_value(self.trace, plain(x)))
+        values = [
+            value_of(x) if isinstance(x, torch.Tensor) else scalars.to_value(self.trace, plain(x))
             for x in leaves
         ]
-        return *tensors, *self.state.collect()
+        return *map(as_tensor, values), *self.state.collect()
 
     def _answer_without_source(self, condition: Any) -> bool | None:
         """Code that is not converted may have effects that one path would leave for the next."""

@@ -42,6 +42,11 @@ class FrozenTensor(Frozen):
 
 
 @dataclass(eq=False)
+class FrozenClobbered(Frozen):
+    clobbered: Clobbered
+
+
+@dataclass(eq=False)
 class FrozenNumber(Frozen):
     kind: type
     expression: Any
@@ -106,11 +111,9 @@ def freeze(trace: Trace, thing: Any, since: int, depth: int = 0) -> Frozen:
     """`since` is the clock before which an object is known by its identity alone."""
     if isinstance(thing, torch.Tensor):
         cell = cell_of(thing)
-        return (
-            Frozen(thing)
-            if isinstance(cell.value, Clobbered)
-            else freeze_value(trace, thing, value_of(thing), cell)
-        )
+        if isinstance(cell.value, Clobbered):
+            return FrozenClobbered(thing, cell.value)
+        return freeze_value(trace, thing, value_of(thing), cell)
     if isinstance(thing, SYMBOLIC) or type(thing) in (bool, int, float):
         return _freeze_number(trace, thing)
     if isinstance(thing, Run):

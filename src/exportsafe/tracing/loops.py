@@ -88,6 +88,10 @@ class _Loop:
         body.outputs = [scalars.to_value(trace, going, torch.bool)]
         return body
 
+    def _is_new(self, key: Hashable, place: Place) -> bool:
+        """What an earlier attempt made is gone, though a write may still be passed on to it."""
+        return key not in self.places and place.birth < self.since and not isinstance(place, Knowledge)
+
     def settle(
         self, step: Callable[[Any], Any]
     ) -> tuple[Block, Merger, list[Callable[[], Any]], list[list[Value]]]:
@@ -99,9 +103,7 @@ class _Loop:
                     carried, builders = self.unify()
                     body = self.attempt(carried, builders, step)
                     changed = trace.journal.changes(start.mark).items()
-                    new = {
-                        k: p for k, (p, _) in changed if k not in self.places and not isinstance(p, Knowledge)
-                    }
+                    new = {key: place for key, (place, _) in changed if self._is_new(key, place)}
                     self.places |= new
                     self.states.append(
                         {k: freeze_place(trace, p, self.since) for k, p in self.places.items()}

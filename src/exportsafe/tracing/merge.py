@@ -11,6 +11,7 @@ import torch
 from exportsafe.tracing import scalars
 from exportsafe.tracing.frozen import (
     Frozen,
+    FrozenClobbered,
     FrozenContainer,
     FrozenNumber,
     FrozenRun,
@@ -20,10 +21,10 @@ from exportsafe.tracing.frozen import (
     freeze_value,
 )
 from exportsafe.tracing.journal import UNBOUND, UNUSED, Contents, Place, Spent, Variable
-from exportsafe.tracing.program import Value
+from exportsafe.tracing.program import Meta, Value
 from exportsafe.tracing.slots import Mismatch, Slot, Slots
 from exportsafe.tracing.stored import MergedRun
-from exportsafe.tracing.tensors import Cell, Clobbered, Traced
+from exportsafe.tracing.tensors import Cell, Clobbered, Traced, meta_of
 from exportsafe.tracing.trace import Trace
 
 Builder = Callable[[], Any]
@@ -53,6 +54,7 @@ class Merger:
         self.dropped: dict[str, str] = {}  # variables with no common form, and why
         self.any_rank = False
         self.as_condition: Callable[[list[Any]], Any] = lambda expressions: None
+        self._origins: list[set[Cell]] = []
         self._shared: dict[Hashable, tuple[int, Builder]] = {}
 
     def place(self, place: Place, values: Sequence[Frozen]) -> Builder:
@@ -122,6 +124,9 @@ class Merger:
         return len(live) > 1 or not isinstance(live[0], FrozenRun)
 
     def _merge(self, values: Sequence[Frozen], live: list[Any]) -> Builder:
+        clobbered = [value for value in live if isinstance(value, FrozenClobbered)]
+        if clobbered and all(isinstance(value, (FrozenTensor, FrozenClobbered)) for value in live):
+            return self._clobbered(clobbered[0], [meta_of(value.source).dense() for value in live])
         if all(isinstance(value, (FrozenTensor, FrozenNumber)) for value in live):
             return self._tensors(values, live)
         if all(
@@ -130,6 +135,19 @@ class Merger:
         ):
             return self._containers(values, live)
         raise _differ(live)
+
+    def _clobbered(self, example: FrozenClobbered, metas: list[Meta]) -> Builder:
+        """Its shape may still be asked for, but reading it is an error."""
+        if len(set(metas)) > 1 or not all(map(self.slots.visible, metas[0].shape)):
+            raise Mismatch("written in place on some paths only")
+        self.slots.signature.append(Clobbered)
+
+        def build() -> Traced:
+            cell = Cell(self.trace.new_value(metas[0]), self.trace.journal.clock)
+            cell.value = example.clobbered
+            return Traced(cell)
+
+        return build
 
     def _sources(self, values: Sequence[Frozen], dtype: torch.dtype) -> list[Any]:
         def source(value: Any) -> Value:
@@ -165,6 +183,7 @@ class Merger:
             raise _differ(live)
         if len(ranks) > 1 and not self.any_rank:
             raise _differ(live)
+        self._note_aliases(cells)
         if not kinds and first.id <= self.slots.horizon and all(t.value.id == first.id for t in tensors):
             self.slots.signature.append(first.id)
             return lambda: self._tensor(first, cells)
@@ -175,6 +194,16 @@ class Merger:
         sources = self._sources(values, dtype)
         slot = self.slots.add(Slot(dtype, shape, sources, first.meta.device, any_rank=len(ranks) > 1))
         return lambda: self._tensor(slot.value, cells)
+
+    def _note_aliases(self, cells: list[Cell]) -> None:
+        """A loop is settled only once it is known which tensors may share their memory."""
+        if self.slots.is_loop:
+            origins = set().union(*(cell.origins for cell in cells))
+            older = frozenset(cell for cell in origins if cell.birth < self.since)
+            self.slots.signature.append(
+                (older, tuple(not origins.isdisjoint(other) for other in self._origins))
+            )
+            self._origins.append(origins)
 
     def _size(self, values: Sequence[Frozen], tensors: list[FrozenTensor], axis: int) -> Any:
         # As written, or as simplified by what each path knows.

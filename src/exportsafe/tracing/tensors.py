@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.journal import Box
 from exportsafe.tracing.program import CONSTANT, Meta, Node, Value, contiguous_strides
 from exportsafe.tracing.trace import Trace, current
+
+_NUMBERS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Cell(Box):
 
     def __init__(self, value: Value, birth: int, sources: Iterable[Cell] = ()) -> None:
         super().__init__(value, birth, "a tensor")
-        self.meta = value.meta
+        self.meta, self.number = value.meta, next(_NUMBERS)
         self.origins: set[Cell] = {self}.union(*(source.origins for source in sources))
         self.namesakes: list[Cell] = []
         self.retry: Callable[[], None] | None = None  # traces again, keeping the sources apart
@@ -158,7 +161,8 @@ def write(ref: Cell | View, value: Value) -> None:
             updated = value_of(ref.put(as_tensor(read(ref.parent)), as_tensor(value)))
         write(ref.parent, updated)
         return
-    for other in {cell for origin in ref.origins for cell in origin.namesakes} - {ref}:
+    others = {cell for origin in ref.origins for cell in origin.namesakes} - {ref}
+    for other in sorted(others, key=lambda cell: cell.number):  # the graph must not depend on addresses
         retries = tuple(cell.retry for cell in (ref, other) if cell.retry)
         trace.journal.set(other, Clobbered(trace.location(), retries))
     trace.journal.set(ref, value)
