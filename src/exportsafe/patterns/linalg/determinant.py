@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.linalg import cofactors, elimination, stacks
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "determinant",
+    title="det, logdet and slogdet",
+    cause="logdet is the logarithm of Det, which overflows or vanishes for larger matrices. slogdet has "
+    "no lowering, and ONNX Runtime has Det for float32 on the CPU alone.",
+    cure="The logarithms of the pivots of an LU factorization are summed. Small float32 matrices use "
+    "cofactors.",
+)
+
+
+def _signed_pivots(a: Tensor) -> Tensor:
+    """Numbers whose product is the determinant."""
+    size = a.shape[1]
+    factors, swaps = elimination.eliminate(a, size)
+    pivots = stacks.diagonal(factors)
+    return torch.where(swaps == torch.arange(size, device=a.device), pivots, -pivots)
+
+
+@PATTERN.rewrites(aten.linalg_det.default, aten.det.default)
+def det(a: Tensor) -> Tensor:
+    stack = stacks.stacked(a, square=True)
+    if cofactors.suits(stack, a.dtype):
+        return stacks.like(cofactors.determinant(stack), a)
+    if a.dtype == torch.float32 and tracing.target() != "cuda" and tracing.known(a.shape[-1] > 0):
+        return NotImplemented
+    return stacks.like(_signed_pivots(stack).prod(1), a)
+
+
+@PATTERN.rewrites(aten.linalg_slogdet.default, aten.slogdet.default)
+def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
+    stack = stacks.stacked(a, square=True)
+    small = cofactors.suits(stack, a.dtype)
+    terms = cofactors.determinant(stack).unsqueeze(1) if small else _signed_pivots(stack)
+    return stacks.like(terms.sign().prod(1), a), stacks.like(terms.abs().log().sum(1), a)
+
+
+@PATTERN.rewrites(aten.logdet.default)
+def logdet(a: Tensor) -> Tensor:
+    sign, logarithm = slogdet(a)
+    return torch.where(sign < 0, torch.nan, logarithm)

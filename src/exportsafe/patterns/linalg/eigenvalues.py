@@ -1,0 +1,36 @@
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.linalg import jacobi, stacks
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "eigenvalues",
+    title="eigh and eigvalsh",
+    cause="ONNX has no eigendecomposition.",
+    cure="Rotations in a Loop that stops on convergence. Eigenvectors are unique only up to sign, so "
+    "theirs may differ from eager's, as they do between torch's own backends.",
+)
+
+
+def _symmetric(a: Tensor, triangle: str) -> Tensor:
+    tracing.check(
+        triangle.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {triangle}"
+    )
+    return stacks.mirrored(stacks.stacked(a, square=True), triangle.upper() == "U")
+
+
+@PATTERN.rewrites(aten.linalg_eigvalsh.default)
+def eigvalsh(a: Tensor, triangle: str) -> Tensor:
+    return stacks.like(jacobi.eigenpairs(_symmetric(a, triangle), a.dtype)[0], a)
+
+
+@PATTERN.rewrites(aten.linalg_eigh.default)
+def eigh(a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
+    tracing.note("unstable", "eigh")
+    values, vectors = jacobi.eigenpairs(_symmetric(a, triangle), a.dtype)
+    return stacks.like(values, a), stacks.like(vectors.mT, a)

@@ -1,0 +1,55 @@
+"""Householder reflections I - tau v v', with LAPACK's signs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.linalg.stacks import grid, line, scale_of
+
+
+def reflector(column: Tensor, k: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """v, tau and the value left at row k by the reflection that clears the rows below it (larfg)."""
+    rows = grid(column)[0]
+    scale = scale_of(torch.where(rows >= k, column, 0.0), 1)
+    head, tail = line(column, 1, k) / scale, torch.where(rows > k, column / scale, 0.0)
+    rest = (tail * tail).sum(1, keepdim=True)
+    length, idle = (head * head + rest).sqrt(), rest == 0
+    beta = torch.where(idle, head, torch.where(head < 0, length, -length))
+    v = torch.where(rows == k, 1.0, tail / torch.where(idle, 1.0, head - beta))
+    return v, torch.where(idle, 0.0, (beta - head) / beta), beta * scale
+
+
+def reflect(v: Tensor, tau: Tensor, x: Tensor) -> Tensor:
+    return x - v * (tau * (v.mT @ x))
+
+
+def factor(a: Tensor) -> tuple[Tensor, Tensor]:
+    """R with the reflectors below it, and their tau (geqrf)."""
+    count = torch.sym_min(*a.shape[1:])
+    (rows, columns), steps = grid(a), torch.arange(count, device=a.device)
+
+    def step(k: Any, a: Tensor, taus: Tensor) -> tuple[Tensor, Tensor]:
+        column = line(a, 2, k)
+        v, tau, beta = reflector(column, k)
+        column = torch.where(rows > k, v, torch.where(rows == k, beta, column))
+        a = a - v * torch.where(columns > k, tau * (v.mT @ a), 0.0)
+        return torch.where(columns == k, column, a), torch.where(steps == k, tau.squeeze(2), taus)
+
+    packed, taus = tracing.for_loop(count, step, (a, a.new_zeros(a.shape[0], count)))
+    return packed, taus
+
+
+def multiply(packed: Tensor, taus: Tensor, x: Tensor, transpose: bool = False) -> Tensor:
+    """Q or its transpose times x (ormqr)."""
+    count, rows = taus.shape[1], grid(packed)[0]
+
+    def step(index: Any, x: Tensor) -> tuple[Tensor]:
+        k = index if transpose else count - 1 - index
+        v = torch.where(rows > k, line(packed, 2, k), (rows == k).double())
+        return (reflect(v, line(taus, 1, k).unsqueeze(2), x),)
+
+    return tracing.for_loop(count, step, (x,))[0]

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.linalg import jacobi, stacks
+from exportsafe.patterns.linalg.linear_solve import as_complex, as_real
+from exportsafe.patterns.linalg.singular_values import checked
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "least-squares",
+    title="pinv, lstsq and matrix_rank",
+    cause="These rest on a singular value decomposition, which ONNX lacks.",
+    cure="Jacobi rotations in a Loop that stops on convergence, with torch's tolerances. Every driver "
+    "of lstsq takes its rank from the singular values.",
+)
+
+
+def _default_rtol(a: Tensor) -> Tensor:
+    return torch.scalar_tensor(torch.sym_max(*a.shape[-2:]), dtype=torch.float64) * torch.finfo(a.dtype).eps
+
+
+def _kept(values: Tensor, a: Tensor, atol: Any, rtol: Any) -> Tensor:
+    """Which singular values count as other than zero. `values` has the batch axes of `a`."""
+
+    def column(x: Any) -> Tensor:
+        return (x.double() if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=torch.float64))[
+            ..., None
+        ]
+
+    floor = column(0.0 if atol is None else atol)
+    share = torch.where(floor > 0, 0.0, _default_rtol(a)) if rtol is None else column(rtol)
+    return values > torch.maximum(floor, share * stacks.largest(values, values.ndim - 1))
+
+
+def _pseudo_inverse(
+    stack: Tensor, dtype: torch.dtype, keep: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The pseudo-inverses, and the singular values."""
+
+    def wide(a: Tensor) -> tuple[Tensor, Tensor]:
+        values, w, rotation = jacobi.orthogonalize(a, dtype)
+        weights = torch.where(keep(values).reshape(values.shape), 1 / values, 0.0).unsqueeze(2)
+        return (w * weights).mT @ (rotation * weights), values
+
+    def tall(a: Tensor) -> tuple[Tensor, Tensor]:
+        inverse, values = wide(a)
+        return inverse.mT, values
+
+    count, rows, columns = stack.shape
+    inverse, values = jacobi.by_shape(stack, wide, tall)
+    return inverse.reshape(count, columns, rows), values.reshape(count, torch.sym_min(rows, columns))
+
+
+def _input(a: Tensor, hermitian: bool) -> Tensor:
+    return stacks.mirrored(stacks.stacked(a, square=True), upper=False) if hermitian else checked(a)
+
+
+@PATTERN.rewrites(aten.linalg_pinv.atol_rtol_tensor, aten.linalg_pinv.atol_rtol_float)
+def pinv(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
+    def keep(values: Tensor) -> Tensor:
+        return _kept(stacks.unstacked(values, a.shape[:-2], torch.float64), a, atol, rtol)
+
+    if a.is_complex() and not hermitian:
+        real = as_real(a)
+        inverse = stacks.like(_pseudo_inverse(checked(real), real.dtype, keep)[0], real)
+        return as_complex(inverse, a.mT)
+    return stacks.like(_pseudo_inverse(_input(a, hermitian), a.dtype, keep)[0], a)
+
+
+@PATTERN.rewrites(aten.linalg_pinv.default, aten.linalg_pinv.rcond_tensor, aten.pinverse.default)
+def pinv_with_rcond(a: Tensor, rcond: Any, hermitian: bool = False) -> Tensor:
+    return pinv(a, rtol=rcond, hermitian=hermitian)
+
+
+@PATTERN.rewrites(aten.linalg_matrix_rank.atol_rtol_tensor, aten.linalg_matrix_rank.atol_rtol_float)
+def matrix_rank(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
+    values = jacobi.singular_values(_input(a, hermitian), a.dtype)
+    return _kept(stacks.unstacked(values, a.shape[:-2], torch.float64), a, atol, rtol).sum(-1)
+
+
+@PATTERN.rewrites(aten.linalg_matrix_rank.default, aten.linalg_matrix_rank.tol_tensor)
+def matrix_rank_with_tol(a: Tensor, tol: Any, hermitian: bool) -> Tensor:
+    return matrix_rank(a, atol=tol, rtol=0.0, hermitian=hermitian)
+
+
+@PATTERN.rewrites(aten.linalg_lstsq.default)
+def lstsq(a: Tensor, b: Tensor, rcond: float | None, *, driver: str | None = None) -> Any:
+    driver = (driver or ("gelsy" if a.device.type == "cpu" else "gels")).lower()
+    if driver == "gels":  # it takes the rank to be full
+        rcond = 0.0
+    elif rcond is not None and rcond < 0:
+        rcond = torch.finfo(a.dtype).eps / 2
+    vector = stacks.is_vector(a, b)
+    targets = b.unsqueeze(-1) if vector else b
+    batch = stacks.common_batch(a, targets)
+    stack = stacks.stacked(a, batch)
+    targets = stacks.right_hand_side(targets, batch, stack)
+    inverse, values = _pseudo_inverse(stack, a.dtype, lambda values: _kept(values, a, None, rcond))
+    x, rank = inverse @ targets, _kept(values, a, None, rcond).sum(1)
+    solution, residuals = stacks.unstacked(x, batch, a.dtype), a.new_zeros(0)
+    rows, columns = stack.shape[1:]
+    if driver != "gelsy" and not tracing.known(rows <= columns):
+        residuals = stacks.unstacked((stack @ x - targets).square().sum(1), batch, a.dtype)
+        given = torch.scalar_tensor(rows > columns, dtype=torch.bool) & (
+            (rank == columns).all() | (driver == "gels")
+        )
+        residuals = residuals[: (given * residuals.shape[0]).item()]
+    return (
+        solution.squeeze(-1) if vector else solution,
+        residuals,
+        rank.new_zeros(0) if driver == "gels" else rank.reshape(batch),
+        stacks.unstacked(values, batch, a.dtype) if driver in ("gelsd", "gelss") else a.new_zeros(0),
+    )

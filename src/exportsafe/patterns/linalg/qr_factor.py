@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.linalg import householder, stacks
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "qr-factor",
+    title="qr, geqrf, householder_product and ormqr",
+    cause="ONNX has no QR factorization.",
+    cure="Householder reflections in a Loop, with the signs that LAPACK chooses.",
+)
+
+
+@PATTERN.rewrites(aten.geqrf.default)
+def geqrf(a: Tensor) -> Any:
+    return tuple(stacks.like(x, a) for x in householder.factor(stacks.stacked(a)))
+
+
+@PATTERN.rewrites(aten.linalg_qr.default)
+def qr(a: Tensor, mode: str) -> tuple[Tensor, Tensor]:
+    tracing.check(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode {mode!r}")
+    packed, taus = householder.factor(stacks.stacked(a))
+    rows = packed.shape[1]
+    kept = rows if mode == "complete" else taus.shape[1]
+    r = stacks.like(stacks.triangle(stacks.part(packed, 1, 0, kept), upper=True), a)
+    if mode == "r":
+        return a.new_zeros(0), r
+    return stacks.like(householder.multiply(packed, taus, stacks.identity(packed, rows, kept)), a), r
+
+
+def _reflectors(a: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+    packed, count = stacks.stacked(a), tau.shape[-1]
+    tracing.check(count <= torch.sym_min(*a.shape[-2:]), "there are more values of tau than reflectors")
+    return packed, tau.double().reshape(packed.shape[0], count)
+
+
+@PATTERN.rewrites(aten.linalg_householder_product.default)
+def householder_product(a: Tensor, tau: Tensor) -> Tensor:
+    tracing.check(a.shape[-2] >= a.shape[-1], "householder_product: the input has more columns than rows")
+    packed, taus = _reflectors(a, tau)
+    return stacks.like(householder.multiply(packed, taus, stacks.identity(packed, *a.shape[-2:])), a)
+
+
+@PATTERN.rewrites(aten.ormqr.default)
+def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
+    packed, taus = _reflectors(a, tau)
+    x = stacks.right_hand_side(other, a.shape[:-2], packed, left)
+    x = householder.multiply(packed, taus, x, transpose == left)
+    return stacks.like(x if left else x.mT, a)

@@ -1,0 +1,128 @@
+"""The form that every algorithm here works on: float64, shaped [batch, rows, columns]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.errors import ExportError
+
+
+def stacked(x: Tensor, batch: Sequence[Any] | None = None, *, square: bool = False) -> Tensor:
+    """The matrices of x as one stack, after broadcasting them to `batch`."""
+    if x.is_complex():
+        raise ExportError(
+            "this factorization of a complex matrix has no ONNX form",
+            "factor the real matrix [[re, -im], [im, re]] instead",
+            "missing-operator",
+        )
+    tracing.check(x.dtype in (torch.float32, torch.float64), f"linear algebra does not support {x.dtype}")
+    tracing.check(x.ndim >= 2, "the input tensor must have at least 2 dimensions")
+    rows, columns = x.shape[-2:]
+    if square:
+        tracing.check(rows == columns, "the input must be batches of square matrices")
+        rows = columns = rows if tracing.is_static(rows) else columns
+    x = x.double() if batch is None else x.double().expand(*batch, -1, -1)
+    return x.reshape(math.prod(x.shape[:-2]), rows, columns)
+
+
+def unstacked(x: Tensor, batch: Sequence[Any], dtype: torch.dtype) -> Tensor:
+    return x.to(dtype).reshape([*batch, *x.shape[1:]])
+
+
+def like(x: Tensor, source: Tensor) -> Tensor:
+    """A result for each matrix of `source`, with its batch axes and dtype."""
+    return unstacked(x, source.shape[:-2], source.dtype if x.is_floating_point() else x.dtype)
+
+
+def common_batch(*matrices: Tensor) -> list[Any]:
+    batches = [torch.zeros(x.shape[:-2], dtype=torch.bool) for x in matrices]
+    return list(tracing.broadcast(*batches)[0].shape)
+
+
+def right_hand_side(b: Tensor, batch: Sequence[Any], a: Tensor, left: bool = True) -> Tensor:
+    """B of AX = B as a stack, or the transposed B of XA = B."""
+    b = stacked(b, batch) if left else stacked(b, batch).mT
+    tracing.check(b.shape[1] == a.shape[1], "the shapes of A and B are incompatible")
+    return b.reshape(*a.shape[:2], b.shape[2])
+
+
+def is_vector(a: Tensor, b: Tensor) -> bool:
+    """torch's rule for whether B in AX = B is a batch of vectors."""
+    if b.ndim != a.ndim - 1 or b.ndim == 1:
+        return b.ndim == 1
+    return all(bool(have == want) for have, want in zip(b.shape, a.shape[:-1], strict=True))
+
+
+def grid(a: Tensor) -> tuple[Tensor, Tensor]:
+    """The row numbers as a column, and the column numbers as a row."""
+    return torch.arange(a.shape[1], device=a.device).unsqueeze(1), torch.arange(a.shape[2], device=a.device)
+
+
+def identity(a: Tensor, rows: Any, columns: Any) -> Tensor:
+    ones = torch.arange(rows, device=a.device).unsqueeze(1) == torch.arange(columns, device=a.device)
+    return ones.to(a.dtype).expand(a.shape[0], rows, columns)
+
+
+def line(a: Tensor, axis: int, index: Any) -> Tensor:
+    """One row (axis 1) or column (axis 2) of each matrix, with the axis kept."""
+    shape = [*a.shape[:axis], 1, *a.shape[axis + 1 :]]
+    return tracing.onnx_op("Gather", a, [index], shape=shape, axis=axis)
+
+
+def part(a: Tensor, axis: int, start: Any, length: Any) -> Tensor:
+    """`narrow` for bounds that are valid by construction."""
+    shape = [*a.shape[:axis], length, *a.shape[axis + 1 :]]
+    return tracing.onnx_op("Slice", a, [start], [start + length], [axis], shape=shape)
+
+
+def take_rows(a: Tensor, order: Tensor) -> Tensor:
+    """Row `order[b, i]` of matrix b, copied whole."""
+    count, rows, columns = a.shape
+    places = order + torch.arange(count, device=a.device).unsqueeze(1) * rows
+    return tracing.onnx_op("Gather", a.reshape(count * rows, columns), places, shape=[*order.shape, columns])
+
+
+def diagonal(a: Tensor) -> Tensor:
+    count, rows, columns = a.shape
+    places = torch.arange(torch.sym_min(rows, columns), device=a.device) * (columns + 1)
+    return a.reshape(count, rows * columns).index_select(1, places)
+
+
+def triangle(a: Tensor, upper: bool) -> Tensor:
+    return tracing.onnx_op("Trilu", a, upper=int(upper))
+
+
+def mirrored(a: Tensor, upper: bool) -> Tensor:
+    """The symmetric matrices that have one triangle of `a`."""
+    rows, columns = grid(a)
+    return torch.where(rows <= columns if upper else rows >= columns, a, a.mT)
+
+
+def largest(x: Tensor, *axes: int) -> Tensor:
+    """The largest of non-negative values, with the axes kept. It is 0 where there are none."""
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return tracing.onnx_op("ReduceMax", x, list(axes), shape=shape).clamp(min=0)
+
+
+def scale_of(x: Tensor, *axes: int) -> Tensor:
+    """What to divide by so that squares neither overflow nor vanish."""
+    top = largest(x.abs(), *axes)
+    return torch.where(top > 0, top, 1.0)
+
+
+def first_failure(failed: Tensor) -> Tensor:
+    """LAPACK's `info`: the position, from 1, of the first true value in each row, or 0."""
+    padded = torch.cat([failed.new_zeros(failed.shape[0], 1), failed], 1).int()
+    return tracing.onnx_op(
+        "ArgMax", padded, shape=failed.shape[:1], dtype=torch.int64, axis=1, keepdims=0
+    ).int()
+
+
+def check_info(info: Tensor, message: str) -> None:
+    tracing.check((info == 0).all(), message)

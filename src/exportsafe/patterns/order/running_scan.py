@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.order.ranking import along, positions, resized, unless_nan
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "running-scan",
+    title="cummax, cummin, cumprod and logcumsumexp",
+    cause="The first three have no lowering. logcumsumexp is shifted by the largest value of the whole "
+    "axis, so the entries before that value underflow to -inf.",
+    cure="A scan that doubles its reach at each step, and so takes log2(n) steps.",
+)
+Combine = Callable[[Tensor, Tensor], Tensor]
+
+
+def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
+    """The running result of an associative `combine(earlier, later)`."""
+    size = x.shape[dim]
+
+    def step(reach: Any, x: Tensor) -> tuple[Any, Tensor]:
+        def part(start: Any, end: Any, length: Any) -> Tensor:
+            return tracing.onnx_op("Slice", x, [start], [end], [dim], shape=resized(x, dim, length))
+
+        rest = size - reach
+        combined = combine(part(0, rest, rest), part(reach, size, rest))
+        return reach * 2, tracing.onnx_op("Concat", part(0, reach, reach), combined, shape=x.shape, axis=dim)
+
+    if not tracing.is_static(size):
+        return tracing.while_loop(lambda reach, _: reach < size, step, (1, x))[1]
+    reach = 1
+    while reach < size:
+        reach, x = step(reach, x)
+    return x
+
+
+def _running_extreme(x: Tensor, dim: int, combine: Combine) -> tuple[Tensor, Tensor]:
+    lane, dim = along(x, dim)
+    values = scan(lane, dim, combine)
+    records = (lane == values) | (lane != lane)  # torch reports the latest tie, and the latest NaN
+    indices = scan(records * positions(lane, dim), dim, torch.maximum)
+    return values.reshape(x.shape), indices.reshape(x.shape)
+
+
+PATTERN.rewrites(aten.cummax.default)(functools.partial(_running_extreme, combine=torch.maximum))
+PATTERN.rewrites(aten.cummin.default)(functools.partial(_running_extreme, combine=torch.minimum))
+
+
+@PATTERN.rewrites(aten.cumprod.default)
+def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    dtype = dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64)
+    lane, dim = along(x.to(dtype), dim)
+    if not dtype.is_floating_point:
+        return scan(lane, dim, torch.mul).reshape(x.shape)
+    product = scan(lane.double(), dim, torch.mul)  # torch accumulates in float64 too
+
+    def with_zeros_kept() -> Tensor:
+        """A stretch after a zero may overflow on its own, which a product taken in order never sees."""
+        stays_zero = ((product == 0).cumsum(dim) > 0) & ((lane - lane).cumsum(dim) == 0)
+        return torch.where(stays_zero & product.isnan(), 0.0, product).to(dtype)
+
+    return unless_nan(product, lambda: product.to(dtype), with_zeros_kept).reshape(x.shape)
+
+
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    gap = torch.where(a == b, 0.0, (a - b).abs())  # equal infinities have no difference
+    return torch.maximum(a, b) + torch.exp(-gap).log1p()
+
+
+@PATTERN.rewrites(aten.logcumsumexp.default, aten._logcumsumexp.default)
+def logcumsumexp(x: Tensor, dim: int) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    lane, dim = along(x, dim)
+    return scan(lane.double(), dim, _log_add_exp).to(x.dtype).reshape(x.shape)
