@@ -178,6 +178,18 @@ def _global_average(x: torch.Tensor, size: Any) -> Any:
     return value_of(x.mean(list(range(-len(size), 0)), keepdim=True))
 
 
+def equal(input: torch.Tensor, other: torch.Tensor) -> Any:
+    same = input.ndim == other.ndim and all(
+        fork(a == b) for a, b in zip(input.shape, other.shape, strict=True)
+    )
+    return same and truth((input == other).all())
+
+
+def _plain_sizes(x: torch.Tensor) -> list[int]:
+    """Asked for by composite kernels that were not written for symbolic sizes."""
+    return [int(concrete(current(), unwrap(size))) for size in x.shape]
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
@@ -224,6 +236,8 @@ RESULTS: dict[Any, Callable[..., Any]] = {
     aten.unsafe_split.Tensor: split,
     aten.resolve_conj.default: lambda x: x,
     aten.resolve_neg.default: lambda x: x,
+    aten.equal.default: lambda a, b: fork(equal(a, b)),
+    aten.size.default: _plain_sizes,
     aten.sym_size.int: lambda x, dim: x.shape[dim],
     aten.sym_numel.default: lambda x: x.numel(),
     aten.sym_stride.int: lambda x, dim: x.stride(dim),

@@ -81,13 +81,6 @@ def _to_numpy(x: Tensor, *args: Any, **options: Any) -> Any:
         return data.numpy(force=True).copy()
 
 
-def _equal(input: Tensor, other: Tensor) -> Any:
-    same = input.ndim == other.ndim and all(
-        fork(a == b) for a, b in zip(input.shape, other.shape, strict=True)
-    )
-    return same and basics.truth((input == other).all())
-
-
 def _no_data(x: Tensor, *args: Any) -> Any:
     if not isinstance(x, Traced):
         return NotImplemented
@@ -128,7 +121,7 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     torch.stack: _joiner(new_axis=True),
     **dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _joiner(new_axis=False)),
     **dict.fromkeys((torch.unbind, Tensor.unbind), _unbind),
-    **dict.fromkeys((torch.equal, Tensor.equal), _equal),
+    **dict.fromkeys((torch.equal, Tensor.equal), basics.equal),
     **dict.fromkeys((torch.is_nonzero, Tensor.is_nonzero), basics.truth),
     **dict.fromkeys(
         (torch.allclose, Tensor.allclose), lambda *a, **k: basics.truth(torch.isclose(*a, **k).all())
