@@ -5,15 +5,16 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import jacobi, stacks
+from exportsafe.patterns.linalg import bands, jacobi, stacks, tridiagonal
 
 aten = torch.ops.aten
 PATTERN = Pattern(
     "eigenvalues",
     title="eigh and eigvalsh",
     cause="ONNX has no eigendecomposition.",
-    cure="Rotations in a Loop that stops on convergence. Eigenvectors are unique only up to sign, so "
-    "theirs may differ from eager's, as they do between torch's own backends.",
+    cure="Rotations in a Loop that stops on convergence. Eigenvectors are unique only up to sign. "
+    "Up to 25 of them are found by LAPACK's own steps, which usually gives the signs of torch's CPU "
+    "build with MKL; nothing should depend on that.",
 )
 
 
@@ -32,5 +33,11 @@ def eigvalsh(a: Tensor, triangle: str) -> Tensor:
 @PATTERN.rewrites(aten.linalg_eigh.default)
 def eigh(a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
     tracing.note("unstable", "eigh")
-    values, vectors = jacobi.eigenpairs(_symmetric(a, triangle), a.dtype)
+    stack = _symmetric(a, triangle)
+    values, vectors = tracing.cond(
+        bands.follows_lapack(stack.shape[1]),
+        lambda: tridiagonal.eigenpairs(stack, triangle.upper() == "U", a.dtype),
+        lambda: jacobi.eigenpairs(stack, a.dtype),
+    )
+    values, vectors = values.reshape(stack.shape[:2]), vectors.reshape(stack.shape)
     return stacks.like(values, a), stacks.like(vectors.mT, a)

@@ -27,9 +27,11 @@ def reflect(v: Tensor, tau: Tensor, x: Tensor) -> Tensor:
     return x - v * (tau * (v.mT @ x))
 
 
-def factor(a: Tensor) -> tuple[Tensor, Tensor]:
-    """R with the reflectors below it, and their tau (geqrf)."""
-    count = torch.sym_min(*a.shape[1:])
+def factor(a: Tensor, count: Any = None) -> tuple[Tensor, Tensor]:
+    """R with the reflectors below it, and their tau (geqrf), for all columns or the first `count`."""
+    count = torch.sym_min(*a.shape[1:]) if count is None else count
+    if tracing.known(count == 0):
+        return a, a.new_zeros(a.shape[0], 0)
     (rows, columns), steps = grid(a), torch.arange(count, device=a.device)
 
     def step(k: Any, a: Tensor, taus: Tensor) -> tuple[Tensor, Tensor]:
@@ -52,4 +54,4 @@ def multiply(packed: Tensor, taus: Tensor, x: Tensor, transpose: bool = False) -
         v = torch.where(rows > k, line(packed, 2, k), (rows == k).double())
         return (reflect(v, line(taus, 1, k).unsqueeze(2), x),)
 
-    return tracing.for_loop(count, step, (x,))[0]
+    return x if tracing.known(count == 0) else tracing.for_loop(count, step, (x,))[0]

@@ -64,16 +64,8 @@ def orthogonalize(a: Tensor, dtype: torch.dtype, tracks: bool = True) -> tuple[T
     return values * scale.squeeze(2), part(x, 2, 0, length) * scale, part(x, 2, length, tracked)
 
 
-def by_shape(a: Tensor, wide: Any, tall: Any) -> Any:
-    """`wide(a)` or `tall(a.mT)`, whichever gets no more rows than columns."""
-    return tracing.cond(a.shape[1] <= a.shape[2], lambda: wide(a), lambda: tall(a.mT))
-
-
 def singular_values(a: Tensor, dtype: torch.dtype) -> Tensor:
-    def values(a: Tensor) -> Tensor:
-        return orthogonalize(a, dtype, tracks=False)[0]
-
-    return by_shape(a, values, values).reshape(a.shape[0], torch.sym_min(*a.shape[1:]))
+    return orthogonalize(stacks.upright(a).mT, dtype, tracks=False)[0]
 
 
 def eigenpairs(a: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,6 @@ from torch import Tensor
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg import jacobi, stacks
-from exportsafe.patterns.linalg.linear_solve import as_complex, as_real
 from exportsafe.patterns.linalg.singular_values import checked
 
 aten = torch.ops.aten
@@ -43,19 +42,13 @@ def _pseudo_inverse(
     stack: Tensor, dtype: torch.dtype, keep: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
     """The pseudo-inverses, and the singular values."""
-
-    def wide(a: Tensor) -> tuple[Tensor, Tensor]:
-        values, w, rotation = jacobi.orthogonalize(a, dtype)
-        weights = torch.where(keep(values).reshape(values.shape), 1 / values, 0.0).unsqueeze(2)
-        return (w * weights).mT @ (rotation * weights), values
-
-    def tall(a: Tensor) -> tuple[Tensor, Tensor]:
-        inverse, values = wide(a)
-        return inverse.mT, values
-
+    values, w, rotation = jacobi.orthogonalize(stacks.upright(stack).mT, dtype)
+    weights = torch.where(keep(values).reshape(values.shape), 1 / values, 0.0).unsqueeze(2)
+    inverse = (w * weights).mT @ (rotation * weights)
     count, rows, columns = stack.shape
-    inverse, values = jacobi.by_shape(stack, wide, tall)
-    return inverse.reshape(count, columns, rows), values.reshape(count, torch.sym_min(rows, columns))
+    return tracing.cond(rows < columns, lambda: inverse, lambda: inverse.mT).reshape(
+        count, columns, rows
+    ), values
 
 
 def _input(a: Tensor, hermitian: bool) -> Tensor:
@@ -67,10 +60,6 @@ def pinv(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = Fal
     def keep(values: Tensor) -> Tensor:
         return _kept(stacks.unstacked(values, a.shape[:-2], torch.float64), a, atol, rtol)
 
-    if a.is_complex() and not hermitian:
-        real = as_real(a)
-        inverse = stacks.like(_pseudo_inverse(checked(real), real.dtype, keep)[0], real)
-        return as_complex(inverse, a.mT)
     return stacks.like(_pseudo_inverse(_input(a, hermitian), a.dtype, keep)[0], a)
 
 

@@ -22,20 +22,6 @@ PATTERN = Pattern(
 _SINGULAR = "linalg: the solver failed because the input matrix is singular"
 
 
-def as_real(z: Tensor) -> Tensor:
-    """The real matrix [[re, -im], [im, re]], which adds and multiplies as z does."""
-    re, im = torch.view_as_real(z).unbind(-1)
-    return torch.cat([torch.cat([re, -im], -1), torch.cat([im, re], -1)], -2)
-
-
-def as_complex(x: Tensor, like: Tensor) -> Tensor:
-    """Undoes `as_real`, for a matrix with as many rows and columns as `like`."""
-    rows, columns = like.shape[-2:]
-    left = stacks.part(x, x.ndim - 1, 0, columns)
-    parts = [stacks.part(left, x.ndim - 2, start, rows) for start in (0, rows)]
-    return torch.view_as_complex(torch.stack(parts, -1))
-
-
 def _solve_stack(a: Tensor, b: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Without B, the inverse."""
 
@@ -56,15 +42,8 @@ def _checked(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., Te
     return lambda *args, **kwargs: function(*args, **kwargs, check_errors=True)[0]
 
 
-def _complex_info(info: Tensor, size: Any) -> Tensor:
-    return torch.where(info > size, info - size, info)
-
-
 @PATTERN.rewrites(aten.linalg_inv_ex.default)
 def inv_ex(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    if a.is_complex():
-        x, info = inv_ex(as_real(a), check_errors=check_errors)
-        return as_complex(x, a), _complex_info(info, a.shape[-1])
     x, info = _solve_stack(stacks.stacked(a, square=True), None, a.dtype)
     if check_errors:
         stacks.check_info(info, _SINGULAR)
@@ -86,9 +65,6 @@ def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = Fa
 
 
 def _solve_matrices(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, Tensor]:
-    if a.is_complex():
-        x, info = _solve_matrices(as_real(a), as_real(b), left)
-        return as_complex(x, b), _complex_info(info, a.shape[-1])
     own = stacks.stacked(a, square=True)
     own = own if left else own.mT
     batch = stacks.common_batch(a, b)

@@ -9,7 +9,6 @@ from torch import Tensor
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg import stacks
-from exportsafe.patterns.linalg.linear_solve import as_complex, as_real
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -22,8 +21,6 @@ PATTERN = Pattern(
 
 @PATTERN.rewrites(aten.linalg_matrix_exp.default)
 def matrix_exp(a: Tensor) -> Tensor:
-    if a.is_complex():
-        return as_complex(matrix_exp(as_real(a)), a)
     stack = stacks.stacked(a.float() if a.element_size() == 2 and a.is_floating_point() else a, square=True)
     norm = stacks.largest(stack.abs().sum(1, keepdim=True), 2)
     halvings = torch.where(norm.isfinite(), (norm.log() / math.log(2) + 2).ceil().clamp(min=0), 0.0)

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import householder, jacobi, stacks
-from exportsafe.patterns.linalg.linear_solve import as_real
+from exportsafe.patterns.linalg import bands, bidiagonal, householder, jacobi, stacks
 
 aten = torch.ops.aten
 PATTERN = Pattern(
     "singular-values",
     title="svd, svdvals, and the norms and condition numbers made from them",
     cause="ONNX has no singular value decomposition.",
-    cure="Rotations in a Loop that stops on convergence. Singular vectors are unique only up to sign, "
-    "so theirs may differ from eager's, as they do between torch's own backends.",
+    cure="Rotations in a Loop that stops on convergence. Singular vectors are unique only up to sign. "
+    "Up to 25 of them are found by LAPACK's own steps, which usually gives the signs of torch's CPU "
+    "build with MKL; nothing should depend on that.",
 )
 
 
@@ -27,20 +27,18 @@ def checked(a: Tensor) -> Tensor:
 
 
 def _by_jacobi(a: Tensor, full: bool, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """For no more rows than columns."""
-    values, w, rotation = jacobi.orthogonalize(a, dtype)
-    # A QR factorization normalizes the rows, and also fills in those of zero singular values.
-    packed, taus = householder.factor(w.mT)
-    size, length = a.shape[1:]
-    v = householder.multiply(packed, taus, stacks.identity(a, length, length if full else size))
-    flips = (stacks.diagonal(packed) < 0).reshape(a.shape[0], size, 1)
-    return torch.where(flips, -rotation, rotation).mT, values, v.mT
+    """U, S and V of matrices with no more columns than rows."""
+    values, w, rotation = jacobi.orthogonalize(a.mT, dtype)
+    # A QR factorization normalizes the vectors, and also fills in those of zero singular values.
+    count, rows, size = a.shape
+    packed, taus = householder.factor(w.mT, size)
+    u = householder.multiply(packed, taus, stacks.identity(a, rows, rows if full else size))
+    flips = (stacks.diagonal(packed) < 0).reshape(count, size, 1)
+    return u, values, torch.where(flips, -rotation, rotation).mT
 
 
 @PATTERN.rewrites(aten.linalg_svdvals.default)
 def svdvals(a: Tensor, *, driver: str | None = None) -> Tensor:
-    if a.is_complex():  # the real form has each value twice
-        return svdvals(as_real(a))[..., ::2]
     return stacks.like(jacobi.singular_values(checked(a), a.dtype), a)
 
 
@@ -49,19 +47,15 @@ def svd(a: Tensor, full: bool, *, driver: str | None = None) -> Any:
     tracing.note("unstable", "svd")
     stack = checked(a)
     count, rows, columns = stack.shape
-    least = torch.sym_min(rows, columns)
-
-    def tall(a: Tensor) -> tuple[Tensor, ...]:
-        v, values, uh = _by_jacobi(a, full, dtype)
-        return uh.mT, values, v.mT
-
-    dtype = a.dtype
-    u, values, vh = jacobi.by_shape(stack, lambda x: _by_jacobi(x, full, dtype), tall)
-    u, vh = (
-        u.reshape(count, rows, rows if full else least),
-        vh.reshape(count, columns if full else least, columns),
+    tall, least = stacks.upright(stack), torch.sym_min(rows, columns)
+    left, values, right = tracing.cond(
+        bands.follows_lapack(least),
+        lambda: bidiagonal.decompose(tall, rows < columns, full, a.dtype),
+        lambda: _by_jacobi(tall, full, a.dtype),
     )
-    return stacks.like(u, a), stacks.like(values.reshape(count, least), a), stacks.like(vh, a)
+    u, v = tracing.cond(rows < columns, lambda: (right, left), lambda: (left, right))
+    u, v = (x.reshape(count, size, size if full else least) for x, size in ((u, rows), (v, columns)))
+    return stacks.like(u, a), stacks.like(values.reshape(count, least), a), stacks.like(v.mT, a)
 
 
 @PATTERN.rewrites(aten.svd.default)

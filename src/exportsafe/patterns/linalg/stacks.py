@@ -10,17 +10,10 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.errors import ExportError
 
 
 def stacked(x: Tensor, batch: Sequence[Any] | None = None, *, square: bool = False) -> Tensor:
     """The matrices of x as one stack, after broadcasting them to `batch`."""
-    if x.is_complex():
-        raise ExportError(
-            "this factorization of a complex matrix has no ONNX form",
-            "factor the real matrix [[re, -im], [im, re]] instead",
-            "missing-operator",
-        )
     tracing.check(x.dtype in (torch.float32, torch.float64), f"linear algebra does not support {x.dtype}")
     tracing.check(x.ndim >= 2, "the input tensor must have at least 2 dimensions")
     rows, columns = x.shape[-2:]
@@ -57,6 +50,13 @@ def is_vector(a: Tensor, b: Tensor) -> bool:
     if b.ndim != a.ndim - 1 or b.ndim == 1:
         return b.ndim == 1
     return all(bool(have == want) for have, want in zip(b.shape, a.shape[:-1], strict=True))
+
+
+def upright(a: Tensor) -> Tensor:
+    """The matrices, transposed if they have more columns than rows."""
+    count, rows, columns = a.shape
+    chosen = tracing.cond(rows < columns, lambda: a.mT, lambda: a)
+    return chosen.reshape(count, torch.sym_max(rows, columns), torch.sym_min(rows, columns))
 
 
 def grid(a: Tensor) -> tuple[Tensor, Tensor]:
