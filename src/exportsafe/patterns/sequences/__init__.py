@@ -1,0 +1,1 @@
+"""Recurrent layers, and batches of sequences that differ in length."""

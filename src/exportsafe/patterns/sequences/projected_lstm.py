@@ -1,0 +1,22 @@
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.sequences import recurrence
+
+PATTERN = Pattern(
+    "projected-lstm",
+    title="An LSTM with proj_size",
+    cause="ONNX's LSTM has no projection, but is emitted all the same, with weights of the wrong shape.",
+    cure="The steps become a Loop. The inputs of all steps are multiplied by their weights at once, before it.",
+)
+
+
+@PATTERN.rewrites(torch.ops.aten.lstm.input, priority=1)
+def lstm(x: torch.Tensor, states: Sequence[torch.Tensor], *options: Any) -> Any:
+    parameters, has_biases, layers, _, _, bidirectional, _ = options
+    if not recurrence.has_projection(parameters, has_biases, layers, bidirectional):
+        return NotImplemented
+    return recurrence.run_batch(recurrence.LSTM, x, states, *options)
