@@ -17,6 +17,7 @@ from exportsafe.graph.expansions import expansion_for
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.opsets import convert
 from exportsafe.graph.repairs import REPAIRS
+from exportsafe.graph.shortcuts import SHORTCUTS
 from exportsafe.graph.simplifications import SEQUENCE_READERS, cast_like
 from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import (
@@ -102,6 +103,8 @@ def legalize(model: ir.Model, target: str = "cpu") -> list[Note]:
     prepare(model)
     legalizer = _Legalizer(model, target)
     sweep(model.graph, legalizer.inference, legalizer.visit)
+    if target == "cpu":
+        sweep(model.graph, legalizer.inference, legalizer.take_shortcut)
     tidy(model)
     return legalizer.notes
 
@@ -152,6 +155,9 @@ class _Legalizer:
             return
         elif node.op_type != "Cast":
             self._make_runnable(node)
+
+    def take_shortcut(self, node: ir.Node) -> None:
+        self._rewrite(SHORTCUTS.get(node.op_type), node)
 
     def _make_runnable(self, node: ir.Node) -> None:
         bound, first = kernels.binding(node, self.opset), operand(node, 0)

@@ -25,7 +25,7 @@ PATTERN = Pattern(
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
-    if not accumulate or x.is_complex():
+    if not accumulate:
         return NotImplemented
     return combining.accumulate(select(x, indices), values, "sum")
 

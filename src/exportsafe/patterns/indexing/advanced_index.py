@@ -1,14 +1,15 @@
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import flat, gather, replaced, worth_tuning
+from exportsafe.patterns.indexing.layout import along, flat, gather, replaced, steps, worth_tuning
 from exportsafe.patterns.indexing.selection import MASKS, read, require_mask, select, select_rows
-from exportsafe.tracing import broadcast, known, onnx_op
+from exportsafe.tracing import broadcast, check, is_static, known, onnx_op
 from exportsafe.tracing.views import wrap_dim
 
 aten = torch.ops.aten
@@ -35,15 +36,13 @@ def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tens
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
     if not given:
         return x.clone()
-    if x.is_complex():
-        return torch.view_as_complex(index(torch.view_as_real(x), indices))
     axis, entry = given[0]
     if len(given) == 1 and entry.dtype in MASKS:
         return _under_mask(x, axis, entry)
     leading = given[-1][0] == len(given) - 1 and all(entry.dtype == torch.int64 for _, entry in given)
-    if leading and all(isinstance(n, int) and n for t in (x, *(e for _, e in given)) for n in t.shape):
-        if x.ndim > 1 or not worth_tuning(entry.numel()):
-            return NotImplemented
+    sizes = [*x.shape, *(size for _, entry in given for size in entry.shape)]
+    if leading and is_static(*sizes) and all(sizes) and (x.ndim > 1 or not worth_tuning(entry.numel())):
+        return NotImplemented
     return read(select(x, indices))
 
 
@@ -73,7 +72,33 @@ def gather_elements(
 ) -> torch.Tensor:
     if known(index.numel() == 0):  # torch lets an empty index have any rank
         return x.new_zeros(index.shape)
-    if x.ndim != index.ndim or not x.ndim or x.is_complex() or not worth_tuning(index.numel()):
+    if x.ndim != index.ndim or not x.ndim or not worth_tuning(index.numel()):
         return NotImplemented
     rows = select_rows(x, wrap_dim(dim, x.ndim), index)
     return NotImplemented if rows is None else read(rows)
+
+
+@PATTERN.rewrites(aten.take_along_dim.default)
+def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> torch.Tensor:
+    if dim is None:
+        return gather(flat(x), 0, flat(index))
+    check(x.ndim == index.ndim, "take_along_dim() needs as many dimensions in the indices as in the input")
+    if x.ndim == 0:
+        return x.clone()
+    dim = wrap_dim(dim, x.ndim)
+    shape = broadcast(*(t.new_empty(replaced(t.shape, dim, 1)) for t in (x, index)))[0].shape
+    x, index = (t.expand(replaced(shape, dim, t.shape[dim])) for t in (x, index))
+    if not worth_tuning(index.numel()) or (rows := select_rows(x, dim, index)) is None:
+        return onnx_op("GatherElements", x, index, axis=dim, shape=index.shape)
+    return read(rows)
+
+
+@PATTERN.rewrites(aten.combinations.default)
+def combinations(x: torch.Tensor, length: int, with_replacement: bool) -> torch.Tensor:
+    if x.ndim != 1 or length < 1 or is_static(*x.shape):
+        return NotImplemented
+    places = [along(steps(x.shape[0], x), axis, length) for axis in range(length)]
+    ordered = places[0] >= 0
+    for earlier, later in itertools.pairwise(places):
+        ordered = ordered & (earlier <= later if with_replacement else earlier < later)
+    return gather(x, 0, ordered.nonzero())

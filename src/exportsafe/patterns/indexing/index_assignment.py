@@ -24,9 +24,6 @@ PATTERN = Pattern(
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
-    if x.is_complex():
-        parts = torch.view_as_real(x), list(indices), torch.view_as_real(values.to(x.dtype))
-        return torch.view_as_complex(aten.index_put(*parts, True) if accumulate else index_put(*parts, False))
     return NotImplemented if accumulate else write(select(x, indices), values)
 
 
@@ -39,6 +36,4 @@ def put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: 
 def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
     value = value.to(x.dtype) if isinstance(value, torch.Tensor) else x.new_full((), value)
     dim, rows = wrap_dim(dim, x.ndim), torch.atleast_1d(x)
-    if x.is_complex():
-        return aten.index_put(rows, [*[None] * dim, flat(index)], value).reshape(x.shape)
     return write(select_along(rows, dim, flat(index)), value).reshape(x.shape)

@@ -52,31 +52,18 @@ def _number(x: torch.Tensor, number: float) -> torch.Tensor:
     return x.new_full((), number)
 
 
-def _term(chosen: torch.Tensor, number: float) -> torch.Tensor:
-    """The number where `chosen` is 1, and elsewhere -0.0, whose addition changes no bit."""
-    if number < 0:
-        return onnx_op("Mul", chosen, _number(chosen, number))
-    negative = onnx_op("Sub", _number(chosen, 0), chosen, shape=chosen.shape)
-    return onnx_op("Mul", negative, _number(chosen, -number))
-
-
 def _fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     def choose() -> torch.Tensor:
-        if x.is_complex():
-            return torch.where(mask, value, x)
         return onnx_op("Where", mask, value, x, shape=x.shape, dtype=x.dtype)
 
+    def subtract() -> torch.Tensor:  # a product alone would leave -0.0 in place of negative numbers
+        return onnx_op("Sub", x, onnx_op("Mul", x, mask.to(x.dtype)))
+
     number = _finite(value, x.dtype) if _blends(x, mask) else None
-    if number is None or math.copysign(1, number) < 0 and number == 0:
+    if number != 0 or math.copysign(1, number) < 0:
         return choose()
-
-    def blend() -> torch.Tensor:
-        chosen = mask.to(x.dtype)
-        keep = onnx_op("Sub", _number(x, 1), chosen, shape=x.shape)
-        return onnx_op("Add", onnx_op("Mul", x, keep), _term(chosen, number))
-
     total = onnx_op("ReduceSum", x, keepdims=0, shape=[])  # finite only if every element is
-    return cond(onnx_op("Abs", total) < math.inf, blend, choose)
+    return cond(onnx_op("Abs", total) < math.inf, subtract, choose)
 
 
 def _is_selection(part: torch.Tensor, mask: torch.Tensor, rank: int) -> torch.Tensor | None:
@@ -130,11 +117,9 @@ def _scaled(x: torch.Tensor, mask: torch.Tensor, values: torch.Tensor) -> torch.
     if len(found) != 1 or source is None or not same_value(source, x) or not _blends(x, mask):
         return None
     name, number = found[0][0], _finite(found[0][1], x.dtype)
-    if not number:
+    if not number or name not in ("Mul", "Div"):
         return None
     chosen, one = mask.to(x.dtype), _number(x, 1)
-    if name in ("Add", "Sub"):
-        return onnx_op("Add", x, _term(chosen, number if name == "Add" else -number))
     real = np.float32 if x.dtype == torch.float32 else np.float64
     if (real(number) - real(1)) + real(1) == real(number):
         factor = onnx_op("Add", chosen * float(real(number) - real(1)), one)
@@ -148,7 +133,7 @@ def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
-    if accumulate or len(given) != 1 or given[0][1].dtype not in MASKS or x.is_complex():
+    if accumulate or len(given) != 1 or given[0][1].dtype not in MASKS:
         return NotImplemented
     axis, mask = given[0][0], given[0][1].bool()
     require_mask(x, axis, mask)

@@ -14,8 +14,8 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "matrix-diagonal",
     title="Diagonals and triangles",
-    cause="A diagonal is picked out by multiplying with a mask, which turns any infinity into NaN. Writing to "
-    "one is not translated, and a run-time offset or size of a triangle is fixed.",
+    cause="A diagonal is picked out by multiplying with a mask, which turns any infinity into NaN. Writing "
+    "to one is not translated, and a run-time offset or size of a triangle is fixed.",
     cure="The diagonal's elements are gathered and scattered by position.",
 )
 

@@ -37,16 +37,10 @@ def _scatter(
     """`reduce` is None to overwrite."""
     if known(index.numel() == 0):
         return x.clone()
-    if x.is_complex() and reduce not in (None, "add", "sum"):
-        return NotImplemented
     shape, dim = x.shape, wrap_dim(dim, x.ndim)
     x, index = torch.atleast_1d(x), torch.atleast_1d(index).long()
     is_tensor = isinstance(src, torch.Tensor)
     src = _cut_to(torch.atleast_1d(src), index) if is_tensor else x.new_full((), src).expand(index.shape)
-    if x.is_complex():
-        pairs = index.unsqueeze(-1).expand(*index.shape, 2)
-        parts = _scatter(torch.view_as_real(x), dim, pairs, torch.view_as_real(src), reduce, include_self)
-        return torch.view_as_complex(parts).reshape(shape)
     rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
     if rows is not None:
         return write(rows, src) if reduce is None else accumulate(rows, src, reduce, include_self)

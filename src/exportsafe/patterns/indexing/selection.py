@@ -110,7 +110,7 @@ def _has_no_repeats(index: torch.Tensor, size: Any) -> bool:
     if op in (aten.arange.start, aten.arange.start_step) and all(known(bound >= 0) for bound in args[:2]):
         return all(isinstance(number, (int, torch.SymInt)) for number in args)
     values = constant_value(index)
-    if values is None or (values < 0).any() and not is_static(size):
+    if values is None or ((values < 0).any() and not is_static(size)):
         return False
     return np.unique(values % max(size, 1) if is_static(size) else values).size == values.size
 

@@ -29,7 +29,7 @@ PATTERN = Pattern(
     "slice-assignment",
     title="Assigning to a slice",
     cause="Each write transposes the whole tensor twice around a scatter.",
-    cure="The parts are joined once, however many writes made them, or whole rows are written where they lie.",
+    cure="The parts are joined once, however many writes made them, or rows are written in place.",
 )
 _THIN = 8  # a part up to this fraction of its axis is scattered even element by element
 
@@ -76,10 +76,6 @@ def _by_channel(whole: pieces.Pieces) -> torch.Tensor:
 
 
 def _scattered(x: torch.Tensor, src: torch.Tensor, dim: int, positions: torch.Tensor) -> torch.Tensor:
-    if x.is_complex():
-        return torch.view_as_complex(
-            _scattered(torch.view_as_real(x), torch.view_as_real(src), dim, positions)
-        )
     return write(Selection(x, [dim], [positions], distinct=True), src)
 
 

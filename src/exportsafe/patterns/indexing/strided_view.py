@@ -55,7 +55,7 @@ def as_strided(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offs
     return with_layout(gather(_memory(x), 0, _addresses(x, size, stride, offset)), stride, offset)
 
 
-@PATTERN.rewrites(aten.as_strided_scatter.default)
+@PATTERN.rewrites(aten.as_strided_scatter.default, takes_complex=True)
 def as_strided_scatter(
     x: torch.Tensor, src: torch.Tensor, size: Any, stride: Any, offset: Any
 ) -> torch.Tensor:
@@ -82,10 +82,7 @@ def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
     else:
         index = (steps(count, x) * (step // block))[:, None] + steps(size // block, x)
         windows = gather(kept.reshape(replaced(x.shape, dim, blocks, block)) if block > 1 else x, dim, index)
-    if is_single(x.shape[dim + 1 :]):
-        windows = windows.reshape(shape)
-    else:
-        windows = windows.movedim(dim + 1, -1)
+    windows = windows.reshape(shape) if is_single(x.shape[dim + 1 :]) else windows.movedim(dim + 1, -1)
     layout = [*replaced(strides, dim, strides[dim] * step), strides[dim]]
     return with_layout(windows, layout, x.storage_offset())
 

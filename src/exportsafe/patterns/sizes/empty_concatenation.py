@@ -12,7 +12,7 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "empty-concatenation",
     title="cat onto an empty tensor, or of several dtypes",
-    cause="torch skips an empty vector among tensors of any rank, and promotes dtypes. ONNX's Concat does neither.",
+    cause="torch skips an empty vector among tensors of any rank, and promotes dtypes. Concat does neither.",
     cure="The empty vectors are left out, and the rest are converted to the common dtype.",
 )
 

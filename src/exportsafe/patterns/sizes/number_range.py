@@ -75,7 +75,7 @@ def _spaced(logarithmic: bool) -> Callable[..., Any]:
     def rule(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
         dtype = options.get("dtype") or torch.get_default_dtype()
         is_complex = any(
-            isinstance(n, complex) or torch.is_tensor(n) and n.is_complex() for n in (start, end)
+            isinstance(n, complex) or (torch.is_tensor(n) and n.is_complex()) for n in (start, end)
         )
         if is_complex or dtype.is_complex or options.get("out") is not None:
             return NotImplemented

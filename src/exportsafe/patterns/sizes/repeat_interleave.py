@@ -13,8 +13,8 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "repeat-interleave",
     title="repeat_interleave",
-    cause="A run-time count repeats the wrong axis, and a tensor of counts is compared with every position of "
-    "the result, in quadratic time.",
+    cause="A run-time count repeats the wrong axis, and a tensor of counts is compared with every position "
+    "of the result, in quadratic time.",
     cure="A running sum finds the source of each position, and one gather copies the rows.",
 )
 

@@ -14,7 +14,7 @@ from exportsafe.tracing.views import wrap_dim
 aten = torch.ops.aten
 PATTERN = Pattern(
     "roll-shift",
-    title="roll",
+    title="roll and flip",
     cause="A shift that is computed at run time is not translated, an empty dimension divides by zero, and "
     "each rolled axis copies the tensor twice.",
     cure="The shift is reduced in the graph, and neighbouring axes are rolled by one gather of whole rows.",
@@ -45,7 +45,7 @@ def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
 @PATTERN.rewrites(aten.roll.default)
 def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.Tensor:
     check(len(shifts) == max(len(dims), 1), "roll() needs one shift for each dimension")
-    if is_static(*shifts, *x.shape) and not worth_tuning(x.numel()) and not x.is_complex():
+    if is_static(*shifts, *x.shape) and not worth_tuning(x.numel()):
         return NotImplemented
     if not dims or not x.ndim:
         return _by_slices(flat(x), 0, shifts[0]).reshape(x.shape)
@@ -57,3 +57,8 @@ def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.T
     for dim, shift in total.items():
         x = _by_slices(x, dim, shift)
     return x
+
+
+@PATTERN.rewrites(aten.flip.default)
+def flip(x: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
+    return x.clone() if x.ndim == 0 else NotImplemented

@@ -57,7 +57,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> Any:
     return _between(input, dim, bounds, ascending=True)
 
 
-@PATTERN.intercepts(Tensor.split)
+@PATTERN.intercepts(Tensor.split, torch.unsafe_split, Tensor.unsafe_split)
 def split_method(input: Tensor, split_size: Any, dim: int = 0) -> Any:
     if isinstance(split_size, (list, tuple)):
         return split_with_sizes(input, split_size, dim)
