@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.numerics.operands import (
+    HALVES,
+    as_dtype,
+    common_dtype,
+    floating,
+    is_negative,
+    rule,
+    sign_factor,
+    widened,
+)
+from exportsafe.tracing import constant_value, is_static, onnx_op
+
+PATTERN = Pattern(
+    "edge-values",
+    title="atan2, sign, clamp and others at zero, infinity and NaN",
+    cause="Their lowerings are right for ordinary numbers only: atan2 gives -pi on the negative x axis, "
+    "sign keeps NaN, and a float64 of 1e300 counts as infinite.",
+    cure="Each edge is given the value that torch gives it.",
+)
+
+
+@rule(PATTERN, "atan2")
+@floating
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    rise, run = y.abs(), x.abs()
+    acute = torch.where(rise == run, (rise > 0).to(y.dtype), rise / run).atan()
+    return torch.where(is_negative(x), math.pi - acute, acute) * sign_factor(y)
+
+
+@rule(PATTERN, "angle")
+@floating
+def angle(x: Tensor) -> Tensor:
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+@rule(PATTERN, "sign sgn")
+def sign(x: Tensor) -> Any:
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
+
+
+@rule(PATTERN, "heaviside")
+def heaviside(x: Tensor, values: Tensor) -> Tensor:
+    return torch.where(x == 0, values, (x > 0).to(x.dtype))
+
+
+@rule(PATTERN, "xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
+@floating
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where((x == 0) & ~y.isnan(), 0, x * y.log())
+
+
+@rule(PATTERN, "isinf isposinf isneginf isnan isfinite", named=True)
+def classify(name: str, x: Tensor) -> Any:
+    if not x.is_floating_point():
+        return torch.full_like(x, name == "isfinite", dtype=torch.bool)
+    if x.dtype != torch.float64 or name in ("isnan", "isfinite"):
+        return NotImplemented
+    signs = {"detect_negative": int(name != "isposinf"), "detect_positive": int(name != "isneginf")}
+    return onnx_op("IsInf", x, dtype=torch.bool, **signs)
+
+
+@rule(PATTERN, "isclose")
+def isclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
+    same = a == b
+    if not a.is_floating_point():
+        a, b = a.to(torch.get_default_dtype()), b.to(torch.get_default_dtype())
+    elif equal_nan:
+        same = same | (a.isnan() & b.isnan())
+    error = (a - b).abs()
+    return same | ((error < math.inf) & (error <= atol + (b * rtol).abs()))
+
+
+def _may_be_nan(bound: Any) -> bool:
+    if isinstance(bound, Tensor):
+        if not bound.is_floating_point():
+            return False
+        value = constant_value(bound.double())
+        return value is None or math.isnan(value)
+    return isinstance(bound, torch.SymFloat) or (bound is not None and is_static(bound) and math.isnan(bound))
+
+
+@rule(PATTERN, "clamp clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor", named=True)
+def clamp(name: str, x: Tensor, *bounds: Any) -> Any:
+    """Clip takes a bound of NaN for no bound."""
+    if any(getattr(bound, "ndim", 0) for bound in bounds) or not any(map(_may_be_nan, bounds)):
+        return NotImplemented
+    dtype = common_dtype(x, *(bound for bound in bounds if bound is not None))
+    x = x.to(dtype)
+    for limit, bound in zip((torch.maximum, torch.minimum)[name == "clamp_max" :], bounds, strict=False):
+        x = x if bound is None else limit(x, as_dtype(bound, dtype))
+    return x
+
+
+@rule(PATTERN, "pow.Tensor_Scalar")
+def root(x: Tensor, exponent: Any) -> Any:
+    """torch takes these for square roots, which differ from powers at -inf and -0.0."""
+    if not is_static(exponent) or abs(exponent) != 0.5 or x.dtype == torch.float16:
+        return NotImplemented
+    return x.sqrt() if exponent > 0 else x.rsqrt()
+
+
+@rule(PATTERN, "round.decimals")
+def round_to(x: Tensor, *, decimals: int) -> Any:
+    if not x.is_floating_point() or (decimals >= 0 and x.dtype not in HALVES):
+        return NotImplemented
+    wide, unit = widened(x), 10.0 ** abs(decimals)
+    return ((wide / unit).round() * unit if decimals < 0 else (wide * unit).round() / unit).to(x.dtype)

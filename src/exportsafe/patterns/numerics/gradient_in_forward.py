@@ -1,0 +1,160 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.numerics.operands import rule
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "gradient-in-forward",
+    title="torch.autograd.grad inside the model",
+    cause="The backward operators of convolutions, pooling and resizing have no lowering.",
+    cure="Each is written as the transpose of its forward operator.",
+)
+Sizes = Sequence[Any]
+
+
+def _each(values: Sizes, rank: int) -> list[Any]:
+    return list(values) * rank if len(values) == 1 else list(values)
+
+
+def _cropped(x: Tensor, starts: Sizes, sizes: Sizes) -> Tensor:
+    """The window on the last axes, with zeros where it reaches past the end."""
+    for axis, start, size in zip(range(-len(sizes), 0), starts, sizes, strict=True):
+        shape = list(x.shape)
+        shape[axis] = torch.sym_max(start + size - shape[axis], 0)
+        x = torch.cat([x, x.new_zeros(shape)], axis).narrow(axis, start, size)
+    return x
+
+
+def _weight_gradient(
+    narrow: Tensor, wide: Tensor, weight: Tensor, stride: Sizes, padding: Sizes, dilation: Sizes, groups: int
+) -> Tensor:
+    """Slides the convolution's output side over its input side, with the batch in place of the channels."""
+    zeros = [0] * len(stride)
+    images = wide.unflatten(1, [groups, weight.shape[1]]).transpose(0, 2).flatten(1, 2)
+    sums = aten.convolution(images, narrow.transpose(0, 1), None, dilation, padding, stride, False, zeros, groups)
+    return _cropped(sums.transpose(0, 1), zeros, weight.shape[2:])
+
+
+@rule(PATTERN, "convolution_backward")
+def convolution(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias_sizes: Any,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    rank, zeros = x.ndim - 2, [0] * (x.ndim - 2)
+    stride, padding, dilation = (_each(values, rank) for values in (stride, padding, dilation))
+
+    def of_input() -> Tensor:
+        early, late = (padding, zeros) if transposed else (zeros, padding)
+        spread = aten.convolution(grad, weight, None, stride, early, dilation, not transposed, zeros, groups)
+        return _cropped(spread, late, x.shape[2:])
+
+    def of_weight() -> Tensor:
+        narrow, wide = (x, grad) if transposed else (grad, x)
+        return _weight_gradient(narrow, wide, weight, stride, padding, dilation, groups)
+
+    parts = of_input, of_weight, lambda: grad.sum([0, *range(2, x.ndim)])
+    return tuple(part() if needed else None for part, needed in zip(parts, wanted, strict=True))
+
+
+@rule(
+    PATTERN,
+    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
+    "adaptive_max_pool2d_backward adaptive_max_pool3d_backward",
+    named=True,
+)
+def max_pool(name: str, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    first = -2 if "2d" in name else -3
+    zeros = torch.zeros_like(x).flatten(first)
+    return zeros.scatter_add(-1, rest[-1].flatten(first), grad.flatten(first)).view(x.shape)
+
+
+def _transposed(grad: Tensor, sizes: Sizes, along: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """For a map that is linear and treats each axis alone: on an identity matrix it gives its own matrix."""
+    for index, size in enumerate(sizes):
+        matrix = along(torch.eye(size, dtype=grad.dtype, device=grad.device)[None], index)[0]
+        axis = index - len(sizes)
+        grad = (grad.transpose(axis, -1) @ matrix.transpose(0, 1)).transpose(axis, -1)
+    return grad
+
+
+@rule(PATTERN, "avg_pool2d_backward avg_pool3d_backward", named=True)
+def average_pool(
+    name: str,
+    grad: Tensor,
+    x: Tensor,
+    kernel: Sizes,
+    stride: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    count_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    rank = 2 if "2d" in name else 3
+    windows = list(zip(*(_each(values, rank) for values in (kernel, stride or kernel, padding)), strict=True))
+
+    def along(rows: Tensor, index: int) -> Tensor:
+        means = F.avg_pool1d(rows, *windows[index], ceil_mode, count_padding)
+        return (means != 0).to(means.dtype) if divisor else means
+
+    return _transposed(grad / (divisor or 1), x.shape[-rank:], along)
+
+
+@rule(PATTERN, "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", named=True)
+def adaptive_average_pool(name: str, grad: Tensor, x: Tensor) -> Tensor:
+    rank = 2 if "2d" in name else 3
+    return _transposed(
+        grad, x.shape[-rank:], lambda rows, index: F.adaptive_avg_pool1d(rows, [grad.shape[index - rank]])
+    )
+
+
+_RESIZES = {
+    **{f"upsample_nearest{rank}d_backward": "upsample_nearest2d" for rank in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{rank}d_backward": "_upsample_nearest_exact2d" for rank in (1, 2, 3)},
+    **{f"upsample_{kind}d_backward": "upsample_bilinear2d" for kind in ("linear1", "bilinear2", "trilinear3")},
+    "upsample_bicubic2d_backward": "upsample_bicubic2d",
+    "_upsample_bilinear2d_aa_backward": "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa_backward": "_upsample_bicubic2d_aa",
+}
+
+
+@rule(PATTERN, " ".join(_RESIZES), named=True)
+def resize(name: str, grad: Tensor, sizes: Sizes, input_shape: Sizes, *rest: Any) -> Tensor:
+    corners, scales = rest[: -len(sizes)], rest[-len(sizes) :]
+
+    def along(rows: Tensor, index: int) -> Tensor:
+        forward = getattr(aten, _RESIZES[name]).default
+        return forward(rows[None], [rows.shape[1], sizes[index]], *corners, None, scales[index])[0]
+
+    return _transposed(grad, input_shape[2:], along)
+
+
+@rule(PATTERN, "hardtanh_backward")
+def hardtanh(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
+    """The stock lowering lets the gradient through at the bounds themselves."""
+    return torch.where((x <= low) | (x >= high), 0, grad)
+
+
+@rule(PATTERN, "_cdist_backward")
+def cdist(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Tensor:
+    differences, distances = a.unsqueeze(-2) - b.unsqueeze(-3), distances.unsqueeze(-1)
+    sizes = differences.abs()
+    slopes = (sizes == distances).to(a.dtype) if p == math.inf else (sizes / distances) ** (p - 1) * (p != 0)
+    return (torch.where(differences == 0, 0, differences.sign() * slopes) * grad.unsqueeze(-1)).sum(-2)

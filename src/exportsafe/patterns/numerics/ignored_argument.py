@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.numerics.operands import HALVES, as_dtype, axes_of, count_of, reduce, rule, widened
+from exportsafe.tracing import is_static, known
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "ignored-argument",
+    title="beta=0, dtype, keepdim and other arguments",
+    cause="The lowering drops the argument, or applies it at the wrong step: a dtype after the sum, and "
+    "beta=0 as a product, which keeps NaN.",
+    cure="The argument is honoured as torch defines it.",
+)
+_PRODUCTS = {
+    "addmm": torch.mm,
+    "baddbmm": torch.bmm,
+    "addmv": torch.mv,
+    "addbmm": lambda a, b: torch.bmm(a, b).sum(0, dtype=a.dtype),
+    "addr": lambda a, b: a[:, None] * b,
+}
+
+
+def _times(x: Tensor, factor: Any) -> Tensor:
+    return x if known(factor == 1) else x * as_dtype(factor, x.dtype)
+
+
+@rule(PATTERN, " ".join(_PRODUCTS), named=True)
+def add_product(name: str, x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    if is_static(alpha, beta) and x.dtype == a.dtype == b.dtype != torch.bool:
+        plain = alpha == beta == 1 and (name == "addmm" or x.dtype not in HALVES)
+        if plain or (x.dtype == torch.float32 and beta != 0 and alpha != 0):
+            return NotImplemented
+    dtype = torch.promote_types(x.dtype, torch.promote_types(a.dtype, b.dtype))
+    x, a, b = (widened(operand.to(dtype)) for operand in (x, a, b))
+    product = _times(_PRODUCTS[name](a, b), alpha)
+    if known(beta == 0):
+        return product.to(dtype)
+    return (product + torch.where(as_dtype(beta != 0, torch.bool), _times(x, beta), False)).to(dtype)
+
+
+@rule(PATTERN, "softmax.int log_softmax.int", priority=1, named=True)
+def softmax(name: str, x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
+    if dtype is None or (dtype == x.dtype and dtype != torch.float64):
+        return NotImplemented
+    return getattr(torch, name)(x.to(dtype), dim)
+
+
+@rule(PATTERN, "mean.dim", priority=1)
+def mean(x: Tensor, dim: Any, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
+    if dim and dtype in (None, x.dtype):
+        return NotImplemented
+    source = x if dtype in HALVES and x.is_floating_point() else x.to(dtype or x.dtype)
+    return (source.mean(axes_of(x, dim), keepdim) if x.ndim else source).to(dtype or x.dtype)
+
+
+@rule(PATTERN, "linalg_vector_norm")
+def vector_norm(x: Tensor, order: Any, dim: Any, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
+    if is_static(order) and order in (1, 2) and x.ndim and (dim or (dim is None and not keepdim)):
+        return NotImplemented
+    dtype, axes = dtype or x.dtype, axes_of(x, dim)
+    return norm(widened(x.to(dtype)), order, axes, keepdim).to(dtype)
+
+
+def norm(x: Tensor, order: Any, axes: Sequence[int], keepdim: bool = False) -> Tensor:
+    if order == 0:
+        return (x != 0).to(x.dtype).sum(axes, keepdim)
+    if known(count_of(x, axes) == 1):
+        return x.abs().sum(axes, keepdim)
+    if order == math.inf or order == -math.inf:
+        return x.abs().amax(axes, keepdim) if order > 0 else x.abs().amin(axes, keepdim)
+    if order == 1 or order == 2:
+        return reduce("ReduceL1" if order == 1 else "ReduceL2", x, axes, keepdim)
+    return x.abs().pow(order).sum(axes, keepdim).pow(1 / order)
+
+
+@rule(PATTERN, "var.correction std.correction var_mean.correction std_mean.correction", named=True)
+def spread(name: str, x: Tensor, dim: Any, *, correction: Any = None, keepdim: bool = False) -> Any:
+    """With no degree of freedom left, torch divides by 0 and not by a negative number."""
+    axes, correction = axes_of(x, dim), 1 if correction is None else correction
+    count = count_of(x, axes)
+    if x.ndim and is_static(correction, count) and correction < count < 2**14 and x.dtype == torch.float32:
+        return NotImplemented
+    wide = widened(x)
+    centre = wide.mean(axes, keepdim=True)
+    deviation = wide - centre
+    freedom = (as_dtype(count, torch.float64) - correction).clamp(min=0).to(wide.dtype)
+    result = (deviation * deviation).sum(axes, keepdim) / freedom
+    result = (result.sqrt() if name.startswith("std") else result).to(x.dtype)
+    return (result, centre.view(result.shape).to(x.dtype)) if name.endswith("mean") else result

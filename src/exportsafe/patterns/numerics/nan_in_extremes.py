@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.numerics.operands import axes_of, common_dtype, reduce, reduced_shape, rule
+from exportsafe.tracing import onnx_op
+
+PATTERN = Pattern(
+    "nan-in-extremes",
+    title="max, min, argmax and argmin of values that may hold NaN",
+    cause="torch treats NaN as the extreme. ONNX Runtime skips it or not, depending on where it stands.",
+    cure="A second reduction finds the slices that hold NaN, and overrides the first there.",
+)
+
+
+def _holds_nan(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
+    """A sum of magnitudes is NaN only if one of them is."""
+    return reduce("ReduceSum", x.abs(), axes, keepdim).isnan()
+
+
+def extreme(name: str, x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
+    found = reduce("ReduceMax" if name.endswith("max") else "ReduceMin", x, axes, keepdim)
+    return torch.where(_holds_nan(x, axes, keepdim), torch.nan, found) if x.is_floating_point() else found
+
+
+def _first(op_type: str, x: Tensor, axis: int, keepdim: bool) -> Tensor:
+    shape = reduced_shape(x, [axis], keepdim)
+    return onnx_op(op_type, x, shape=shape, dtype=torch.int64, axis=axis, keepdims=int(keepdim))
+
+
+def _position(name: str, x: Tensor, dim: int, keepdim: bool) -> Tensor:
+    axes = axes_of(x, dim)
+    if not axes:
+        return torch.zeros_like(x, dtype=torch.int64)
+    found = _first("ArgMax" if name.endswith("max") else "ArgMin", x, axes[0], keepdim)
+    if not x.is_floating_point():
+        return found
+    first_nan = _first("ArgMax", x.isnan().to(torch.uint8), axes[0], keepdim)
+    return torch.where(_holds_nan(x, axes, keepdim), first_nan, found)
+
+
+@rule(PATTERN, "amax amin max min", named=True)
+def value(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if x.ndim and not x.is_floating_point():
+        return NotImplemented
+    return extreme(name, x, axes_of(x, dim), keepdim)
+
+
+@rule(PATTERN, "max.dim min.dim", named=True)
+def value_and_position(name: str, x: Tensor, dim: int, keepdim: bool) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    return extreme(name, x, axes_of(x, dim), keepdim), _position(name, x, dim, keepdim)
+
+
+@rule(PATTERN, "argmax argmin", named=True)
+def position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
+    if dim is None and (keepdim or x.is_floating_point()):
+        return _position(name, x.flatten(), 0, False).view([1] * x.ndim if keepdim else [])
+    return _position(name, x, dim, keepdim) if dim is not None and x.is_floating_point() else NotImplemented
+
+
+@rule(PATTERN, "fmax fmin", named=True)
+def skipping_nan(name: str, a: Tensor, b: Tensor) -> Tensor:
+    dtype = common_dtype(a, b)
+    a, b = a.to(dtype), b.to(dtype)
+    if not dtype.is_floating_point:
+        return torch.maximum(a, b) if name == "fmax" else torch.minimum(a, b)
+    return torch.where((a < b if name == "fmax" else a > b) | a.isnan(), b, a)
