@@ -13,6 +13,7 @@ from exportsafe.patterns.resize.axes import greatest, is_finite, is_small, numbe
 from exportsafe.tracing import cond, is_static, known, onnx_op, target
 
 _LARGEST_BLOCK = 32  # outputs that share one matrix product
+_WIDEST_BLOCK = 24  # inputs that those outputs may advance over
 _FEW_ELEMENTS = 4096  # below this, a test for NaN costs more than it can save
 
 
@@ -47,28 +48,16 @@ def _product(a: torch.Tensor, b: torch.Tensor, shape: list[Any]) -> torch.Tensor
     return onnx_op("MatMul", a, b, shape=shape)
 
 
-def _along(
-    x: torch.Tensor, axis: int, size: Any, mix: Callable[[torch.Tensor], torch.Tensor]
-) -> torch.Tensor:
-    """Runs `mix` on `x` seen as [outer, axis, inner], with whole rows as the inner part."""
-    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    if axis < x.ndim - 1:
-        return mix(x.reshape(outer, length, inner)).reshape(resized(x, axis, size))
-    rows = mix(x.reshape(outer, length).t()[None])
-    return rows.reshape(size, outer).t().reshape(resized(x, axis, size))
-
-
 def _blocks(
     x: torch.Tensor, axis: int, size: Any, index: torch.Tensor, weights: torch.Tensor
 ) -> torch.Tensor:
     """Multiplies the inputs at index [block, input] by weights [block, output, input]."""
-    index = index.clamp(0, x.shape[axis] - 1)
-
-    def mix(rows: torch.Tensor) -> torch.Tensor:
-        shape = [rows.shape[0], *weights.shape[:2], rows.shape[2]]
-        return _product(weights.to(x.dtype), pick(rows, 1, index), shape)
-
-    return _along(x, axis, size, mix)
+    outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    is_last = axis == x.ndim - 1  # it is transposed, so that whole rows are gathered
+    rows = x.reshape(outer, length).t() if is_last else x.reshape(outer, length, inner)
+    windows = pick(rows, rows.ndim - 2, index.clamp(0, length - 1))
+    y = _product(weights.to(x.dtype), windows, [*windows.shape[:-2], weights.shape[1], rows.shape[-1]])
+    return y.reshape(size, outer).t() if is_last else y
 
 
 def _tap_by_tap(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
@@ -83,31 +72,30 @@ def _tap_by_tap(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
     return _blocks(x, axis, taps.size, taps.first[:, None] + offsets, weights[:, None])
 
 
-def _tiled(x: torch.Tensor, axis: int, size: Any, matrix: torch.Tensor, tiles: Any) -> torch.Tensor:
+def _tiled(x: torch.Tensor, axis: int, matrix: torch.Tensor, tiles: Any) -> torch.Tensor:
     (outputs, inputs), matrix = matrix.shape, matrix.to(x.dtype)
-    outer, inner = math.prod(x.shape[:axis]) * tiles, math.prod(x.shape[axis + 1 :])
+    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if axis == x.ndim - 1:
-        y = _product(x.reshape(outer, inputs), matrix.t(), [outer, outputs])
-    else:
-        y = _product(matrix, x.reshape(outer, inputs, inner), [outer, outputs, inner])
-    return y.reshape(resized(x, axis, size))
+        return _product(x.reshape(outer * tiles, inputs), matrix.t(), [outer * tiles, outputs])
+    return _product(matrix, x.reshape(outer, tiles, inputs, inner), [outer, tiles, outputs, inner])
 
 
-def _block_size(size: Any, like: torch.Tensor) -> Any:
+def _block_size(size: Any, length: Any, like: torch.Tensor) -> Any:
     """The largest divisor that is small enough. Padding to a round size would cost a copy of the output."""
     candidates = steps(_LARGEST_BLOCK, like) + 1
-    return greatest(torch.where(number(size, torch.int64, like) % candidates == 0, candidates, 1), 1)
+    divides = number(size, torch.int64, like) % candidates == 0
+    return greatest(torch.where(divides & (candidates * length <= _WIDEST_BLOCK * size), candidates, 1), 1)
 
 
-def by_blocks(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
+def _by_blocks(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
     """Neighbouring outputs share a small matrix product. Its zeros would spread NaN and infinity."""
     size, length = taps.size, x.shape[axis]
     if taps.period and taps.period[1] <= _LARGEST_BLOCK:
         inputs, outputs = taps.period
-        return _tiled(x, axis, size, taps.matrix(0, inputs)[:outputs], size // outputs)
+        return _tiled(x, axis, taps.matrix(0, inputs)[:outputs], size // outputs)
     if taps.counts is not None and known(size <= _LARGEST_BLOCK):
-        return _tiled(x, axis, size, taps.matrix(0, length), 1)
-    block = _block_size(size, x)
+        return _tiled(x, axis, taps.matrix(0, length), 1)
+    block = _block_size(size, length, x)
     count = size // block
     first = taps.first.reshape(count, block)
     start = first[:, :1]
@@ -121,15 +109,25 @@ def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.
     if all(is_static(taps.size, x.shape[axis]) for axis, taps in filters.items()):
         grows = math.prod(taps.size for taps in filters.values()) > math.prod(x.shape[a] for a in filters)
 
-    def run(step: Callable[[torch.Tensor, int, Filter], torch.Tensor]) -> torch.Tensor:
-        y = x
-        for axis in sorted(filters, reverse=grows):  # the last axis is the slowest: do it on the least data
-            y = step(y, axis, filters[axis])
-        return y
+    if not filters:
+        return x.clone()
+    *earlier, last = sorted(filters, reverse=grows)  # the innermost axis is slowest: it gets the least data
+    shape = [filters[axis].size if axis in filters else length for axis, length in enumerate(x.shape)]
 
-    if target() != "cpu" or not filters or is_small(x, _FEW_ELEMENTS):
-        return run(_tap_by_tap)
+    def run(step: Callable[[torch.Tensor, int, Filter], torch.Tensor]) -> torch.Tensor:
+        """The result is not yet in shape: a Reshape at the end of a branch would copy it."""
+        y = x
+        for axis in earlier:
+            y = step(y, axis, filters[axis]).reshape(resized(y, axis, filters[axis].size))
+        return step(y, last, filters[last])
+
+    if target() != "cpu" or is_small(x, _FEW_ELEMENTS):
+        return run(_tap_by_tap).reshape(shape)
     if grows:
-        return cond(is_finite(x), lambda: run(by_blocks), lambda: run(_tap_by_tap))
-    quick = run(by_blocks)
-    return cond(is_finite(quick), lambda: quick, lambda: run(_tap_by_tap))
+        return cond(is_finite(x), lambda: run(_by_blocks), lambda: run(_tap_by_tap)).reshape(shape)
+    quick = run(_by_blocks)
+    return cond(is_finite(quick), lambda: quick, lambda: run(_tap_by_tap)).reshape(shape)
+
+
+def apply_to_finite(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
+    return _by_blocks(x, axis, taps).reshape(resized(x, axis, taps.size))

@@ -10,7 +10,7 @@ import torch
 
 from exportsafe.patterns.resize import filters, kernels
 from exportsafe.patterns.resize.averages import adaptive_average
-from exportsafe.patterns.resize.axes import number, pick, widened
+from exportsafe.patterns.resize.axes import choose, number, pick, quotient, steps, widened
 from exportsafe.patterns.resize.kernels import Axis
 from exportsafe.tracing import assume, check, cond, is_static, known, onnx_op, target
 
@@ -71,6 +71,22 @@ def _whole_factor(axis: Axis) -> int | None:
     return factor if float(np.float32(1 / factor)) * factor >= 1 - 2.0**-25 else None
 
 
+def _is_small_image(axes: Sequence[Axis]) -> Any:
+    return len(axes) == 2 and axes[0].size + axes[1].size <= _SMALL_IMAGE
+
+
+def _picks_as_resize(axes: Sequence[Axis]) -> torch.Tensor:
+    """Whether torch, Resize and exact arithmetic all agree on each nearest neighbour."""
+    agreements = []
+    for axis in axes:
+        outputs = steps(axis.size, axis.x)
+        exact = quotient(outputs * axis.length, axis.size)
+        factor = number(axis.size, torch.float32, axis.x) / number(axis.length, torch.float32, axis.x)
+        in_torch = kernels.nearest(axis, False, _is_small_image(axes))
+        agreements.append((in_torch == exact) & ((outputs.float() / factor).long() == exact))
+    return torch.cat(agreements).all()
+
+
 def _linear_scale(axis: Axis) -> float | None:
     """The factor to give Resize, if it then finds torch's size and positions."""
     if axis.scale is None or not is_static(axis.scale):
@@ -86,7 +102,10 @@ def _linear_scale(axis: Axis) -> float | None:
 def _resize_suffices(axes: Sequence[Axis], mode: str, antialias: bool) -> bool:
     """Whether one Resize to the output's size is the same as torch, and fast."""
     if mode in ("nearest", "nearest-exact"):
-        return all(map(_whole_factor, axes))
+        if all(map(_whole_factor, axes)):
+            return True
+        is_fixed = all(axis.scale is None and is_static(axis.size, axis.length) for axis in axes)
+        return is_fixed and bool(_picks_as_resize(axes))
     if antialias or not axes[0].x.is_floating_point() or axes[0].x.dtype == torch.float64:
         return False
     is_fast = mode != "bicubic" or target() != "cpu"
@@ -104,28 +123,25 @@ def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: An
     shape = [*x.shape[:2], *sizes]
     if scales is None:
         return onnx_op("Resize", x, None, None, shape, shape=shape, **attributes)
-    factors = torch.tensor([1, 1, *scales], dtype=torch.float32, device=x.device)
+    factors = torch.stack([torch.as_tensor(n, dtype=torch.float32, device=x.device) for n in (1, 1, *scales)])
     return onnx_op("Resize", x, None, factors, shape=shape, **attributes)
 
 
 def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
-    def repeated(factors: Sequence[Any]) -> torch.Tensor:
+    def by_resize(factors: Sequence[Any] | None = None) -> torch.Tensor:
         return _resize(axes, factors, nearest_mode="floor", coordinate_transformation_mode="asymmetric")
 
     def gathered() -> torch.Tensor:
-        y = axes[0].x
-        small = len(axes) == 2 and axes[0].size + axes[1].size <= _SMALL_IMAGE
-        shrinks = known(axes[0].size < axes[0].length)
+        y, shrinks = axes[0].x, known(axes[0].size < axes[0].length)
         for axis in axes if shrinks else reversed(axes):  # the last axis is the slowest
-            y = pick(y, axis.index, kernels.nearest(axis, exact, small))
+            y = pick(y, axis.index, kernels.nearest(axis, exact, _is_small_image(axes)))
         return y
 
     if all(factors := [_whole_factor(axis) for axis in axes]):
-        return repeated(factors)
-    if len(axes) == 2 and axes[0].scale is None and axes[1].scale is None and target() == "cpu":
-        doubles = (axes[0].size == 2 * axes[0].length) & (axes[1].size == 2 * axes[1].length)
-        return cond(doubles, lambda: repeated([2, 2]), gathered)  # a feature pyramid, and a fast kernel
-    return gathered()
+        return by_resize(factors)
+    if exact or target() != "cpu" or axes[0].x.dtype not in (torch.float32, torch.uint8):
+        return gathered()
+    return cond(_picks_as_resize(axes), by_resize, gathered)
 
 
 def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
@@ -138,9 +154,48 @@ def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
             taps = kernels.antialiasing(axis, kind, torch.float64)
         else:
             taps = kernels.interpolating(axis, kind, torch.float64, keeps_same_size=True)
-        y = (filters.by_blocks(y, axis.index, kernels.fixed_point(taps, axis.length)) + 0.5).floor()
-        y = y.clamp(0, 255)
+        y = filters.apply_to_finite(y, axis.index, kernels.fixed_point(taps, axis.length))
+        y = (y + 0.5).floor().clamp(0, 255)
     return y.to(torch.uint8)
+
+
+def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
+    y, taps = widened(axes[0].x), {}
+    for axis in axes:
+        if known(axis.size == axis.length) and (antialias or kind == "linear"):
+            continue
+        if antialias:
+            taps[axis.index] = kernels.antialiasing(axis, kind, y.dtype)
+        else:
+            taps[axis.index] = kernels.interpolating(axis, kind, y.dtype, keeps_same_size=kind == "linear")
+    return filters.apply(y, taps, grows=not antialias).to(axes[0].x.dtype)
+
+
+def _single_factor(axis: Axis) -> torch.Tensor:
+    """The scale in float32, rounded up where rounding down would lose the last row."""
+    factor = number(axis.scale, torch.float32, axis.x)
+    factor = torch.where(factor.double() * axis.length < axis.size, factor * (1 + 2.0**-23), factor)
+    return choose(axis.size == axis.length, torch.ones_like(factor), factor)
+
+
+def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
+    """Resize is used wherever its float32 product comes to torch's size."""
+    x, scales = axes[0].x, [_linear_scale(axis) for axis in axes]
+    if all(scales):
+        return _resize(axes, scales, mode="linear")
+    if target() != "cpu" or any(axis.scale is None for axis in axes):
+        return _filtered(axes, "linear", antialias=False)
+    factors = [_single_factor(axis) for axis in axes]
+    fits = [
+        (factor.to(dtype) * axis.length).long() == axis.size
+        for factor, axis in zip(factors, axes, strict=True)
+        for dtype in (torch.float32, torch.float64)  # the kernel's and the shape inference's
+    ]
+    return cond(
+        torch.stack(fits).all(),
+        lambda: _resize(axes, factors, mode="linear"),
+        lambda: _filtered(axes, "linear", antialias=False),
+    )
 
 
 def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
@@ -157,18 +212,9 @@ def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
     corners = "align_corners" if axes[0].align_corners else "half_pixel"
     if _resize_suffices(axes, mode, antialias):
         return _resize(axes, None, mode=kind, coordinate_transformation_mode=corners)
-    scales = [_linear_scale(axis) for axis in axes]
-    if kind == "linear" and not antialias and x.dtype != torch.float64 and all(scales):
-        return _resize(axes, scales, mode=kind, coordinate_transformation_mode=corners)
-    y, taps = widened(x), {}
-    for axis in axes:
-        if known(axis.size == axis.length) and (antialias or kind == "linear"):
-            continue
-        if antialias:
-            taps[axis.index] = kernels.antialiasing(axis, kind, y.dtype)
-        else:
-            taps[axis.index] = kernels.interpolating(axis, kind, y.dtype, keeps_same_size=kind == "linear")
-    return filters.apply(y, taps, grows=not antialias).to(x.dtype)
+    if kind == "linear" and not antialias and x.dtype != torch.float64 and not axes[0].align_corners:
+        return _linear_by_scale(axes)
+    return _filtered(axes, kind, antialias)
 
 
 def interpolate(
