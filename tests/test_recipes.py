@@ -1,6 +1,7 @@
 """Every pattern's recipe: the symptom is real, and each cure gives a graph that equals eager."""
 
 import functools
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -9,6 +10,12 @@ import support
 from exportsafe.patterns.catalogue import catalogue
 
 PATTERNS = catalogue()
+# A pattern without a recipe fails the first test, rather than the collection of all.
+RECIPES = {
+    name: p.recipe
+    for name, p in PATTERNS.items()
+    if find_spec(f"exportsafe.recipes.{name.replace('-', '_')}")
+}
 RELEASE = ".".join(torch.__version__.split(".")[:2])
 
 
@@ -38,7 +45,7 @@ def test_export_cures_the_original(name):
     assert set(recipe.operators) <= set(graph.operators)
 
 
-@pytest.mark.parametrize("name", [name for name, p in PATTERNS.items() if RELEASE in p.recipe.fails_on])
+@pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if RELEASE in recipe.fails_on])
 def test_stock_exporter_still_shows_the_symptom(name):
     """When this fails, torch has mended the fault: take this release out of `fails_on`."""
     recipe = PATTERNS[name].recipe
@@ -57,9 +64,9 @@ def test_stock_exporter_still_shows_the_symptom(name):
     ("name", "version"),
     [
         (name, version)
-        for name, p in PATTERNS.items()
+        for name, recipe in RECIPES.items()
         for version in ("after", "plain")
-        if getattr(p.recipe, version)
+        if getattr(recipe, version)
     ],
 )
 def test_rewrite_exports_with_the_stock_exporter(name, version):

@@ -105,13 +105,17 @@ class Writer:
         return "\n    ".join(["def program(x, count):", *start, *body, self.result()]) + "\n"
 
 
-def program(seed):
-    """The function, registered like a notebook cell, and its source."""
-    source, name = Writer(seed).source(), f"<program {seed}>"
+def define(source, name):
+    """The function `program` of the source, registered like a notebook cell."""
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     namespace = {"torch": torch}
     exec(compile(source, name, "exec"), namespace)
-    return namespace["program"], source
+    return namespace["program"]
+
+
+def program(seed):
+    source = Writer(seed).source()
+    return define(source, f"<program {seed}>"), source
 
 
 def inputs(seed):

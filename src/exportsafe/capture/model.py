@@ -90,12 +90,13 @@ class _Attempt:
     def __init__(self, trace: Trace, model: Callable[..., Any], call: Call, plan: StatePlan) -> None:
         self.trace, self.model = trace, model
         self.inputs, self.state = Inputs(trace, call), State(trace, plan)
-        self.spec: Spec | None = None
+        self.spec: Spec | None = None  # of the first path's result
+        self.dtypes: list[torch.dtype] = []
         if isinstance(model, torch.nn.Module):
             named = (*model.named_parameters(), *model.named_buffers())
             trace.weight_names = {id(tensor): name for name, tensor in named}
             trace.module_names = {id(module): name for name, module in model.named_modules()}
-        trace.may_fork = self._answer_without_source
+        trace.may_fork, trace.convert = self._answer_without_source, converted
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 
@@ -129,23 +130,25 @@ class _Attempt:
         leaves, spec = flatten_outputs(result, (args, kwargs))
         if self.trace.has_runs and _holds_run(result):
             refuse_run("returning", definition_of(self.model))
-        if self.spec not in (None, spec):
-            detours = self.trace.units[0].detours()
-            if any(not point.written or "-packages" in str(point.location) for point in detours):
-                raise ExportError(
-                    "the model's result has another structure there"
-                )  # not the user's to change
-            raise Mismatch("of a different structure on each path")
         if not leaves:
             cause = "the model returns no tensor and no number"
             raise ExportError(
                 cause, "return what the graph should compute", location=definition_of(self.model)
             )
-        self.spec = spec
         values = [
             value_of(x) if isinstance(x, torch.Tensor) else scalars.to_value(self.trace, plain(x))
             for x in leaves
         ]
+        dtypes = [value.meta.dtype for value in values]
+        if self.spec is None:
+            self.spec, self.dtypes = spec, dtypes
+        if (spec, dtypes) != (self.spec, self.dtypes):
+            detours = self.trace.units[0].detours()
+            if any(not point.written or "-packages" in str(point.location) for point in detours):
+                cause = "a result of another structure or dtype"  # and the branch is not the user's to change
+                raise ExportError(cause, location=definition_of(self.model))
+            if spec != self.spec:
+                raise Mismatch("of a different structure on each path")
         return *map(as_tensor, values), *self.state.collect()
 
     def _answer_without_source(self, condition: Any) -> bool | None:

@@ -167,7 +167,12 @@ class _Experiment:
                 for name, (table, key) in _tables(self.model).items():
                     if name in reset:
                         Entry(table, key).set(saved.get(name, UNBOUND))
-                results.append(self._run())
+                try:
+                    results.append(self._run())
+                except Exception:
+                    if not reset:
+                        raise
+                    return False  # they record a set-up that happens once, such as installing hooks
         return not _all_same(*results)
 
 

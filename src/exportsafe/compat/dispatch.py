@@ -97,6 +97,12 @@ def _composite_kernel(op: OpOverload) -> Callable[..., Any]:
     return op.py_kernels.get(_Key.CompositeImplicitAutograd, call)  # type: ignore[return-value]
 
 
+def python_kernel(op: OpOverload) -> Callable[..., Any] | None:
+    """The function behind an operator that was made with `torch.library.custom_op`."""
+    definition = torch._library.custom_ops.OPDEFS.get(op.name())
+    return definition and definition._init_fn
+
+
 def decompositions(op: OpOverload) -> list[Callable[..., Any]]:
     """torch's own ways to say `op` in simpler operators, best first."""
     composite = _composite_kernel(op) if is_composite(op) else None

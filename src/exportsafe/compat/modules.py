@@ -24,11 +24,20 @@ _CONVERTED_FILES = tuple(_TORCH + os.path.normpath(part) for part in _CONVERTED)
 
 CALL_WITH_HOOKS: Any = torch.nn.Module._call_impl
 MODULE_CALLS = (torch.nn.Module._wrapped_call_impl, CALL_WITH_HOOKS)
+HOOK_REGISTRARS = (torch.nn.Module.register_forward_hook, torch.nn.Module.register_forward_pre_hook)
 REGISTRARS = (
     torch.nn.Module.register_buffer,
     torch.nn.Module.register_parameter,
     torch.nn.Module.__setattr__,
 )
+
+
+def hook_tables(module: torch.nn.Module) -> list[Any]:
+    return [
+        table
+        for name, table in vars(module).items()
+        if name.startswith(("_forward_hooks", "_forward_pre_hooks"))
+    ]
 
 
 def is_torch(function: FunctionType) -> bool:

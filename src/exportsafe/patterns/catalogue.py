@@ -6,6 +6,8 @@ import functools
 import importlib
 import pkgutil
 import re
+import sys
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -75,6 +77,7 @@ class Pattern:
             raise ValueError(f"a pattern's id is lower-case words joined by hyphens, not {self.id!r}")
         if not (self.title and self.cause and self.cure):
             raise ValueError(f"pattern {self.id!r} needs a title, a cause and a cure")
+        self.module = sys._getframe(2).f_globals.get("__name__")
         if _PATTERNS.setdefault(self.id, self) is not self:
             raise ValueError(f"there is already a pattern {self.id!r}")
 
@@ -83,6 +86,11 @@ class Pattern:
         return (
             self.example or importlib.import_module(f"exportsafe.recipes.{self.id.replace('-', '_')}").RECIPE
         )
+
+    @property
+    def targets(self) -> list[Any]:
+        """The operators and functions that it has rules for."""
+        return [target for target, _, _ in (*self._operators, *self._functions)]
 
     def rewrites(self, *operators: Any, priority: int = 0, takes_complex: bool = False) -> Callable[[F], F]:
         """Decorates a rule for ATen overloads, or for names such as "library::op" that may not be loaded.
@@ -120,7 +128,16 @@ class Pattern:
 def _load() -> None:
     package = importlib.import_module("exportsafe.patterns")
     for module in pkgutil.walk_packages(package.__path__, "exportsafe.patterns."):
-        importlib.import_module(module.name)
+        known = set(_PATTERNS)
+        try:
+            importlib.import_module(module.name)
+        except (AttributeError, ImportError) as error:  # this torch lacks something that the module names
+            for name in _PATTERNS.keys() - known:
+                if _PATTERNS[name].module not in sys.modules:
+                    del _PATTERNS[name]
+            warnings.warn(
+                f"the patterns of {module.name} are off on torch {torch.__version__}: {error}", stacklevel=2
+            )
 
 
 def catalogue() -> dict[str, Pattern]:

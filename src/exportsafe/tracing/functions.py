@@ -170,6 +170,15 @@ class Functions(torch.overrides.TorchFunctionMode):
                     result = handler(*args, **kwargs)
             if result is not NotImplemented:
                 return result
+        if isinstance(func, (dispatch.OpOverload, dispatch.OpOverloadPacket)) and any(
+            isinstance(x, torch.SymFloat) for x in args
+        ):
+            with trace.active():  # a schema's `float` takes no symbolic number, but a rule may
+                result = apply_rules(
+                    trace, trace.settings.operator_rules.get(getattr(func, "default", func), []), args, kwargs
+                )
+            if result is not NotImplemented:
+                return result
         if trace.has_runs and any(map(has_run, (args, *args, *kwargs.values()))):
             refuse_run(f"{getattr(func, '__name__', func)}() of")
         if any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())) and not _takes_scalars(func):

@@ -140,9 +140,9 @@ class Operators(dispatch.DispatchMode):
                 return map_arguments(self._constant, folded)
         try:
             result = self._lower(op, args, kwargs)
-        except ExportError:
+        except ExportError as refusal:
             if not constant:
-                raise
+                return self._leave_hole(refusal, op, args, kwargs)
             return map_arguments(self._constant, evaluate())
         count = iter(range(2**31))
 
@@ -156,6 +156,22 @@ class Operators(dispatch.DispatchMode):
             return Value(value.id, value.meta, value.data, compute, (op, *call))
 
         return map_arguments(annotate, result)
+
+    def _leave_hole(self, refusal: ExportError, op: Any, args: Any, kwargs: Any) -> Any:
+        """In a survey, a refused operator gives results of the right shapes, which nothing computes."""
+        trace = self.trace
+        if trace.settings.survey is None or trace.running_rules or self._decomposing:
+            raise refusal
+        try:
+            metas = infer(trace, op, args, kwargs)
+        except NoInference:
+            raise refusal from None
+        if not all(isinstance(x, Meta) for x in argument_leaves(metas)):
+            raise refusal
+        trace.settings.survey.refusals.append(refusal)
+        inputs = [value_of(x) for x in argument_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        recorded = iter(trace.record("exportsafe::Hole", inputs, {}, argument_leaves(metas)))
+        return map_arguments(lambda _: next(recorded), metas)
 
     def _constant(self, result: Any) -> Any:
         if not isinstance(result, torch.Tensor):
@@ -230,6 +246,10 @@ class Operators(dispatch.DispatchMode):
 
     def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
         trace, reason = self.trace, self.trace.lessons.failed_lowerings.get(op, "")
+        kernel = dispatch.python_kernel(op)
+        if kernel is not None:
+            trace.report("custom-operator")
+            return trace.convert(kernel)(*args, **kwargs)
         for function in dispatch.decompositions(op):
             if self._decomposing.count((op, function)) >= 3:  # some call each other in a circle
                 continue

@@ -29,7 +29,7 @@ T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
 MOST_PATHS = 128
 _LONGEST_CONDITION = 8
-UNCONVERTED = "the graph rejects sizes that take another path here than the example's"
+UNCONVERTED = "the graph rejects inputs that take another path here than the example's"
 SAME_FORM = "give it the same dtype, rank and structure on every path"
 
 
@@ -123,8 +123,8 @@ def require(condition: Any, message: str) -> None:
         trace.facts.assume(expression)
 
 
-def fork(condition: Any, written: bool = False) -> bool:
-    """The condition's truth on the path being traced."""
+def fork(condition: Any, written: bool = False, usual: bool | None = None) -> bool:
+    """The condition's truth on the path being traced. `usual` stands for the example's answer if that is unknown."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
     if known is None:
@@ -134,10 +134,12 @@ def fork(condition: Any, written: bool = False) -> bool:
     unit: Unit = trace.units[-1]
     predicate = scalars.to_value(trace, expression)
     if unit.position == len(unit.script):
-        new = Fork(
-            expression, predicate, trace.counter, trace.location(), trace.for_example(expression), written
-        )
+        example = trace.for_example(expression)
+        example = usual if example is None else example
+        new = Fork(expression, predicate, trace.counter, trace.location(), example, written)
         new.entered[new.first] = trace.counter
+        if written and new.example is not None and trace.settings.survey is not None:
+            trace.settings.survey.thresholds.update(abs(int(n)) for n in expression.atoms(sympy.Integer))
         _attach(unit, new)
         unit.script.append((new, new.first))
     point, answer = unit.script[unit.position]

@@ -34,6 +34,16 @@ class Rule:
 
 
 @dataclass
+class Survey:
+    """What tracing met, kept even if it fails. A trace with a survey goes on past an operator that it
+    must refuse, so its graph may have holes."""
+
+    applied: dict[tuple[str, Location | None], None] = field(default_factory=dict)
+    refusals: list[ExportError] = field(default_factory=list)
+    thresholds: set[int] = field(default_factory=set)  # the numbers that branches compare input sizes with
+
+
+@dataclass
 class Settings:
     opset: int
     target: str = "cpu"
@@ -41,6 +51,7 @@ class Settings:
     function_rules: dict[Any, list[Rule]] = field(default_factory=dict)
     translations: dict[Any, Callable[..., Any]] = field(default_factory=dict)
     disabled: frozenset[str] = frozenset()
+    survey: Survey | None = None
 
 
 @dataclass
@@ -51,6 +62,7 @@ class Lessons:
     peeled: dict[Hashable, int] = field(default_factory=dict)  # iterations to run before a Loop
     unrolled: set[Hashable] = field(default_factory=set)
     loop_variables: set[str] = field(default_factory=set)  # unset only if a loop never runs
+    written_arrays: set[Location] = field(default_factory=set)  # NumPy arrays that get traced values
     failed_lowerings: dict[Any, str] = field(default_factory=dict)
 
 
@@ -97,6 +109,7 @@ class Trace:
         self.probe: Any = None  # set while a fake kernel runs
         self.env: Any = None
         self.fakes: Any = None
+        self.convert: Callable[[Any], Any] = lambda function: function  # converts Python control flow
         self.functions: Any = None  # the torch function mode
         self.active: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self._wrapped: dict[tuple[sympy.Basic, type], Any] = {}
@@ -120,6 +133,8 @@ class Trace:
                 "this line needs a pattern that is switched off", "switch it on", pattern, location
             )
         self.applied[pattern, location] = None
+        if self.settings.survey is not None:
+            self.settings.survey.applied[pattern, location] = None
 
     def new_value(self, meta: Meta) -> Value:
         return Value(self.tick(), meta)

@@ -44,6 +44,7 @@ class FunctionConverter:
         self.uses_jumps = not self.is_generator and any(
             syntax.may_jump(x) and not isinstance(x, ast.Return) for x in body
         )
+        self.has_frame |= self.uses_jumps
         if self.uses_jumps and not syntax.always_jumps(body):
             body = [*body, at(ast.Return(None), body[-1])]
         converted = self.block(body, 0, native=self.is_generator)

@@ -18,6 +18,7 @@ from exportsafe.compat import dispatch, modules
 from exportsafe.errors import is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
+from exportsafe.tracing.operators import apply_rules
 from exportsafe.tracing.paths import join
 from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.trace import current
@@ -80,6 +81,10 @@ class Calls:
         for extension in self.extensions:
             if (stand_in := extension(callee, self)) is not None:
                 return stand_in
+        return self.ordinary(callee)
+
+    def ordinary(self, callee: Any) -> Function:
+        """What a call runs if no extension takes it."""
         if isinstance(callee, BuiltinFunctionType):
             return self._builtin(callee)
         if isinstance(callee, MethodDescriptorType) and issubclass(torch.Tensor, callee.__objclass__):
@@ -104,10 +109,21 @@ class Calls:
 
     def _function(self, function: FunctionType) -> Function:
         if function in current().settings.function_rules:
-            return function
+            return functools.partial(self._by_rule, function)
+        return self._converted(function)
+
+    def _by_rule(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        """Rules may intercept any Python function, not only those that reach a torch function mode."""
+        if modules.is_torch(function) and not _is_convertible(function):
+            return _call_torch(function, *args, **kwargs)
+        trace = current()
+        result = join(lambda: apply_rules(trace, trace.settings.function_rules[function], args, kwargs))
+        return self._converted(function)(*args, **kwargs) if result is NotImplemented else result
+
+    def _converted(self, function: FunctionType) -> Function:
         if function in modules.MODULE_CALLS:
             return self._hooked_forward
-        if function in modules.REGISTRARS:
+        if function in modules.REGISTRARS or function in modules.HOOK_REGISTRARS:
             return functools.partial(self._register, function)
         twin = conversion.convert(function, self.hooks) if _is_convertible(function) else function
         if inspect.isgeneratorfunction(twin):
@@ -117,7 +133,10 @@ class Calls:
         return lambda *args, **kwargs: join(lambda: twin(*args, **kwargs), twin.__code__)
 
     def _register(self, function: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        current().journal.touch_attribute(module, args[0] if args else kwargs["name"])
+        if function in modules.REGISTRARS:
+            current().journal.touch_attribute(module, args[0] if args else kwargs["name"])
+        for table in modules.hook_tables(module) if function in modules.HOOK_REGISTRARS else ():
+            current().journal.touch_items(table)
         return function(module, *args, **kwargs)
 
     def _module(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:

@@ -144,7 +144,7 @@ class Frame:
             if first >= self.trace.lessons.peeled.get(site, 0):
                 remaining = None if count is None else torch.sym_max(count - first, 0) if first else count
                 loop(lambda index: step(index + first), remaining, entering, site, self._places(*blocks))
-            elif fork(truth(entering)) and (count is None or fork(count > first)):
+            elif fork(truth(entering), usual=True) and (count is None or fork(count > first, usual=True)):
                 run(first)
                 start_at(first + 1, going())
 

@@ -17,7 +17,7 @@ from exportsafe.capture.python import flow, numbers, operators, reductions, sequ
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.compat import dispatch
 from exportsafe.tracing import primitives
-from exportsafe.tracing.lists import build_tensor, holds_symbols
+from exportsafe.tracing.lists import build_tensor, holds_symbols, tensor_in
 from exportsafe.tracing.oracle import MOST_CHOICES, concrete
 from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.tensors import Traced
@@ -37,9 +37,9 @@ _LEGACY_TENSORS |= {torch.LongTensor: torch.int64, torch.IntTensor: torch.int32,
 
 
 def _is_instance(thing: Any, kinds: Any) -> bool:
-    stand_in = (
-        kind_of(thing)() if isinstance(thing, SYMBOLIC) else getattr(type(thing), "exportsafe_example", thing)
-    )
+    stand_in = kind_of(thing)() if isinstance(thing, SYMBOLIC) else thing
+    if hasattr(type(thing), "exportsafe_example"):
+        stand_in = thing.exportsafe_example
     return isinstance(thing, kinds) or (stand_in is not thing and isinstance(stand_in, kinds))
 
 
@@ -89,6 +89,7 @@ def _legacy_tensor(constructor: Any, dtype: torch.dtype | None) -> Callable[...,
         if not holds_symbols(args):
             return constructor(*args, **options)
         current().report("symbolic-size")
+        args = tuple(map(tensor_in, args))
         wanted = dtype or torch.get_default_dtype()
         if isinstance(args[0], (list, tuple, torch.Tensor)) and not isinstance(args[0], torch.Size):
             return build_tensor(args[0], wanted)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.capture.foreign.numpy.arrays import beside_traced, start_again_with_stand_in
+from exportsafe.capture.foreign.numpy.operands import is_traced
 from exportsafe.capture.python import mappings, sequences
 from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
 from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain
@@ -28,6 +30,7 @@ _INDEXED = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.Para
 
 
 def binary(kind: str, a: Any, b: Any) -> Any:
+    a, b = beside_traced(a, b)
     if kind == "Mult" and (isinstance(a, (list, tuple)) or isinstance(b, (list, tuple))):
         items, times = (a, b) if isinstance(a, (list, tuple)) else (b, a)
         times = plain(times) if isinstance(times, torch.Tensor) else times
@@ -48,12 +51,15 @@ def binary(kind: str, a: Any, b: Any) -> Any:
     ):
         return a  # a message about numbers that are not known yet
     result = _BINARY[kind](a, b)
-    return current().journal.born(result) if isinstance(result, (list, dict, set)) else result
+    return current().journal.born(result) if isinstance(result, (list, dict, set, np.ndarray)) else result
 
 
 def in_place(kind: str, a: Any, b: Any) -> Any:
     if isinstance(a, (*NUMBERS, tuple, np.generic)):
         return binary(kind, a, b)
+    if isinstance(a, np.ndarray) and (is_traced(b) or not a.flags.writeable):
+        start_again_with_stand_in(a)
+    b = beside_traced(a, b)[1]
     current().journal.touch_items(a)
     if isinstance(a, list) and kind == "Add":
         b = sequences.parts(b)
@@ -87,8 +93,8 @@ def _sequences_equal(a: Any, b: Any) -> Any:
 
 
 def _contains(container: Any, item: Any) -> Any:
-    if isinstance(container, torch.Tensor):
-        return truth((container == item).any())
+    if isinstance(container, (torch.Tensor, np.ndarray)) or hasattr(type(container), "exportsafe_tensor"):
+        return truth(binary("Eq", container, item).any())
     if isinstance(container, range) and isinstance(item := plain(item), torch.SymInt) and container:
         inside = (item >= min(container)) & (item <= max(container))
         return inside & ((item - container.start) % abs(container.step) == 0)

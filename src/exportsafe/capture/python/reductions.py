@@ -19,7 +19,7 @@ from exportsafe.tracing.trace import SYMBOLIC
 
 def _fold_run(run: Run, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
     """The first step stands before the Loop, since it often changes the type: 0 + tensor."""
-    if not fork(run.length > 0):
+    if not fork(run.length > 0, usual=True):
         return total
     first = combine(total, run.item(0))
     return primitives.for_loop(

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-gpu test-models bench sweep docs
+
+# torch comes first and by exact version, so that nothing else pulls in another build.
+$(VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e ".[cpu,demo,dev]"
+	touch $@
+
+demo: $(VENV)/.ready
+	$(BIN)/python examples/demo.py
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# onnxruntime and onnxruntime-gpu share a folder, so the GPU build gets an environment of its own.
+.venv-gpu/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install -q -e ".[gpu,dev]"
+	touch $@
+
+test-gpu: .venv-gpu/.ready
+	.venv-gpu/bin/pytest -q tests/test_recipes.py -k "cures or rewrite_exports" --provider CUDAExecutionProvider
+
+sweep: $(VENV)/.ready
+	$(BIN)/python benchmarks/sweep.py
