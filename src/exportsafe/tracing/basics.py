@@ -234,6 +234,8 @@ RESULTS: dict[Any, Callable[..., Any]] = {
     aten.unbind.int: unbind,
     aten.split.Tensor: split,
     aten.unsafe_split.Tensor: split,
+    # torch's own definition branches on an empty batch, which the ONNX operator takes as it is.
+    aten.batch_norm.default: lambda *args: aten.native_batch_norm(*args[:-1])[0],
     aten.resolve_conj.default: lambda x: x,
     aten.resolve_neg.default: lambda x: x,
     aten.equal.default: lambda a, b: fork(equal(a, b)),
