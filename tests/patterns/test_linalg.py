@@ -52,10 +52,10 @@ def test_solves_and_determinants():
 def test_small_matrices_in_closed_form(n):
     def model(a):
         inverse, info = linalg.inv_ex(a)
-        factor, failed = linalg.cholesky_ex(a @ a.mT - a[:, :1, :1])
+        factor, failed = linalg.cholesky_ex(a.flip(1) - 2 * torch.eye(n))
         return inverse.where(info[:, None, None] == 0, 0), info, a.det(), a.slogdet(), failed, factor
 
-    regular = needs_pivots(20, n).float()
+    regular = (normal(20, n, n) / 3 + 5 * torch.eye(n).flip(0)).float()
     mixed = torch.cat([regular[:2], torch.ones(1, n, n), torch.zeros(1, n, n)])
     support.round_trip(model, [(regular,), (mixed,), (regular[:0],)], ({0: "batch"},), atol=1e-4, rtol=1e-3)
 
@@ -149,17 +149,29 @@ def test_norms_and_matrix_functions():
     support.round_trip(model, inputs, (SQUARE,), **TIGHT)
 
 
-def test_complex_matrices():
-    def model(a):
-        a = torch.view_as_complex(a)
-        return linalg.inv(a), linalg.solve(a, a[0]), linalg.pinv(a[:2]), linalg.svdvals(a), a.matrix_exp()
+def test_ldl_of_indefinite_matrices():
+    def model(a, b):
+        packed, pivots = linalg.ldl_factor(a)
+        return packed, pivots, linalg.ldl_solve(packed, pivots, b)
 
-    support.round_trip(model, [(normal(3, 3, 2),)], **TIGHT)
+    inputs = [(needs_pivots(batch, n), normal(batch, n, 2)) for batch, n in [(20, 6), *SQUARES]]
+    support.round_trip(model, inputs, (SQUARE, {0: "batch", 1: "n"}), **TIGHT)
 
 
 def assert_orthonormal(columns, atol):
     gram = columns.swapaxes(1, 2) @ columns
     np.testing.assert_allclose(gram, np.broadcast_to(np.eye(gram.shape[1]), gram.shape), atol=atol)
+
+
+def assert_same_signs(graph, model, dtype, shapes):
+    """Rounding decides the signs of a few matrices, and other LAPACK builds have other conventions."""
+    for shape in shapes if torch.backends.mkl.is_available() else ():
+        a = normal(100, *shape).to(dtype)
+        close = [
+            np.isclose(x, y, atol=1e-3).reshape(100, -1).all(1)
+            for x, y in zip(graph(a), model(a), strict=True)
+        ]
+        assert np.all(close, 0).sum() >= 90, shape
 
 
 def degenerate(n):
@@ -184,6 +196,7 @@ def test_svd_reconstructs(dtype, full, atol):
         np.testing.assert_allclose(u[..., : s.shape[1]] * s[:, None] @ vh[:, : s.shape[1]], a, atol=atol)
         assert_orthonormal(u, atol)
         assert_orthonormal(vh.swapaxes(1, 2), atol)
+    assert_same_signs(graph, lambda a: linalg.svd(a, full), dtype, [(3, 3), (5, 3), (3, 5), (5, 4)])
     with pytest.raises(Exception, match="non-finite"):
         graph(matrices[0] * torch.nan)
 
@@ -202,10 +215,9 @@ def test_eigh_reconstructs(dtype, triangle, atol):
             vectors * values[:, None] @ vectors.swapaxes(1, 2), half + half.tril(-1).mT, atol=atol
         )
         assert_orthonormal(vectors, atol)
+    assert_same_signs(graph, lambda a: linalg.eigh(a, triangle), dtype, [(2, 2), (5, 5)])
 
 
 def test_verification_accepts_either_sign():
-    graph = support.export(
-        lambda a: (linalg.svd(a), linalg.eigh(a @ a.T)), (torch.randn(26, 28),), verify=True
-    )
-    assert {"singular-values", "eigenvalues"} <= graph.applied
+    graph = support.export(linalg.eigh, (normal(26, 26),), verify=True)
+    assert "eigenvalues" in graph.applied

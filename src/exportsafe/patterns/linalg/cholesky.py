@@ -71,7 +71,7 @@ def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -
     return stacks.like(factor.mT if upper else factor, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_cholesky.default, aten.cholesky.default)
+@PATTERN.rewrites(aten.linalg_cholesky.default, "aten::cholesky")
 def cholesky(a: Tensor, upper: bool = False) -> Tensor:
     return cholesky_ex(a, upper=upper, check_errors=True)[0]
 

@@ -11,7 +11,7 @@ from exportsafe import tracing
 from exportsafe.patterns.linalg.stacks import diagonal, first_failure, grid, line, part, take_rows
 
 
-def _swap(rows: Tensor, k: Any, pivot: Tensor) -> Tensor:
+def swap(rows: Tensor, k: Any, pivot: Tensor) -> Tensor:
     return torch.where(rows == k, pivot, torch.where(rows == pivot, k, rows))
 
 
@@ -24,7 +24,7 @@ def eliminate(a: Tensor, count: Any) -> tuple[Tensor, Tensor]:
         sizes = torch.where(numbers >= k, line(a, 2, k).squeeze(2).abs(), -1.0)
         best = tracing.onnx_op("ArgMax", sizes, dtype=torch.int64, shape=[a.shape[0], 1], axis=1)
         best = best.clamp(min=k)  # among NaNs, ArgMax may choose any row
-        a = take_rows(a, _swap(numbers, k, best))
+        a = take_rows(a, swap(numbers, k, best))
         row, column, below = line(a, 1, k), line(a, 2, k), rows > k
         pivot = line(row, 2, k)
         column = torch.where(below & (pivot != 0), column / pivot, column)
@@ -44,7 +44,7 @@ def row_order(pivots: Tensor, size: Any) -> Tensor:
     rows = torch.arange(size, device=pivots.device)
 
     def step(k: Any, order: Tensor) -> tuple[Tensor]:
-        return (tracing.onnx_op("GatherElements", order, _swap(rows, k, line(pivots, 1, k)), axis=1),)
+        return (tracing.onnx_op("GatherElements", order, swap(rows, k, line(pivots, 1, k)), axis=1),)
 
     return tracing.for_loop(pivots.shape[1], step, (rows.expand(pivots.shape[0], size),))[0]
 

@@ -12,7 +12,7 @@ from exportsafe.patterns.linalg import bands, bidiagonal, householder, jacobi, s
 aten = torch.ops.aten
 PATTERN = Pattern(
     "singular-values",
-    title="svd, svdvals, and the norms and condition numbers made from them",
+    title="svd and svdvals",
     cause="ONNX has no singular value decomposition.",
     cure="Rotations in a Loop that stops on convergence. Singular vectors are unique only up to sign. "
     "Up to 25 of them are found by LAPACK's own steps, which usually gives the signs of torch's CPU "

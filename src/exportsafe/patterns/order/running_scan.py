@@ -70,6 +70,13 @@ def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return unless_nan(product, lambda: product.to(dtype), with_zeros_kept).reshape(x.shape)
 
 
+@PATTERN.rewrites(aten.vander.default)
+def vander(x: Tensor, count: int | None, increasing: bool) -> Tensor:
+    size = x.shape[0] if count is None else count
+    factors = torch.where(torch.arange(size, device=x.device) == 0, torch.ones_like(x)[:, None], x[:, None])
+    return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
+
+
 def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     gap = torch.where(a == b, 0.0, (a - b).abs())  # equal infinities have no difference
     return torch.maximum(a, b) + torch.exp(-gap).log1p()
