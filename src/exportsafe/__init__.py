@@ -11,17 +11,22 @@ from exportsafe.helpers.slicing import dynamic_select, dynamic_slice
 from exportsafe.patterns.catalogue import Pattern, Recipe
 from exportsafe.runtime.report import Report
 from exportsafe.workflows.benchmark import benchmark
+from exportsafe.workflows.diagnose import diagnose
+from exportsafe.workflows.diagnosis.findings import Diagnosis, Finding
 from exportsafe.workflows.export import export
 from exportsafe.workflows.load import load
 from exportsafe.workflows.verify import VerificationError, verify
 
 __all__ = [
+    "Diagnosis",
+    "Finding",
     "Report",
     "VerificationError",
     "benchmark",
     "check",
     "compact",
     "cond",
+    "diagnose",
     "dict_to_kwargs",
     "dynamic_select",
     "dynamic_slice",

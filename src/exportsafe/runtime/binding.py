@@ -116,14 +116,14 @@ def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> Ca
     )
 
 
-def collect(result: Any, arguments: Any, session: Session) -> tuple[list[Output], Spec]:
+def collect(result: Any, arguments: Any, session: Session | None) -> tuple[list[Output], Spec]:
     """The leaves of an eager result, copied, in the order of the graph's outputs."""
     leaves, spec = flatten_outputs(result, arguments)
-    if session.signature is not None:
+    if session is not None and session.signature is not None:
         by_path = dict(zip(spec.paths, leaves, strict=True))
         if by_path.keys() == set(session.signature.outputs.paths):
             leaves = [by_path[path] for path in session.signature.outputs.paths]
-    elif len(leaves) != len(session.outputs):
+    elif session is not None and len(leaves) != len(session.outputs):
         # Other exporters enter the objects that were registered with them, or leave numbers out.
         for other in (flatten(result, numbers=True), flatten(result)):
             if len(other[0]) == len(session.outputs):

@@ -146,6 +146,7 @@ def serve() -> None:
         broken = ("import", str(error))
 
     engine: Any = None
+    kept: dict[str, Engine] = {}
     while True:
         try:
             command, arguments = pickle.load(sys.stdin.buffer)
@@ -156,10 +157,15 @@ def serve() -> None:
             if command == "open":
                 engine = Engine(*arguments, quiet=True)  # type: ignore[misc]
                 reply = (None, engine.describe())
+            elif command == "switch":
+                if arguments[0] not in kept:
+                    kept[arguments[0]] = Engine(*arguments, quiet=True)  # type: ignore[misc]
+                engine = kept[arguments[0]]
+                reply = (None, engine.describe())
             elif command == "run":
                 reply = (None, engine.run(*arguments))
             else:
-                engine = None
+                engine, kept = None, {}
                 continue
         except Exception as error:
             reply = ("provider" if isinstance(error, UnusableProviderError) else "error", str(error))

@@ -35,12 +35,13 @@ class Run:
 
 
 class Reference:
-    def __init__(self, model: Any, session: Session) -> None:
+    def __init__(self, model: Any, session: Session | None) -> None:
         self._model, self._session = model, session
         self._snapshot = Snapshot(model)
         self.watchable = True
         self.usage = Meter()
         self.seconds = 0.0
+        self.arguments: Any = None  # the copies that the running call was given
 
     def run(self, calls: Sequence[Call], *modes: Any, seed: int | None = None) -> Run:
         """Each of `modes` makes a context manager to go around one call."""
@@ -50,7 +51,7 @@ class Reference:
             if seed is not None:
                 self._snapshot.reseed(seed)
             for call in calls:
-                args, kwargs = arguments = call.arguments()
+                args, kwargs = arguments = self.arguments = call.arguments()
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(warnings.catch_warnings())
                     warnings.simplefilter("ignore")

@@ -25,6 +25,21 @@ class OutputReport:
     fully_compared: bool = True
 
 
+@dataclass(frozen=True)
+class Departure:
+    """The first operation whose value in the graph is not eager's. `node` names it in the graph."""
+
+    operation: str
+    file: str
+    line: int
+    source: str
+    node: str
+
+    def __str__(self) -> str:
+        text = f"The first value to depart from eager is that of {self.operation} at {self.file}:{self.line}"
+        return f"{text}\n    {self.source}" if self.source else text
+
+
 @dataclass(repr=False)
 class Report:
     """Falsy on a mismatch. Prints as a short table.
@@ -34,6 +49,7 @@ class Report:
         failed_node: the name of the node in which ONNX Runtime raised an error, if it did.
         failed_input: which input or variation showed the mismatch.
         failed_shapes: that input's shapes, in the order of the graph's inputs.
+        departure: where the mismatch starts, in a file that exportsafe exported.
         inputs: how many of the given inputs were checked.
         variations: how many generated inputs were checked.
         dropped: how many generated inputs the eager model rejected.
@@ -52,6 +68,7 @@ class Report:
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
     cpu_nodes: list[str] = field(default_factory=list)
+    departure: Departure | None = None
 
     def __bool__(self) -> bool:
         return self.failure is None
@@ -81,6 +98,8 @@ class Report:
             )
         else:
             lines.append(f"Mismatch: {self.failure}")
+        if self.departure:
+            lines.append(str(self.departure))
         if self.cpu_nodes:
             lines.append(f"Ran on the CPU: {', '.join(self.cpu_nodes)}")
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])

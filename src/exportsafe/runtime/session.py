@@ -82,6 +82,39 @@ def warm_up() -> None:
         worker.warm_up()
 
 
+def check_providers(providers: Providers) -> None:
+    require()
+    import onnxruntime
+
+    offered = onnxruntime.get_available_providers()
+    for name in (entry if isinstance(entry, str) else entry[0] for entry in providers):
+        if name not in offered:
+            raise ValueError(f"ONNX Runtime has no provider {name!r} here; it has {', '.join(offered)}")
+
+
+class Switchboard:
+    """Many small graphs in one worker process, each opened once. It must be closed."""
+
+    def __init__(self, providers: Providers | None = None) -> None:
+        self._options = (list(providers or [CPU]), _CHECKING_THREADS)
+        self._worker = worker.acquire()
+
+    def open(self, path: str) -> dict[str, Any]:
+        if not self._worker.alive:
+            self._worker = worker.acquire()
+        return _unwrap(*self._worker.ask("switch", path, *self._options, timeout=_LOAD_SECONDS))
+
+    def run(self, path: str, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
+        description = self.open(path)
+        inputs, outputs = ([Port(*port) for port in description[side]] for side in ("inputs", "outputs"))
+        feed = {port.name: _to_array(x, port) for port, x in zip(inputs, tensors, strict=True)}
+        arrays = _unwrap(*self._worker.ask("run", feed, timeout=timeout))
+        return [_to_tensor(array, port) for array, port in zip(arrays, outputs, strict=True)]
+
+    def close(self) -> None:
+        worker.release(self._worker)
+
+
 class Session:
     """Runs a graph call after call, carrying its state.
 

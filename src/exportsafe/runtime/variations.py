@@ -40,6 +40,11 @@ class Variations:
         """The example with other floating-point values of the same distribution."""
         return self._changed("with other values", self._redraw, None) or self.example
 
+    def at_size(self, size: int) -> Iterator[Attempts]:
+        """The example with each dynamic dimension in turn at this size."""
+        for name in list(self.dimensions.sizes)[:_ALONE]:
+            yield self._resize([name], (lambda n: size,))
+
     def _shapes(self, call: Call) -> Shapes:
         return [tuple(getattr(call.leaves[index], "shape", ())) for index in call.order]
 

@@ -42,6 +42,7 @@ class Verifier:
         self.reference = Reference(model, session)
         self.report = Report(session.provider, cpu_nodes=session.cpu_nodes or [])
         self.keeps_state = session.stateful
+        self.failed_call: Call | None = None
         if session.cpu_nodes is None:
             self.report.note("ONNX Runtime tells which nodes ran on the CPU only from version 1.24.1")
         if isinstance(model, torch.nn.Module) and getattr(model, "training", False):
@@ -177,5 +178,5 @@ class Verifier:
 
     def _fail(self, call: Call, fault: str) -> None:
         self.report.failure = f"on {call.label}, {fault}"
-        self.report.failed_input = call.label
+        self.report.failed_input, self.failed_call = call.label, call
         self.report.failed_shapes = [tuple(x.shape) for x in call.feed(self.session.inputs)]

@@ -84,8 +84,12 @@ class Operators(dispatch.DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
-        with self.trace.active(), dispatch.autograd_dispatch(False):
-            return self._call(op, args, kwargs or {})
+        outer, self.trace.in_operator = self.trace.in_operator, True
+        try:
+            with self.trace.active(), dispatch.autograd_dispatch(False):
+                return self._call(op, args, kwargs or {})
+        finally:
+            self.trace.in_operator = outer
 
     def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         traits = _traits(op)

@@ -104,7 +104,9 @@ class Trace:
         self.applied: dict[tuple[str, Location | None], None] = {}
         self.notes: dict[tuple[str, str], None] = {}
         self.has_runs = False
+        self.in_operator = False  # below autograd
         self.differentiates = False  # the model asked for the gradient of a tensor
+        self.is_exporting: Callable[[], bool] = lambda: True  # the answer when the model asks
         self.may_fork: Callable[[sympy.Basic], bool | None] = lambda condition: None  # or else the answer
         self.probe: Any = None  # set while a fake kernel runs
         self.env: Any = None

@@ -31,6 +31,10 @@ Contender = Callable[[], Callable[[], Any]]
 _TURN_SECONDS = 0.01
 
 
+class DisagreementError(ValueError):
+    """The rewrite does not compute what the original does."""
+
+
 @dataclass(frozen=True)
 class Timing:
     """Median seconds for one pass over the inputs, or the reason why a side could not be timed.
@@ -114,14 +118,14 @@ def _check_agreement(original: list[list[Any]], rewrite: list[list[Any]]) -> Non
     for number, (wanted, given) in enumerate(zip(original, rewrite, strict=True)):
         prefix = f"the rewrite disagrees with the original on input {number}"
         if len(wanted) != len(given):
-            raise ValueError(f"{prefix}: it gives {len(given)} outputs, not {len(wanted)}")
+            raise DisagreementError(f"{prefix}: it gives {len(given)} outputs, not {len(wanted)}")
         for index, (want, got) in enumerate(zip(wanted, given, strict=True)):
             if layout_fault(got.value, want):
                 shown = [f"{x.value.dtype}{list(x.value.shape)}" for x in (got, want)]
-                raise ValueError(f"{prefix}: output {index} is {shown[0]}, not {shown[1]}")
+                raise DisagreementError(f"{prefix}: output {index} is {shown[0]}, not {shown[1]}")
             comparison = Comparison(got.value, want, coarse=False, approximated=True)
             if not comparison.agrees:
-                raise ValueError(f"{prefix}: output {index} is off by up to {comparison.worst:.3g}")
+                raise DisagreementError(f"{prefix}: output {index} is off by up to {comparison.worst:.3g}")
 
 
 def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:

@@ -18,7 +18,7 @@ from exportsafe.compat import torchlib
 from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import rules
 from exportsafe.runtime.report import Report
-from exportsafe.tracing.trace import Settings
+from exportsafe.tracing.trace import Settings, Survey
 
 _MOST_SHOWN = 5  # places for one pattern
 
@@ -76,6 +76,7 @@ def build(
     disable: Collection[str] = (),
     target: str = "cpu",
     translations: Mapping[Any, Callable[..., Any]] | None = None,
+    survey: Survey | None = None,
 ) -> Program:
     opset = torchlib.DEFAULT_OPSET if opset is None else opset
     graph.check_opset(opset)
@@ -85,6 +86,7 @@ def build(
     settings = Settings(
         max(opset, torchlib.LOWEST_OPSET), target, *rules(disabled), dict(translations or {}), disabled
     )
+    settings.survey = survey
     captured = capture(model, call, settings, output_names)
     try:
         graph.set_opset(captured.model, settings.opset)

@@ -16,12 +16,13 @@ from exportsafe import graph, runtime
 from exportsafe.capture.boundary import Call, describe_call
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import unpack_program
+from exportsafe.errors import Location
 from exportsafe.runtime.session import Providers, require
 from exportsafe.workflows.building import Program, build, build_with_torchscript
 from exportsafe.workflows.verify import VerificationError, verify_export
 
-_TORCHSCRIPT_OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
-_TORCHSCRIPT_OPTIONS |= {"export_modules_as_functions", "autograd_inlining"}
+TORCHSCRIPT_OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
+TORCHSCRIPT_OPTIONS |= {"export_modules_as_functions", "autograd_inlining"}
 _WITHOUT_EFFECT = {"profile", "dump_exported_program", "fallback"}
 
 
@@ -66,7 +67,7 @@ def export(
     Raises:
         ExportError: the model cannot be exported faithfully. Any earlier file at `f` is left as it was.
     """
-    _check_options(model, f, options)
+    check_options(model, f, options)
     if isinstance(model, torch.export.ExportedProgram):
         model, args, kwargs, dynamic_shapes = unpack_program(model, args, kwargs)
     elif getattr(model, "training", False) and _depends_on_mode(model):
@@ -89,7 +90,7 @@ def export(
             model, call, output_names, opset_version, optimize, disable, target, custom_translation_table
         )
     else:
-        options = {name: options[name] for name in options.keys() & _TORCHSCRIPT_OPTIONS}
+        options = {name: options[name] for name in options.keys() & TORCHSCRIPT_OPTIONS}
         program = build_with_torchscript(model, call, output_names, opset_version, dynamic_axes, options)
 
     def check(path: Path) -> None:
@@ -111,8 +112,8 @@ def export(
     return program
 
 
-def _check_options(model: Any, f: Any, options: Mapping[str, Any]) -> None:
-    if unknown := sorted(options.keys() - _TORCHSCRIPT_OPTIONS - _WITHOUT_EFFECT):
+def check_options(model: Any, f: Any, options: Mapping[str, Any]) -> None:
+    if unknown := sorted(options.keys() - TORCHSCRIPT_OPTIONS - _WITHOUT_EFFECT):
         raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
     if not callable(model):
         raise TypeError(
@@ -186,6 +187,8 @@ def _verify(program: Program, model: Any, call: Call, path: Path, providers: Pro
     if not program.report:
         failed = nodes.get(program.report.failed_node)
         location = (failed.meta.get("location") if failed else None) or definition_of(model)
+        if departure := program.report.departure:
+            location = Location(departure.file, departure.line)
         raise VerificationError(
             program.report,
             "write that part with other operators, and report this as a bug",

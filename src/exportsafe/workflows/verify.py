@@ -16,6 +16,7 @@ from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import GraphError, Providers, Session, require, warm_up
 from exportsafe.runtime.variations import Admissible
 from exportsafe.runtime.verifier import Verifier
+from exportsafe.workflows.divergence import find_departure
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -134,7 +135,10 @@ def _verify(
         verifier.check_given()
         if variations and verifier.report:
             verifier.check_variations(admissible, budget)
-        return verifier.report
+    if verifier.failed_call is not None and session.signature is not None and not verifier.report.failed_node:
+        with RUNNING:
+            verifier.report.departure = find_departure(model, path, verifier.failed_call, providers)
+    return verifier.report
 
 
 @contextlib.contextmanager

@@ -1,0 +1,210 @@
+"""Each command loads its arguments, calls one workflow and describes the result."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import contextlib
+import difflib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import onnx
+import torch
+
+import exportsafe
+from exportsafe.capture.programs import unpack_program
+from exportsafe.cli.examples import Examples, read_examples
+from exportsafe.cli.loading import existing_file, load_model, users_code
+from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
+from exportsafe.errors import ExportError
+from exportsafe.patterns.catalogue import Pattern, catalogue
+from exportsafe.patterns.pages import render
+from exportsafe.patterns.search import search
+from exportsafe.runtime import preserved
+from exportsafe.runtime.quiet import silenced
+from exportsafe.runtime.report import table
+from exportsafe.runtime.session import check_providers
+from exportsafe.structure import flatten
+from exportsafe.workflows.benchmark import DisagreementError
+
+Options = argparse.Namespace
+Progress = Callable[[str], None]
+_MOST_RELATED = 4
+
+
+def run(options: Options, progress: Progress) -> Outcome:
+    commands = {"export": export, "diagnose": diagnose, "verify": verify, "bench": bench}
+    commands |= {"explain": explain, "list": list_patterns}
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        return commands[options.command](options, progress)
+
+
+def _load(options: Options, reference: str) -> tuple[Any, Examples]:
+    if options.provider:
+        check_providers(options.provider)
+    model, stored = load_model(reference, options.weights), None
+    if isinstance(model, torch.export.ExportedProgram):
+        given = model.example_inputs or read_examples(options, model.module()).calls[0]
+        model, args, kwargs, shapes = unpack_program(model, *given)
+        stored = Examples([(args, kwargs)], shapes)
+    examples = read_examples(options, model, stored)
+    with preserved(model), torch.no_grad(), users_code("running the model on its inputs"):
+        for call in examples.calls:
+            leaves, spec = flatten(call)
+            args, kwargs = spec.unflatten(leaf.detach().clone() for leaf in leaves)
+            model(*args, **kwargs)
+    return model, examples
+
+
+def _export_arguments(options: Options, examples: Examples) -> dict[str, Any]:
+    args, kwargs = examples.calls[0]
+    return {
+        "args": args,
+        "kwargs": kwargs,
+        "dynamic_shapes": examples.dynamic_shapes,
+        "opset_version": options.opset,
+        "dynamo": not options.torchscript,
+        "providers": options.provider or None,
+    }
+
+
+def export(options: Options, progress: Progress) -> Outcome:
+    output = os.path.expanduser(options.output)
+    for name in (options.model, options.inputs, options.weights):
+        for source in (name, name.rpartition(":")[0]) if name else ():
+            if os.path.exists(output) and os.path.exists(source) and os.path.samefile(source, output):
+                raise UsageError(f"{options.output} is one of the files to read; choose another output")
+    model, examples = _load(options, options.model)
+    progress("exporting" if options.no_verify else "exporting and verifying")
+    try:
+        program = exportsafe.export(
+            model,
+            f=output,
+            input_names=options.input_name,
+            output_names=options.output_name,
+            verify=not options.no_verify,
+            disable=options.disable,
+            target=options.target,
+            verbose=False,
+            **_export_arguments(options, examples),
+        )
+    except ExportError as error:
+        facts = {"error": error.cause, "cure": error.cure, "pattern": error.pattern, **_place(error.location)}
+        return Outcome(f"{error}\nNo file was written.", {"ok": False, **facts}, FOUND)
+    data = {
+        "ok": True,
+        "output": output,
+        "applied": [{"pattern": entry.pattern, **_place(entry.location)} for entry in program.applied],
+        "warnings": program.warnings,
+        "report": None if program.report is None else json.loads(program.report.to_json()),
+    }
+    return Outcome(f"{program.summary()}\nWrote {output}.", data)
+
+
+def _place(location: Any) -> dict[str, Any]:
+    return {key: getattr(location, key, None) for key in ("file", "line", "module")}
+
+
+def diagnose(options: Options, progress: Progress) -> Outcome:
+    model, examples = _load(options, options.model)
+    found = exportsafe.diagnose(model, progress=progress, **_export_arguments(options, examples))
+    return Outcome(str(found), json.loads(found.to_json()), FOUND if len(found) else CLEAN)
+
+
+def verify(options: Options, progress: Progress) -> Outcome:
+    path = existing_file(options.file)
+    is_onnx = False
+    with contextlib.suppress(Exception):
+        is_onnx = onnx.load(path, format="protobuf", load_external_data=False).HasField("graph")
+    if not is_onnx:
+        raise UsageError(f"{options.file} is damaged, or is not an ONNX file")
+    model, examples = _load(options, options.model)
+    progress("verifying")
+    report = exportsafe.verify(
+        model,
+        path,
+        [args for args, _ in examples.calls],
+        kwargs=[kwargs for _, kwargs in examples.calls],
+        providers=options.provider or None,
+        variations=not options.no_variations,
+    )
+    return Outcome(repr(report), json.loads(report.to_json()), CLEAN if report else FOUND)
+
+
+def _recipe_pair(options: Options) -> tuple[Any, Any, Examples]:
+    if options.model not in catalogue():
+        raise UsageError(f"{options.model!r} is no pattern's id; give one, or an original and a rewrite")
+    recipe, models = catalogue()[options.model].recipe, []
+    for factory in (recipe.before, recipe.after or recipe.plain):
+        if factory is None:
+            raise UsageError(f"only exportsafe.export cures {options.model}, so there is no rewrite to time")
+        torch.manual_seed(0)
+        models.append(factory().eval())
+    stored = Examples([(args, {}) for args in recipe.inputs()], recipe.dynamic_shapes)
+    return models[0], models[1], read_examples(options, models[0], stored)
+
+
+def bench(options: Options, progress: Progress) -> Outcome:
+    if options.rewrite is None:
+        original, rewrite, examples = _recipe_pair(options)
+    else:
+        (original, examples), (rewrite, _) = _load(options, options.model), _load(options, options.rewrite)
+    if any(kwargs for _, kwargs in examples.calls):
+        raise UsageError("bench passes inputs by position, and these need keywords")
+    progress("exporting and timing")
+    try:
+        with silenced():
+            result = exportsafe.benchmark(
+                original,
+                rewrite,
+                [args for args, _ in examples.calls],
+                dynamic_shapes=examples.dynamic_shapes,
+                providers=options.provider or None,
+                rounds=options.rounds,
+            )
+    except DisagreementError as error:
+        return Outcome(f"Mismatch: {error}", {"ok": False, "error": str(error)}, FOUND)
+    return Outcome(repr(result), {"ok": True, **json.loads(result.to_json())})
+
+
+def _read_message() -> str:
+    """Logs that PowerShell redirects are UTF-16."""
+    data = sys.stdin.buffer.read() if hasattr(sys.stdin, "buffer") else sys.stdin.read().encode()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").replace("\0", "")
+
+
+def _summary(pattern: Pattern) -> dict[str, Any]:
+    recipe = pattern.recipe
+    facts = {"id": pattern.id, "title": pattern.title, "cause": pattern.cause, "cure": pattern.cure}
+    return facts | {"symptom": recipe.symptom, "outcome": recipe.outcome, "fails_on": recipe.fails_on}
+
+
+def explain(options: Options, progress: Progress) -> Outcome:
+    piped = options.text == ["-"] or (not options.text and not sys.stdin.isatty())
+    text = _read_message() if piped else " ".join(options.text)
+    if not text.strip():
+        raise UsageError("give a pattern's id or an error message, as an argument or on standard input")
+    found = search(text)[: 1 + _MOST_RELATED]
+    if not found and len(text.split()) == 1:
+        close = difflib.get_close_matches(text.strip().lower(), catalogue(), 1)
+        hint = f"did you mean {close[0]!r}?" if close else "`exportsafe list` shows them all"
+        raise UsageError(f"there is no pattern {text.strip()!r}; {hint}")
+    if not found:
+        advice = "No recipe matches this message. `exportsafe diagnose` finds the cause in the model itself."
+        return Outcome(advice, {"ok": False, "matches": []}, FOUND)
+    related = "".join(f"\n- {pattern.id}: {pattern.title}" for pattern in found[1:])
+    page = render(found[0]) + (f"\n## Other recipes that may apply\n{related}" if related else "")
+    return Outcome(page, {"ok": True, "matches": [_summary(p) | {"recipe": render(p)} for p in found]})
+
+
+def list_patterns(options: Options, progress: Progress) -> Outcome:
+    entries = [_summary(pattern) for pattern in catalogue().values()]
+    rows = [(entry["id"], entry["outcome"], entry["title"]) for entry in entries]
+    return Outcome(table([("id", "stock", "what the model does"), *rows]), entries)

@@ -1,0 +1,128 @@
+"""Lists everything that would stop plain `torch.onnx.export` or make its graph wrong."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from exportsafe.capture.boundary import Call, describe_call
+from exportsafe.capture.programs import unpack_program
+from exportsafe.errors import ExportError, Location
+from exportsafe.runtime import preserved
+from exportsafe.runtime.quiet import shortened, silenced
+from exportsafe.runtime.reference import RUNNING, Reference
+from exportsafe.runtime.session import check_providers, require, warm_up
+from exportsafe.tracing.trace import Survey
+from exportsafe.workflows.building import Program, build
+from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
+from exportsafe.workflows.diagnosis.inquiry import Inquiry
+from exportsafe.workflows.diagnosis.probes import check_example, example_of, make_probes
+from exportsafe.workflows.diagnosis.rewriting import Rewriting
+from exportsafe.workflows.diagnosis.sites import Census
+from exportsafe.workflows.diagnosis.stock import stock_export
+from exportsafe.workflows.export import TORCHSCRIPT_OPTIONS, check_options, export
+
+_FOR_EACH_CALL = ("opset_version", "custom_translation_table", "optimize")
+_FOR_THE_MODEL = ("input_names", "output_names", "dynamic_shapes", "dynamic_axes", *_FOR_EACH_CALL)
+
+
+def diagnose(
+    model: Any,
+    args: Any = (),
+    f: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    progress: Callable[[str], None] | None = None,
+    **options: Any,
+) -> Diagnosis:
+    """Finds each line that stops plain `torch.onnx.export`, or makes its graph wrong.
+
+    Takes the arguments of `export`, but writes no file. The model, the inputs and the random generators
+    are left as they were.
+
+    Args:
+        progress: is told of each step, in a few words.
+
+    Returns:
+        A sequence of findings, which prints as a compiler's messages. It is empty for a model that the
+        stock exporter gets right.
+
+    Raises:
+        ExportError: the eager model fails on the example.
+    """
+    check_options(
+        model, None, {k: x for k, x in options.items() if k not in inspect.signature(export).parameters}
+    )
+    given = {name: options[name] for name in _FOR_THE_MODEL if options.get(name) is not None}
+    stock = functools.partial(stock_export, model, args, kwargs, **given)
+    shapes, providers = options.get("dynamic_shapes"), options.get("providers")
+    if isinstance(model, torch.export.ExportedProgram):
+        model, args, kwargs, shapes = unpack_program(model, args, kwargs)
+    names = options.get("input_names"), options.get("output_names")
+    call = describe_call(model, args, kwargs, names[0], shapes, options.get("dynamic_axes"), names[1])
+    step = progress or (lambda text: None)
+    with RUNNING, preserved(model, watch_writes=False), tempfile.TemporaryDirectory() as folder:
+        reference = Reference(model, None)
+        keeps_state = check_example(reference, example_of(call))
+        if not options.get("dynamo", True):
+            step("running the TorchScript exporter")
+            return _diagnose_torchscript(model, call, options)
+        require()
+        check_providers(providers or ())
+        warm_up()
+
+        step("tracing the model")
+        ours = Rewriting(functools.partial(_build, model, call, options))
+        step("choosing other inputs")
+        probes, cut_short = make_probes(reference, call, ours.survey.thresholds, keeps_state)
+        inquiry = Inquiry(model, call, ours, reference, probes, providers, folder)
+        inquiry.notes += [f"only {len(probes)} inputs were tried, to save time"] * cut_short
+        step("running torch.onnx.export and checking its graph")
+        inquiry.try_stock_graph(stock)
+        if inquiry.stopped or inquiry.failures:
+            step("trying each call on its own")
+            census = Census(model, reference, probes)
+            inquiry.examine_python(census)
+            inquiry.examine_calls(census, {name: given[name] for name in given.keys() & _FOR_EACH_CALL})
+            inquiry.place_the_rest()
+        return inquiry.diagnosis()
+
+
+def _build(model: Any, call: Call, options: Mapping[str, Any], survey: Survey) -> Program:
+    return build(
+        model,
+        call,
+        options.get("output_names"),
+        options.get("opset_version"),
+        options.get("optimize", True),
+        options.get("disable", ()),
+        options.get("target", "cpu"),
+        options.get("custom_translation_table"),
+        survey,
+    )
+
+
+def _diagnose_torchscript(model: Any, call: Call, options: Mapping[str, Any]) -> Diagnosis:
+    from exportsafe import legacy
+
+    shared = {"input_names", "output_names", "opset_version", "dynamic_axes", *TORCHSCRIPT_OPTIONS}
+    notes = ["for the TorchScript exporter, only its first crash is looked for"]
+    with silenced():
+        crash = legacy.locate(
+            model, call.args, kwargs=call.kwargs, **{k: options[k] for k in options.keys() & shared}
+        )
+        if crash is None:
+            return Diagnosis([], notes)
+        try:
+            cured = bool(export(model, call.args, kwargs=call.kwargs, **options))
+        except ExportError:
+            cured = False
+    place = Location(crash.file or "", crash.line or 0, crash.module or "")
+    where = place.file, place.line, place.module, place.source
+    evidence = f"torch.onnx.export(dynamo=False) fails with {shortened(crash.error)}"
+    return Diagnosis([Finding(*where, EXPORT, crash.cause, evidence, False, None, cured, crash.cure)], notes)

@@ -1,0 +1,163 @@
+"""Gathers the evidence: from the stock graph as a whole, from the model's Python, and from single calls."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from exportsafe import graph
+from exportsafe.capture.boundary import Call
+from exportsafe.capture.model import definition_of
+from exportsafe.errors import Location, caller, is_user_file
+from exportsafe.runtime.quiet import first_line, silenced
+from exportsafe.runtime.reference import Reference
+from exportsafe.runtime.session import GraphError, Providers, Session, Switchboard
+from exportsafe.workflows.diagnosis import python_code
+from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Diagnosis
+from exportsafe.workflows.diagnosis.probes import Probe, example_of
+from exportsafe.workflows.diagnosis.replay import Exporter
+from exportsafe.workflows.diagnosis.rewriting import Rewriting
+from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
+from exportsafe.workflows.diagnosis.stock import failing_line, was_captured
+from exportsafe.workflows.diagnosis.substitution import Substitution
+from exportsafe.workflows.diagnosis.trials import Fault, GraphTrial, runtime_message
+
+
+@dataclasses.dataclass
+class Inquiry:
+    """Attributes:
+    stopped: why the stock exporter gave no graph that loads.
+    failures: the probes on which its graph goes wrong.
+    faults: what has been pinned to a line.
+    """
+
+    model: Any
+    call: Call
+    ours: Rewriting
+    reference: Reference
+    probes: list[Probe]
+    providers: Providers | None
+    folder: str
+    captured: bool = True
+    stopped: Fault | None = None
+    failures: list[Fault] = dataclasses.field(default_factory=list)
+    faults: dict[Line, Fault] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def try_stock_graph(self, export: Callable[[], Any]) -> None:
+        path = os.path.join(self.folder, "stock.onnx")
+        try:
+            program = export()
+            with silenced():
+                program.save(path, external_data=True)
+        except Exception as error:
+            self.captured = was_captured(error)
+            self.stopped = Fault(
+                EXPORT, f"torch.onnx.export fails with {first_line(error)}", failing_line(error)
+            )
+            return
+        try:
+            session = Session(path, self.providers, isolated=True)
+        except GraphError as error:
+            self.stopped = Fault(LOAD, f"The graph is refused: {runtime_message(error)}")
+            return
+        with contextlib.closing(session):
+            trial = GraphTrial(self.model, session, example_of(self.call))
+            probes = [probe for probe in self.probes if self.ours.suspects or not probe.unusual]
+            self.failures = [fault for probe in probes if (fault := trial.fault(probe))]
+
+    def _add(self, faults: Iterable[Fault]) -> None:
+        for fault in faults:
+            self.faults.setdefault(line_of(fault.location), fault)
+
+    def _failure(self, suits: Callable[[Probe], bool]) -> Fault | None:
+        return next((fault for fault in self.failures if fault.probe and suits(fault.probe)), None)
+
+    def examine_python(self, census: Census) -> None:
+        """Where there is a stock graph, it must have been seen to fail in a way that fits."""
+        ours, sources = self.ours, python_code.Sources()
+        if not self.captured:
+            self._add(python_code.conversions(census, ours.applied, ours.traced, sources))
+        for faults, seen in (
+            (python_code.frozen_sizes(ours.applied, sources), self._failure(lambda probe: probe.resized)),
+            (
+                python_code.state_writes(ours.state, census, sources),
+                self._failure(lambda p: len(p.calls) > 1),
+            ),
+        ):
+            if self.stopped:
+                self._add(faults)
+            elif seen:
+                self._add(dataclasses.replace(seen, location=x.location, pattern=x.pattern) for x in faults)
+        if self.stopped and self.stopped.location:
+            line = line_of(self.stopped.location)
+            known = self.faults.get(line)
+            location = census.lines.get(line) or (known.location if known else self.stopped.location)
+            self.faults[line] = dataclasses.replace(
+                self.stopped, location=location, pattern=known.pattern if known else None
+            )
+        elif self.stopped and not self.captured and self.call.by_keys:
+            self._add([dataclasses.replace(self.stopped, location=self._entrance(), pattern="dict-input")])
+
+    def examine_calls(self, census: Census, options: dict[str, Any]) -> None:
+        exports = self.stopped is None or self.stopped.kind != EXPORT
+        probes = self.probes if self.stopped else [fault.probe for fault in self.failures if fault.probe]
+        with contextlib.closing(Switchboard(self.providers)) as board:
+            calls = Substitution(self.model, census, board, self.ours.suspects, set(self.faults))
+            alone = [] if exports else self.ours.likely_errors()
+            calls.export(Exporter(self.folder, options), alone, exports, loads=self.stopped is None)
+            calls.try_probes(self.probes[0], probes)
+        self._add(calls.faults.values())
+        if calls.cut_short:
+            self.notes.append("some calls were not tried on their own, to save time")
+        if not exports:
+            evidence = "exportsafe.export refuses this line too."
+            self._add(Fault(EXPORT, evidence, error.location) for error in self.ours.refusals.values())
+
+    def _entrance(self) -> Location | None:
+        defined = definition_of(self.model)
+        return defined if defined and is_user_file(defined.file) else caller()
+
+    def place_the_rest(self) -> None:
+        """A failure that no line explains goes to the suspects, or else to the model as a whole."""
+        if any(not (fault.probe and fault.probe.unusual) for fault in self.faults.values()):
+            return
+        failure = self.stopped or self._failure(lambda probe: not probe.unusual)
+        if failure is None:
+            return
+        tensors = [id(entry.example) for entry in self.call.inputs if isinstance(entry.example, torch.Tensor)]
+        places = [
+            place for name, place in self.ours.applied if name in self.ours.suspects.get(line_of(place), ())
+        ]
+        if len(set(tensors)) < len(tensors) and failure.kind == WRONG:
+            evidence = (
+                f"{failure.evidence} The example passes one tensor twice, so one input is read for both."
+            )
+            failure, places = dataclasses.replace(failure, evidence=evidence), []
+        location = next((x for x in places if x and is_user_file(x.file)), None) or self._entrance()
+        self.faults[line_of(location)] = dataclasses.replace(failure, location=location)
+        self.notes.append(
+            "no single call shows the fault, so its line is the likeliest one, not a proven one"
+        )
+
+    def diagnosis(self) -> Diagnosis:
+        """Our own graph is tried on each fault's input before it is called a cure."""
+        faults = list(self.faults.values())
+        right: dict[Probe, bool] = {}
+        if faults and self.ours.program is not None:
+            path, probes = os.path.join(self.folder, "ours.onnx"), {x.probe or self.probes[0] for x in faults}
+            right = dict.fromkeys(probes, False)
+            with (
+                graph.save(self.ours.program.model, path, external_data=True) as staged,
+                contextlib.suppress(GraphError),
+                contextlib.closing(Session(staged, self.providers, isolated=True)) as session,
+            ):
+                trial = GraphTrial(self.model, session, example_of(self.call))
+                right = {probe: trial.fault(probe) is None for probe in probes}
+        findings = [self.ours.finding(fault, right.get(fault.probe or self.probes[0])) for fault in faults]
+        return Diagnosis(findings, self.notes)
