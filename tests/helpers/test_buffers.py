@@ -35,7 +35,6 @@ def truncating(x, mask):
 
 
 STRICT = {
-    "buffer": lambda x, mask: compact(x, mask, 4)[0],
     "count": lambda x, mask: compact(x, mask, 4)[1],
     "padded": lambda x, mask: pad_to(x[mask], 4),
 }
@@ -84,14 +83,15 @@ def test_overflow_fails_in_the_graph(exporter, name, mask):
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_graph_declares_the_static_shape(exporter):
-    for name, shape in (("buffer", [4, 2]), ("count", []), ("padded", [4, 2])):
-        assert exported(exporter, STRICT[name]).session.get_outputs()[0].shape == shape
+    shapes = [output.shape for output in exported(exporter, truncating).session.get_outputs()]
+    assert shapes[:4] == [[4, 2], [], [20, 2], []]
+    assert exported(exporter, STRICT["padded"]).session.get_outputs()[0].shape == [4, 2]
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_graph_refuses_a_mask_of_another_length(exporter):
     with pytest.raises(Exception, match="one entry for each row"):
-        exported(exporter, STRICT["buffer"])(torch.ones(3, 2), torch.tensor([True, False]))
+        exported(exporter, STRICT["count"])(torch.ones(3, 2), torch.tensor([True, False]))
 
 
 def test_long_masks_are_searched_to_the_end():

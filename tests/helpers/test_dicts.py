@@ -54,7 +54,13 @@ def test_takes_the_dict_or_its_items():
     compiled = torch.compile(wrapped, fullgraph=True, backend="eager")
     for result in (wrapped(inputs), wrapped(**inputs), compiled(inputs), compiled(**inputs)):
         torch.testing.assert_close(result, model(inputs))
-    for graph in (support.stock_export(wrapped, (inputs,)), support.stock_export(wrapped, (), kwargs=inputs)):
+    dynamic = support.stock_export(wrapped, (inputs,), {"a": {0: "n"}, "b": {0: "n"}})
+    support.assert_matches(dynamic, model, [({"a": torch.rand(5), "b": torch.rand(5)},)])
+    for graph in (
+        dynamic,
+        support.stock_export(wrapped, (), kwargs=inputs),
+        support.export(wrapped, (inputs,)),
+    ):
         support.assert_matches(graph, model, [(inputs,)])
         assert ends(graph)[0] == ["a", "b"]
 

@@ -43,7 +43,10 @@ def stock_lowering(op: Any, opset: int, is_complex: bool) -> Callable[..., Any] 
 
 
 def register_lowering(name: str, function: Callable[..., Any]) -> None:
-    """Teaches plain torch.onnx.export one of our own operators."""
+    """Teaches plain torch.onnx.export one of our own operators.
+
+    `function` must have no annotations: at every export, onnxscript prints those that are not its own.
+    """
     for is_complex in (False, True):
         registration.torch_op(name, trace_only=True, complex=is_complex)(function)
 

@@ -167,7 +167,7 @@ def _naming_the_cure(helper: str) -> Iterator[None]:
         ) from error
 
 
-def _refuse_check(condition: Any, message: str) -> None:
+def _refuse_check(condition, message):  # type: ignore[no-untyped-def]
     raise ExportError(
         f"torch.onnx.export would drop the check {message!r}", "export the model with exportsafe.export"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import keyword
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +31,21 @@ def dict_to_kwargs(model: Callable[..., Any]) -> DictModel:
     return DictModel(model)
 
 
+class _KeyedSignature(inspect.Signature):
+    """Binds each keyword as if it were a parameter: torch.export has no dynamic shapes for `**kwargs`."""
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        if args or not kwargs:
+            return super().bind(*args, **kwargs)
+        parameters = [_parameter(key) for key in kwargs]
+        return inspect.Signature(parameters).bind(**kwargs) if all(parameters) else super().bind(**kwargs)
+
+
+def _parameter(key: str) -> Any:
+    usable = key.isidentifier() and not keyword.iskeyword(key)
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY) if usable else None
+
+
 class DictModel(torch.nn.Module):
     """What `dict_to_kwargs` returns. It shares the parameters of `model`."""
 
@@ -45,6 +61,8 @@ class DictModel(torch.nn.Module):
         if len(args) > 1 or (args and (kwargs or not isinstance(args[0], Mapping))):
             raise TypeError("a model from dict_to_kwargs() takes either one dict or keyword arguments")
         return self._run(args[0] if args else kwargs)
+
+    forward.__signature__ = _KeyedSignature.from_callable(forward)  # type: ignore[attr-defined]
 
     def export_options(
         self, example: Mapping[Any, Any], dynamic_shapes: Mapping[Any, Any] | None = None
@@ -77,7 +95,7 @@ class DictModel(torch.nn.Module):
         }
         if dynamic_shapes is not None:
             shapes = [_entry_at(dynamic_shapes, path[2:]) for path in call.spec.paths]
-            options["dynamic_shapes"] = (dict(zip(keywords, shapes, strict=True)) | dict.fromkeys(spare),)
+            options["dynamic_shapes"] = dict(zip(keywords, shapes, strict=True)) | dict.fromkeys(spare)
         return options
 
     def _run_flat(self, keywords: Sequence[str], spec: Spec, given: dict[str, Any]) -> tuple[Any, ...]:
@@ -86,8 +104,8 @@ class DictModel(torch.nn.Module):
         if missing := [key for key in keywords if key not in given]:
             raise TypeError(f"the key {missing[0]!r} of the example for export_options() is missing")
         (inputs,), _ = spec.unflatten(given[key] for key in keywords)
-        return tuple(
-            x if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, dtype=default_dtype(x))
+        return tuple(  # copies, since a value that is given out twice can take only one name
+            x.clone() if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, dtype=default_dtype(x))
             for x in flatten_outputs(self._run(inputs), inputs)[0]
         )
 

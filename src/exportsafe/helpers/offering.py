@@ -9,6 +9,7 @@ import torch
 
 from exportsafe.compat.compilers import is_exporting
 from exportsafe.helpers import operator
+from exportsafe.helpers.fakes import fake_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,7 +18,7 @@ def offer(name: str, function: F) -> F:
     """Saved programs hold `name`, so it never changes."""
     key = f"ops.{name}"
     result_type = getattr(torch.return_types, function.__name__, tuple)
-    operator.register(key, function)
+    operator.register(key, function, fake_of(function))
 
     def offered(*args: Any, **kwargs: Any) -> Any:
         if not is_exporting():

@@ -75,7 +75,7 @@ def _fake(name: str, *packed: Any) -> list[torch.Tensor]:
     return [result.new_empty(result.shape) for result in _apply(_entry(name).fake, packed)]
 
 
-def _lower(name: str, layout: list[str], tensors: list[Any], integers: list[Any], floats: Any) -> list[Any]:
+def _lower(name, layout, tensors, integers, floats):  # type: ignore[no-untyped-def]
     def run(traced_tensors: list[torch.Tensor], traced_integers: list[Any]) -> list[torch.Tensor]:
         return _trace(name, layout, traced_tensors, traced_integers, floats)
 

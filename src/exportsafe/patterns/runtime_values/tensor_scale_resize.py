@@ -63,7 +63,9 @@ def interpolate(
         sizes, scales = [_number(amount) for amount in amounts], None
     elif recompute_scale_factor or mode == "area":
         sizes, scales = [_recomputed(input, axis, scale) for axis, scale in enumerate(amounts, 2)], None
+    elif has_tensor:
+        return NotImplemented  # torch refuses it
     else:
-        sizes, scales = None, [_number(amount) for amount in amounts]
+        sizes, scales = None, amounts
     _check_options(input, mode, align_corners, antialias)
     return interpolation.interpolate(input, sizes, scales, mode, align_corners, antialias)
