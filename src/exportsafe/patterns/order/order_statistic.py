@@ -13,8 +13,9 @@ from exportsafe.patterns.order.ranking import along, pick, ranking, resized, run
 aten = torch.ops.aten
 PATTERN = Pattern(
     "order-statistic",
-    title="median, nanmedian, kthvalue and mode",
-    cause="These operators have no lowering.",
+    title="median, kthvalue, mode and quantile",
+    cause="The first three have no lowering. That of quantile relies on where TopK puts NaN, which ONNX "
+    "leaves open.",
     cure="The value is picked from a stable sort. Where it occurs several times, kthvalue and mode may "
     "give the index of another occurrence than eager does, which torch leaves open.",
 )

@@ -1,3 +1,5 @@
+"""The quantiles among the order statistics."""
+
 from __future__ import annotations
 
 import functools
@@ -7,16 +9,10 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.order.order_statistic import PATTERN
 from exportsafe.patterns.order.ranking import along, pick, ranking
 
 aten = torch.ops.aten
-PATTERN = Pattern(
-    "quantile",
-    title="quantile and nanquantile",
-    cause="The decomposition relies on a sort that puts NaN last, which ONNX's TopK does not promise.",
-    cure="The values are sorted as torch sorts them, and the ranks follow from the run-time size.",
-)
 _ROUNDINGS = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}
 
 
