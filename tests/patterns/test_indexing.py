@@ -265,3 +265,19 @@ def test_composite_reads_at_any_size():
         (torch.randn(b, n, 20), torch.randint(n, (b, k))) for b, n, k in ((2, 5, 3), (1, 1, 2), (3, 2, 0))
     ]
     support.round_trip(model, inputs, ({0: "b", 1: "n"}, {0: "b", 1: "k"}))
+
+
+def test_an_expanded_index_that_may_be_narrower_than_the_rows():
+    def model(x, index):
+        spread = index[:, None].repeat(1, 16)
+        picked = x.gather(0, spread)
+        return picked, x.scatter(0, spread, -picked), x.scatter_add(0, spread, picked)
+
+    inputs = [(torch.randn(5, width), torch.randint(5, (7,))) for width in (16, 21)]
+    support.round_trip(model, inputs, ({1: "width"}, ROWS))
+
+
+def test_writing_many_rows_of_a_fixed_size():
+    x, rows = torch.randn(100, 64), torch.randn(80, 64)
+    graph = support.round_trip(lambda x, i, v: x.index_put((i,), v), [(x, torch.randperm(100)[:80], rows)])
+    np.testing.assert_array_equal(graph(x, torch.tensor([3, -97] * 40), rows)[0][3], rows[-1])

@@ -103,3 +103,11 @@ def test_cat_skips_empty_vectors_and_promotes():
         )
 
     support.round_trip(model, of_lengths(3, 0), ROWS)
+
+
+def test_chunks_that_are_returned_are_held_to_their_number():
+    graph = support.round_trip(
+        lambda x: (x.chunk(3), torch.hstack(x.T.chunk(2, 1))), of_lengths(6, 5, 9, 0), ROWS
+    )
+    with pytest.raises(Exception, match="all 3 pieces"):
+        graph(torch.randn(4, 2))

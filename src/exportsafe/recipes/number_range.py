@@ -4,19 +4,24 @@ from exportsafe.recipes import Recipe
 
 
 class Before(torch.nn.Module):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return (x[:, None] > torch.arange(1, 1.3, 0.1)).sum(0)
+    def forward(self, audio: torch.Tensor) -> torch.Tensor:
+        return audio * torch.logspace(0, -2, audio.shape[0])
 
 
 class Plain(torch.nn.Module):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return (x[:, None] > 1 + 0.1 * torch.arange(4)).sum(0)
+    def forward(self, audio: torch.Tensor) -> torch.Tensor:
+        positions = torch.arange(audio.shape[0])
+        return audio * 10 ** (-2 * positions / positions[-1].clamp(min=1))
 
 
 def inputs() -> list[tuple[torch.Tensor, ...]]:
-    return [(torch.rand(20) * 2,) for _ in range(2)]
+    return [(torch.randn(length),) for length in (8, 5)]
 
 
 RECIPE = Recipe(
-    Before, inputs, "There are three thresholds, where torch has four.", outcome="wrong", plain=Plain
+    Before,
+    inputs,
+    "tracing inferred a static shape of 8",
+    plain=Plain,
+    dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
 )

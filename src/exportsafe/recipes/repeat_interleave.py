@@ -20,8 +20,7 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
 RECIPE = Recipe(
     Before,
     inputs,
-    "The rows are repeated in the wrong order.",
-    outcome="wrong",
+    "invalid expand shape",
     plain=Plain,
     dynamic_shapes=(None, {0: "beams"}),
 )

@@ -10,10 +10,13 @@ from typing import Any, NoReturn
 import torch
 
 from exportsafe.errors import ExportError, Location
-from exportsafe.tracing.trace import current, running
+from exportsafe.tracing.trace import Restart, current, running
 
 
 def refuse_run(use: str = "this use of", location: Location | None = None) -> NoReturn:
+    if (trace := running()) is not None and trace.fixable_runs:
+        trace.lessons.unrolled.add(trace.fixable_runs[-1])
+        raise Restart
     raise ExportError(
         f"{use} a list whose length is known only at run time cannot be converted",
         "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor",

@@ -104,6 +104,7 @@ class Trace:
         self.applied: dict[tuple[str, Location | None], None] = {}
         self.notes: dict[tuple[str, str], None] = {}
         self.has_runs = False
+        self.fixable_runs: list[Hashable] = []  # lists that can be held to their usual length instead
         self.in_operator = False  # below autograd
         self.differentiates = False  # the model asked for the gradient of a tensor
         self.is_exporting: Callable[[], bool] = lambda: True  # the answer when the model asks

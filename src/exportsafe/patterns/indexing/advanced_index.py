@@ -7,7 +7,16 @@ from collections.abc import Sequence
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import along, flat, gather, replaced, steps, worth_tuning
+from exportsafe.patterns.indexing.layout import (
+    along,
+    expanded_here,
+    flat,
+    gather,
+    is_expanded,
+    replaced,
+    steps,
+    worth_tuning,
+)
 from exportsafe.patterns.indexing.selection import MASKS, read, require_mask, select, select_rows
 from exportsafe.tracing import broadcast, check, is_static, known, onnx_op
 from exportsafe.tracing.views import wrap_dim
@@ -66,6 +75,12 @@ def index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor
     return gather(x, dim, flat(index))
 
 
+def _along_axis(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    if worth_tuning(index.numel()) and (rows := select_rows(x, dim, index)) is not None:
+        return read(rows)
+    return onnx_op("GatherElements", x, expanded_here(index).long(), axis=dim, shape=index.shape)
+
+
 @PATTERN.rewrites(aten.gather.default)
 def gather_elements(
     x: torch.Tensor, dim: int, index: torch.Tensor, sparse_grad: bool = False
@@ -74,8 +89,7 @@ def gather_elements(
         return x.new_zeros(index.shape)
     if x.ndim != index.ndim or not x.ndim or not worth_tuning(index.numel()):
         return NotImplemented
-    rows = select_rows(x, wrap_dim(dim, x.ndim), index)
-    return NotImplemented if rows is None else read(rows)
+    return _along_axis(x, wrap_dim(dim, x.ndim), index) if is_expanded(index) else NotImplemented
 
 
 @PATTERN.rewrites(aten.take_along_dim.default)
@@ -88,9 +102,7 @@ def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> tor
     dim = wrap_dim(dim, x.ndim)
     shape = broadcast(*(t.new_empty(replaced(t.shape, dim, 1)) for t in (x, index)))[0].shape
     x, index = (t.expand(replaced(shape, dim, t.shape[dim])) for t in (x, index))
-    if not worth_tuning(index.numel()) or (rows := select_rows(x, dim, index)) is None:
-        return onnx_op("GatherElements", x, index, axis=dim, shape=index.shape)
-    return read(rows)
+    return _along_axis(x, dim, index)
 
 
 @PATTERN.rewrites(aten.combinations.default)

@@ -82,6 +82,15 @@ def unexpanded(x: torch.Tensor) -> torch.Tensor:
     return small.reshape([*[1] * (x.ndim - small.ndim), *small.shape])
 
 
+def is_expanded(x: torch.Tensor) -> bool:
+    return not same_shape(unexpanded(x).shape, x.shape)
+
+
+def expanded_here(x: torch.Tensor) -> torch.Tensor:
+    """The same values, expanded inside the present branch, so that the other one does not pay for it."""
+    return unexpanded(x).expand(x.shape)
+
+
 def with_layout(x: torch.Tensor, strides: Sequence[Any], offset: Any) -> torch.Tensor:
     """The values of `x`, with the strides that torch gives the view which they stand for."""
     value = value_of(x)

@@ -36,7 +36,9 @@ _BLENDED = 2**15  # elements from which arithmetic beats Where, whose branch the
 
 def _blends(x: torch.Tensor, mask: torch.Tensor) -> bool:
     fine = same_shape(unexpanded(mask).shape, x.shape) and x.dtype in (torch.float32, torch.float64)
-    return fine and worth_tuning(x.numel()) and not known(x.numel() < _BLENDED) and known(x.shape[-1] != 1)
+    return (
+        fine and worth_tuning(x.numel()) and not known(x.numel() < _BLENDED) and not is_single(x.shape[-1:])
+    )
 
 
 def _finite(number: Any, dtype: torch.dtype) -> float | None:

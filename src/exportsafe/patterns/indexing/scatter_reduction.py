@@ -6,7 +6,7 @@ import torch
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing.combining import accumulate, combine
-from exportsafe.patterns.indexing.layout import same_shape, worth_tuning
+from exportsafe.patterns.indexing.layout import expanded_here, is_expanded, same_shape, worth_tuning
 from exportsafe.patterns.indexing.selection import select_rows, write
 from exportsafe.tracing import check, known, onnx_op
 from exportsafe.tracing.views import wrap_dim
@@ -44,29 +44,30 @@ def _scatter(
     rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
     if rows is not None:
         return write(rows, src) if reduce is None else accumulate(rows, src, reduce, include_self)
+    index = expanded_here(index)
     if reduce is None:
         return onnx_op("ScatterElements", x, index, src, axis=dim).reshape(shape)
     return combine(x, dim, index, src, reduce, include_self).reshape(shape)
 
 
-def _is_plain(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any) -> bool:
+def _is_plain(x: torch.Tensor, index: torch.Tensor, src: Any) -> bool:
     """Whether a bare ScatterElements says it, and nothing is quicker."""
     fits = same_shape(index.shape, src.shape) if isinstance(src, torch.Tensor) else type(src) is float
     if not fits or x.dtype != torch.float32 or not x.ndim or x.ndim != index.ndim:
         return False
-    return not worth_tuning(index.numel()) or select_rows(x, wrap_dim(dim, x.ndim), index) is None
+    return not worth_tuning(index.numel()) or not is_expanded(index)
 
 
 @PATTERN.rewrites(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
 def scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, *, reduce: str | None = None) -> Any:
-    if reduce is None and _is_plain(x, dim, index, src):
+    if reduce is None and _is_plain(x, index, src):
         return NotImplemented
     return _scatter(x, dim, index, src, reduce)
 
 
 @PATTERN.rewrites(aten.scatter_add.default)
 def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
-    return NotImplemented if _is_plain(x, dim, index, src) else _scatter(x, dim, index, src, "sum")
+    return NotImplemented if _is_plain(x, index, src) else _scatter(x, dim, index, src, "sum")
 
 
 @PATTERN.rewrites(aten.scatter_reduce.two)

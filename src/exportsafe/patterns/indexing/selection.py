@@ -21,11 +21,13 @@ from exportsafe.patterns.indexing.layout import (
     require_shape,
     steps,
     unexpanded,
+    worth_tuning,
 )
-from exportsafe.tracing import broadcast, check, constant_value, is_static, known, onnx_op
+from exportsafe.tracing import broadcast, check, cond, constant_value, is_static, known, onnx_op
 
 aten = torch.ops.aten
 MASKS = (torch.bool, torch.uint8)
+_NOTICEABLE = 8  # a second copy of values that are this fraction of the tensor is worth a branch
 
 
 @dataclass
@@ -150,7 +152,10 @@ def select_along(x: torch.Tensor, dim: int, index: torch.Tensor) -> Selection:
 def select_rows(x: torch.Tensor, dim: int, index: torch.Tensor) -> Selection | None:
     """What gather or scatter picks, if its index was only expanded over the trailing axes."""
     small = unexpanded(index)
-    whole = [known(small.shape[a] == 1) and known(index.shape[a] == x.shape[a]) for a in range(x.ndim)]
+    spread = [known(small.shape[axis] == 1) for axis in range(x.ndim)]
+    if dim < x.ndim - 1 and spread[-1] and may_be_wide(index.shape[-1:]):
+        spread[-1] = bool(index.shape[-1] == x.shape[-1])  # a branch, if only the run can tell
+    whole = [spread[axis] and known(index.shape[axis] == x.shape[axis]) for axis in range(x.ndim)]
     depth = max([dim, *(axis for axis in range(x.ndim) if not whole[axis])]) + 1
     if is_single(x.shape[depth:]):
         return None
@@ -187,13 +192,25 @@ def fitted(picked: Selection, values: torch.Tensor) -> torch.Tensor:
     return values
 
 
-def _last_writers(picked: Selection, values: torch.Tensor) -> torch.Tensor:
+def _write_repeated_rows(picked: Selection, values: torch.Tensor) -> torch.Tensor:
     """Gives every write to a row the last one's values, as ScatterND's threads write in any order."""
-    keys, rank = flat(picked.keys()), picked.indices[0].ndim
-    table = keys.new_zeros(math.prod(picked.x.shape[axis] for axis in picked.axes))
-    winners = gather(onnx_op("ScatterElements", table, keys, steps(keys.shape[0], keys)), 0, keys)
-    merged = [*values.shape[: picked.place], keys.shape[0], *values.shape[picked.place + rank :]]
-    return gather(values.reshape(merged), picked.place, winners.reshape(picked.indices[0].shape))
+    keys, rank, coordinates = flat(picked.keys()), picked.indices[0].ndim, picked.coordinates()
+    table, turns = (
+        keys.new_zeros(math.prod(picked.x.shape[a] for a in picked.axes)),
+        steps(keys.shape[0], keys),
+    )
+    winners = gather(onnx_op("ScatterElements", table, keys, turns), 0, keys)
+
+    def last_values() -> torch.Tensor:
+        merged = [*values.shape[: picked.place], keys.shape[0], *values.shape[picked.place + rank :]]
+        last = gather(values.reshape(merged), picked.place, winners.reshape(picked.indices[0].shape))
+        return onnx_op("ScatterND", picked.x, coordinates, last)
+
+    if not (worth_tuning(values.numel()) and known(values.numel() * _NOTICEABLE >= picked.x.numel())):
+        return last_values()
+    return cond(
+        (winners != turns).any(), last_values, lambda: onnx_op("ScatterND", picked.x, coordinates, values)
+    )
 
 
 def write(picked: Selection, values: torch.Tensor) -> torch.Tensor:
@@ -208,5 +225,5 @@ def write(picked: Selection, values: torch.Tensor) -> torch.Tensor:
         return onnx_op("ScatterElements", x, spread, values.reshape(shape), axis=dim)
     varying = unexpanded(values).shape[picked.place : picked.place + picked.indices[0].ndim]
     if not picked.distinct and not is_single(varying):
-        values = _last_writers(picked, values)
+        return _write_repeated_rows(picked, values)
     return onnx_op("ScatterND", x, picked.coordinates(), values)

@@ -13,7 +13,7 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "repeat-interleave",
     title="repeat_interleave",
-    cause="A run-time count repeats the wrong axis, and a tensor of counts is compared with every position "
+    cause="A run-time count expands the wrong axis, and a tensor of counts is compared with every position "
     "of the result, in quadratic time.",
     cure="A running sum finds the source of each position, and one gather copies the rows.",
 )

@@ -10,6 +10,7 @@ from exportsafe.patterns.catalogue import Pattern
 from exportsafe.tracing import assume, check, is_static, known
 from exportsafe.tracing.lists import build_tensor, computed
 from exportsafe.tracing.runs import has_run
+from exportsafe.tracing.trace import current
 from exportsafe.tracing.views import wrap_dim
 
 aten = torch.ops.aten
@@ -89,7 +90,14 @@ def chunk(input: Tensor, chunks: Any, dim: int = 0) -> Any:
         return _pieces_of_size(input, dim, size, chunks)
     # A short dimension gives fewer chunks than were asked for, but an empty one gives them all.
     count = torch.sym_max(length - 1, 0) // torch.sym_max(size, 1) + 1
-    return _pieces_of_size(input, dim, size, torch.sym_max(count, chunks * (1 - torch.sym_min(length, 1))))
+    count = torch.sym_max(count, chunks * (1 - torch.sym_min(length, 1)))
+    if is_static(chunks):
+        trace, key = current(), ("chunk", current().location())
+        if key in trace.lessons.unrolled:  # the model uses the list in a way that needs its length
+            check(count == chunks, f"this graph needs chunk() to give all {chunks} pieces")
+            return _pieces_of_size(input, dim, size, chunks)
+        trace.fixable_runs.append(key)
+    return _pieces_of_size(input, dim, size, count)
 
 
 def _sections(x: Tensor, sections: Any, dim: int) -> Pieces:
