@@ -93,6 +93,22 @@ def _fingerprint(code: CodeType) -> list[Any]:
     return marks
 
 
+def _spelling(code: CodeType) -> list[Any]:
+    """What else can tell two lambdas on one line apart: text, tests, calls and containers."""
+    marks: list[Any] = []
+    for instruction in dis.get_instructions(code):
+        value, name = instruction.argval, instruction.opname
+        if isinstance(value, CodeType):
+            marks.append(_spelling(value))
+        elif instruction.opcode in dis.hasconst and not (isinstance(value, str) and "<locals>" in value):
+            marks.append(value)
+        elif "JUMP" in name:
+            marks.append(name)
+        elif name.startswith(("IS_OP", "CONTAINS_OP", "BUILD_", "CALL")):
+            marks.append((name, instruction.arg))
+    return marks
+
+
 def _definition(code: CodeType, class_name: str) -> ast.FunctionDef | None:
     """None if the file is gone, or has been edited since it was imported."""
     lines = linecache.getlines(code.co_filename)
@@ -105,7 +121,10 @@ def _definition(code: CodeType, class_name: str) -> ast.FunctionDef | None:
         if trusted and len(candidates) == 1:
             return candidates[0]
         wanted = _fingerprint(code)
-        return next((x for x in candidates if _fingerprint(_compile(x, code, class_name)) == wanted), None)
+        matches = [x for x in candidates if _fingerprint(_compile(x, code, class_name)) == wanted]
+        if len(matches) > 1:
+            matches = [x for x in matches if _spelling(_compile(x, code, class_name)) == _spelling(code)]
+        return next(iter(matches), None)
     except (SyntaxError, tokenize.TokenError, IndexError, AttributeError):
         return None
 
