@@ -142,7 +142,9 @@ def parse_arguments():
     if min(options.samples, options.jobs, options.timeout) < 1:
         parser.error("--samples, --jobs and --timeout must be at least 1")
     matches = functools.partial(re.fullmatch, "|".join(f"(?:{name})" for name in options.only))
-    ops = sorted((op for op in op_db if is_eligible(op) and matches(op.full_name)), key=lambda op: op.full_name)
+    ops = sorted(
+        (op for op in op_db if is_eligible(op) and matches(op.full_name)), key=lambda op: op.full_name
+    )
     if not ops:
         parser.error("no operator matches --only")
     return ops, options

@@ -106,13 +106,23 @@ def _resized(inputs, size, new_size):
 
 
 def _spread(items, count):
-    return [items[i] for i in sorted({len(items) * (2 * k + 1) // (2 * count) for k in range(count)}) if items]
+    return [
+        items[i] for i in sorted({len(items) * (2 * k + 1) // (2 * count) for k in range(count)}) if items
+    ]
+
+
+def _drops_out(op, sample):
+    """Attention is random for some arguments only."""
+    if op.name == "nn.functional.multi_head_attention_forward":
+        return sample.args[9] > 0 and sample.kwargs.get("training", True)
+    return sample.kwargs.get("dropout_p", 0) > 0
 
 
 def _calls(op, dtype):
     torch.manual_seed(0)
     # op.sample_inputs() would inspect the stack, which takes longer than an export.
-    calls = [Call(op.op, sample) for sample in op.sample_inputs_func(op, "cpu", dtype, False)]
+    samples = op.sample_inputs_func(op, "cpu", dtype, False)
+    calls = [Call(op.op, sample) for sample in samples if not _drops_out(op, sample)]
     return calls, [call for call in calls if all(x.ndim and x.numel() for x in call.example()[:1])] or calls
 
 
@@ -168,7 +178,9 @@ def _difference(got, expected):
         tolerance = TOLERANCES.get(b.dtype.name)
         same = a == b if tolerance is None else np.isclose(a, b, tolerance, tolerance, equal_nan=True)
         if not np.all(same):
-            return f"output {index} has {a[~same].flat[0]} for {b[~same].flat[0]}, and {np.sum(~same) - 1} more"
+            return (
+                f"output {index} has {a[~same].flat[0]} for {b[~same].flat[0]}, and {np.sum(~same) - 1} more"
+            )
     return None
 
 

@@ -63,7 +63,7 @@ def _converted(argument: Any, dtype: torch.dtype) -> Any:
     if isinstance(argument, torch.Tensor):
         return argument if argument.dtype == dtype else argument.to(dtype)
     if isinstance(argument, SYMBOLIC):
-        return torch.scalar_tensor(argument, dtype=dtype)
+        return torch.scalar_tensor(argument, dtype=dtype)  # type: ignore[arg-type]
     return as_tensor(scalars.literal(current(), argument, dtype))
 
 

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.operands import as_dtype, count_of, rule, widened
-from exportsafe.tracing import known
+from exportsafe.tracing import known, onnx_op
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -18,10 +19,10 @@ PATTERN = Pattern(
     cause="training=True is ignored: the running statistics are used instead, and never updated.",
     cure="The graph computes the statistics, and carries the running ones as state.",
 )
-Optional = Tensor | None
+MaybeTensor = Tensor | None
 
 
-def _standardize(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _standardize(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The result, and the mean, variance and reciprocal deviation with every axis kept."""
     x = widened(x)
     mean = x.mean(axes, keepdim=True)
@@ -31,7 +32,7 @@ def _standardize(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, Te
     return centred * factor, mean, variance, factor
 
 
-def _affine(x: Tensor, weight: Optional, bias: Optional, shape: Sequence[Any]) -> Tensor:
+def _affine(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, shape: Sequence[Any]) -> Tensor:
     x = x if weight is None else x * weight.view(shape)
     return x if bias is None else x + bias.view(shape)
 
@@ -45,24 +46,24 @@ def _unbiased(variance: Tensor, count: Any) -> Tensor:
     return variance * count / (count - 1)
 
 
-def _update(running: Optional, latest: Tensor, momentum: float, x: Tensor) -> None:
+def _update(running: MaybeTensor, latest: Tensor, momentum: float, x: Tensor) -> None:
     """An empty batch leaves the statistics alone."""
     if running is not None and momentum != 0:
         blended = latest * momentum + running * (1 - momentum)
         running.copy_(torch.where(as_dtype(x.numel() > 0, torch.bool), blended, running))
 
 
-def _statistics_dtype(x: Tensor, *parameters: Optional) -> torch.dtype:
+def _statistics_dtype(x: Tensor, *parameters: MaybeTensor) -> torch.dtype:
     return next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
 
 
 @rule(PATTERN, "native_batch_norm _native_batch_norm_legit")
 def batch_norm(
     x: Tensor,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_var: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_var: MaybeTensor,
     training: bool,
     momentum: float,
     eps: float,
@@ -79,12 +80,14 @@ def batch_norm(
 
 
 @rule(PATTERN, "_native_batch_norm_legit.no_stats")
-def untracked_batch_norm(x: Tensor, weight: Optional, bias: Optional, *settings: Any) -> Any:
+def untracked_batch_norm(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, *settings: Any) -> Any:
     return batch_norm(x, weight, bias, None, None, *settings)
 
 
 @rule(PATTERN, "batch_norm")
 def public_batch_norm(*args: Any) -> Any:
+    if known(args[0].numel() == 0):
+        return args[0].clone()
     results = batch_norm(*args[:-1])
     return results if results is NotImplemented else results[0]
 
@@ -101,10 +104,10 @@ def frozen_batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
 @rule(PATTERN, "instance_norm")
 def instance_norm(
     x: Tensor,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_var: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_var: MaybeTensor,
     use_input_stats: bool,
     momentum: float,
     eps: float,
@@ -123,7 +126,7 @@ def instance_norm(
 
 @rule(PATTERN, "layer_norm native_layer_norm", named=True)
 def layer_norm(
-    name: str, x: Tensor, shape: Sequence[Any], weight: Optional, bias: Optional, eps: float, *rest: Any
+    name: str, x: Tensor, shape: Sequence[Any], weight: MaybeTensor, bias: MaybeTensor, eps: float, *rest: Any
 ) -> Any:
     """LayerNormalization takes no empty axis and no mixed dtypes, and its statistics are float32."""
     dtype, axes = _statistics_dtype(x, weight, bias), range(x.ndim - len(shape), x.ndim)
@@ -137,10 +140,43 @@ def layer_norm(
     return result if name == "layer_norm" else (result, mean.to(dtype), factor.to(dtype))
 
 
+@rule(PATTERN, "group_norm")
+def group_norm(x: Tensor, groups: int, weight: MaybeTensor, bias: MaybeTensor, eps: float, *rest: Any) -> Any:
+    """The stock lowering reshapes with -1, which fails on an empty batch."""
+    if known(x.numel() > 0):
+        return NotImplemented
+    grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups * math.prod(x.shape[2:]))
+    result = onnx_op("InstanceNormalization", grouped, x.new_ones(groups), x.new_zeros(groups), epsilon=eps)
+    return _affine(result.view(x.shape), weight, bias, _per_channel(x)).to(x.dtype)
+
+
+@rule(PATTERN, "native_group_norm")
+def native_group_norm(
+    x: Tensor,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    batch: Any,
+    channels: Any,
+    area: Any,
+    groups: int,
+    eps: float,
+) -> Any:
+    if known(x.numel() > 0) and x.dtype == torch.float32:
+        return NotImplemented
+    result, mean, _, factor = _standardize(x.reshape(batch, groups, channels // groups * area), [2], eps)
+    result, dtype = (
+        _affine(result.view(x.shape), weight, bias, _per_channel(x)),
+        _statistics_dtype(x, weight, bias),
+    )
+    return result.to(x.dtype), mean.squeeze(2).to(dtype), factor.squeeze(2).to(dtype)
+
+
 @rule(PATTERN, "rms_norm")
-def rms_norm(x: Tensor, shape: Sequence[Any], weight: Optional, eps: float | None) -> Any:
+def rms_norm(x: Tensor, shape: Sequence[Any], weight: MaybeTensor, eps: float | None) -> Any:
     """From opset 23 on, the lowering takes the default eps of float32 for every dtype."""
     if x.dtype != torch.float64:
         return NotImplemented
     power = (x * x).mean(list(range(-len(shape), 0)), keepdim=True)
-    return _affine(x * (power + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt(), weight, None, shape)
+    return _affine(
+        x * (power + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt(), weight, None, shape
+    )

@@ -85,6 +85,20 @@ def cross_entropy(
     return _reduced(losses, reduction, total_weight).to(x.dtype)
 
 
+@rule(PATTERN, "multi_margin_loss")
+def multi_margin(
+    x: Tensor, target: Tensor, p: Any, margin: Any, weight: Tensor | None, reduction: int
+) -> Tensor:
+    """torch counts a margin only if it is above 0, which NaN is not."""
+    rows = x[(None,) * (2 - x.ndim)]
+    classes = target.reshape(rows.shape[0], 1)
+    margins = margin - rows.gather(1, classes) + rows
+    counts = (margins > 0) & (torch.arange(rows.shape[1], device=x.device) != classes)
+    margins = margins**p if weight is None else margins**p * weight[classes]
+    losses = torch.where(counts, margins, 0).mean(1).view(target.shape)
+    return _reduced(losses, reduction, as_dtype(rows.shape[0], x.dtype))
+
+
 if hasattr(F, "linear_cross_entropy"):
 
     @PATTERN.intercepts(F.linear_cross_entropy)

@@ -12,6 +12,7 @@ from exportsafe.patterns.numerics.operands import (
     as_dtype,
     common_dtype,
     floating,
+    has_axes,
     is_negative,
     rule,
     sign_factor,
@@ -64,7 +65,10 @@ def classify(name: str, x: Tensor) -> Any:
         return torch.full_like(x, name == "isfinite", dtype=torch.bool)
     if x.dtype != torch.float64 or name in ("isnan", "isfinite"):
         return NotImplemented
-    signs = {"detect_negative": int(name != "isposinf"), "detect_positive": int(name != "isneginf")}
+    signs: dict[str, Any] = {
+        "detect_negative": int(name != "isposinf"),
+        "detect_positive": int(name != "isneginf"),
+    }
     return onnx_op("IsInf", x, dtype=torch.bool, **signs)
 
 
@@ -91,7 +95,7 @@ def _may_be_nan(bound: Any) -> bool:
 @rule(PATTERN, "clamp clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor", named=True)
 def clamp(name: str, x: Tensor, *bounds: Any) -> Any:
     """Clip takes a bound of NaN for no bound."""
-    if any(getattr(bound, "ndim", 0) for bound in bounds) or not any(map(_may_be_nan, bounds)):
+    if any(has_axes(bound) for bound in bounds) or not any(map(_may_be_nan, bounds)):
         return NotImplemented
     dtype = common_dtype(x, *(bound for bound in bounds if bound is not None))
     x = x.to(dtype)

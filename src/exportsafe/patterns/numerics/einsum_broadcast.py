@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from exportsafe.errors import ExportError
@@ -48,7 +47,9 @@ def _sizes(terms: list[list[Label]], operands: Sequence[Tensor]) -> dict[Label, 
     return sizes
 
 
-def _simplify(x: Tensor, term: list[Label], needed: set[Label], sizes: dict[Label, Any]) -> tuple[Tensor, Any]:
+def _simplify(
+    x: Tensor, term: list[Label], needed: set[Label], sizes: dict[Label, Any]
+) -> tuple[Tensor, Any]:
     """Takes diagonals, and sums the axes that only broadcast or that nothing else has."""
     for label in dict.fromkeys(term):
         while term.count(label) > 1:
@@ -64,9 +65,13 @@ def _simplify(x: Tensor, term: list[Label], needed: set[Label], sizes: dict[Labe
     return x.sum(lone, dtype=x.dtype) if lone else x, [c for axis, c in enumerate(term) if axis not in lone]
 
 
-def _is_plain(equation: str, terms: list[list[Label]], result: list[Label], operands: Sequence[Tensor]) -> bool:
+def _is_plain(
+    equation: str, terms: list[list[Label]], result: list[Label], operands: Sequence[Tensor]
+) -> bool:
     hidden = {sum(isinstance(label, int) for label in term) for term in (*terms, result)}
-    pairs = [pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True)]
+    pairs = [
+        pair for term, x in zip(terms, operands, strict=True) for pair in zip(term, x.shape, strict=True)
+    ]
     return (
         ("..." not in equation or (len(hidden) == 1 and hidden != {0}))
         and equation == equation.lower()
@@ -92,7 +97,7 @@ def einsum(equation: str, operands: Sequence[Tensor], *, path: Any = None) -> An
         x, term = _simplify(x, terms[index], others, sizes)
         if term:
             tensors.append(x)
-            spelled.append("".join(map(letters.get, term)))
+            spelled.append("".join(letters[label] for label in term))
         else:
             factors.append(x)
     shape = [sizes[label] for label in result]

@@ -24,7 +24,9 @@ def any_or_all(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> 
         return NotImplemented
     result = x.bool()
     if axes:
-        result = reduce("ReduceMax" if name == "any" else "ReduceMin", result.to(torch.uint8), axes, keepdim) > 0
+        result = (
+            reduce("ReduceMax" if name == "any" else "ReduceMin", result.to(torch.uint8), axes, keepdim) > 0
+        )
     return result.to(torch.uint8) if x.dtype == torch.uint8 else result
 
 

@@ -34,6 +34,8 @@ def _passes_for(neutral: int, operand: Any) -> bool:
 @rule(PATTERN, " ".join(f"{name}.Tensor" for name in _NEUTRAL), priority=2, named=True)
 def keep(name: str, a: Any, b: Any, **options: Any) -> Any:
     """The graph layer keeps the operation anyway; accepting tells the user where it would have been lost."""
-    if not any(_passes_for(_NEUTRAL[name], operand) for operand in ((a, b) if name in ("add", "mul") else (b,))):
+    if not any(
+        _passes_for(_NEUTRAL[name], operand) for operand in ((a, b) if name in ("add", "mul") else (b,))
+    ):
         return NotImplemented
     return getattr(torch.ops.aten, name).Tensor(a, b, **options)

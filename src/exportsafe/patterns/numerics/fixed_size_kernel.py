@@ -13,8 +13,8 @@ from exportsafe.tracing import check, is_static
 
 PATTERN = Pattern(
     "fixed-size-kernel",
-    title="cov, corrcoef, kron, multi_dot and gradient with dynamic sizes",
-    cause="torch's own definitions read sizes as plain integers, or branch on values.",
+    title="cov, corrcoef, kron, multi_dot, gradient and nonzero_static",
+    cause="torch's own definitions read sizes as plain integers, branch on values, or have no lowering.",
     cure="They are written with sizes that stay symbolic.",
 )
 
@@ -35,7 +35,11 @@ def covariance(
         weight = functools.reduce(torch.mul, weights)
         total = weight.sum()
         centred = rows - (rows * weight).sum(1, keepdim=True) / total
-        lost = correction if aweights is None or not correction else correction * (weight * aweights).sum() / total
+        lost = (
+            correction
+            if aweights is None or not correction
+            else correction * (weight * aweights).sum() / total
+        )
         products = centred @ (centred * weight).T
     else:
         total, lost = as_dtype(rows.shape[1], torch.int64), correction
@@ -60,7 +64,9 @@ def kron(a: Tensor, b: Tensor) -> Any:
         return NotImplemented
     rank = max(a.ndim, b.ndim)
     left, right = ([1] * (rank - x.ndim) + list(x.shape) for x in (a, b))
-    blocks = a.reshape([n for size in left for n in (size, 1)]) * b.reshape([n for size in right for n in (1, size)])
+    blocks = a.reshape([n for size in left for n in (size, 1)]) * b.reshape(
+        [n for size in right for n in (1, size)]
+    )
     return blocks.reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
@@ -71,6 +77,12 @@ def multi_dot(matrices: Sequence[Tensor]) -> Any:
     if matrices[-1].ndim == 1:
         return functools.reduce(lambda product, matrix: matrix @ product, reversed(matrices))
     return functools.reduce(torch.matmul, matrices)
+
+
+@rule(PATTERN, "nonzero_static")
+def nonzero_static(x: Tensor, *, size: Any, fill_value: int = -1) -> Tensor:
+    found = x.nonzero()
+    return torch.cat([found, found.new_full([size, x.ndim], fill_value)]).narrow(0, 0, size)
 
 
 def _slope(y: Tensor, spacing: Any, order: int) -> Tensor:
@@ -99,7 +111,9 @@ def gradient(y: Tensor, *, spacing: Any = None, dim: Any = None, edge_order: int
     if _all_static(y):
         return NotImplemented
     axes = dim if isinstance(dim, (list, tuple)) else axes_of(y, dim)
-    spacings = spacing if isinstance(spacing, (list, tuple)) else [1 if spacing is None else spacing] * len(axes)
+    spacings = (
+        spacing if isinstance(spacing, (list, tuple)) else [1 if spacing is None else spacing] * len(axes)
+    )
     return [
         _slope(y.movedim(axis, -1), step, edge_order).movedim(-1, axis)
         for axis, step in zip(axes, spacings, strict=True)

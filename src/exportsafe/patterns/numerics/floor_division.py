@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import HALVES, as_dtype, common_dtype, rule, working_dtype
+from exportsafe.patterns.numerics.operands import (
+    HALVES,
+    as_dtype,
+    common_dtype,
+    has_axes,
+    rule,
+    working_dtype,
+)
 from exportsafe.tracing import broadcast, onnx_op, while_loop
 
 PATTERN = Pattern(
@@ -22,11 +29,11 @@ def _operands(a: Any, b: Any, exact_divisor: bool = False) -> tuple[Tensor, Tens
     """torch divides a half-precision tensor by a lone number without rounding that number first."""
     dtype = common_dtype(a, b)
     wide = working_dtype(dtype)
-    divisor = as_dtype(b, wide if exact_divisor and not getattr(b, "ndim", 0) else dtype)
+    divisor = as_dtype(b, wide if exact_divisor and not has_axes(b) else dtype)
     return as_dtype(a, dtype).to(wide), divisor.to(wide), dtype
 
 
-def _binary(op_type: str, a: Tensor, b: Tensor, **attributes: int) -> Tensor:
+def _binary(op_type: str, a: Tensor, b: Tensor, **attributes: Any) -> Tensor:
     return onnx_op(op_type, a, b, shape=broadcast(a, b)[0].shape, **attributes)
 
 
@@ -54,7 +61,7 @@ def divide(a: Any, b: Any, *, rounding_mode: str | None) -> Any:
     if rounding_mode not in ("floor", "trunc"):
         return NotImplemented
     dtype = common_dtype(a, b)
-    if rounding_mode == "trunc" and dtype.is_floating_point and (dtype not in HALVES or getattr(b, "ndim", 0)):
+    if rounding_mode == "trunc" and dtype.is_floating_point and (dtype not in HALVES or has_axes(b)):
         return NotImplemented
     a, b, dtype = _operands(a, b, exact_divisor=True)
     if rounding_mode == "floor":

@@ -40,7 +40,9 @@ def _weight_gradient(
     """Slides the convolution's output side over its input side, with the batch in place of the channels."""
     zeros = [0] * len(stride)
     images = wide.unflatten(1, [groups, weight.shape[1]]).transpose(0, 2).flatten(1, 2)
-    sums = aten.convolution(images, narrow.transpose(0, 1), None, dilation, padding, stride, False, zeros, groups)
+    sums = aten.convolution(
+        images, narrow.transpose(0, 1), None, dilation, padding, stride, False, zeros, groups
+    )
     return _cropped(sums.transpose(0, 1), zeros, weight.shape[2:])
 
 
@@ -111,7 +113,7 @@ def average_pool(
     windows = list(zip(*(_each(values, rank) for values in (kernel, stride or kernel, padding)), strict=True))
 
     def along(rows: Tensor, index: int) -> Tensor:
-        means = F.avg_pool1d(rows, *windows[index], ceil_mode, count_padding)
+        means = aten.avg_pool1d(rows, *([n] for n in windows[index]), ceil_mode, count_padding)
         return (means != 0).to(means.dtype) if divisor else means
 
     return _transposed(grad / (divisor or 1), x.shape[-rank:], along)
@@ -128,7 +130,9 @@ def adaptive_average_pool(name: str, grad: Tensor, x: Tensor) -> Tensor:
 _RESIZES = {
     **{f"upsample_nearest{rank}d_backward": "upsample_nearest2d" for rank in (1, 2, 3)},
     **{f"_upsample_nearest_exact{rank}d_backward": "_upsample_nearest_exact2d" for rank in (1, 2, 3)},
-    **{f"upsample_{kind}d_backward": "upsample_bilinear2d" for kind in ("linear1", "bilinear2", "trilinear3")},
+    **{
+        f"upsample_{kind}d_backward": "upsample_bilinear2d" for kind in ("linear1", "bilinear2", "trilinear3")
+    },
     "upsample_bicubic2d_backward": "upsample_bicubic2d",
     "_upsample_bilinear2d_aa_backward": "_upsample_bilinear2d_aa",
     "_upsample_bicubic2d_aa_backward": "_upsample_bicubic2d_aa",

@@ -1,17 +1,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import HALVES, as_dtype, axes_of, count_of, reduce, rule, widened
+from exportsafe.patterns.numerics.operands import (
+    HALVES,
+    Function,
+    as_dtype,
+    axes_of,
+    count_of,
+    reduce,
+    rule,
+    widened,
+)
 from exportsafe.tracing import is_static, known
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "ignored-argument",
     title="beta=0, dtype, keepdim and other arguments",
@@ -19,7 +26,7 @@ PATTERN = Pattern(
     "beta=0 as a product, which keeps NaN.",
     cure="The argument is honoured as torch defines it.",
 )
-_PRODUCTS = {
+_PRODUCTS: dict[str, Function] = {
     "addmm": torch.mm,
     "baddbmm": torch.bmm,
     "addmv": torch.mv,
@@ -69,7 +76,7 @@ def vector_norm(x: Tensor, order: Any, dim: Any, keepdim: bool, *, dtype: torch.
     return norm(widened(x.to(dtype)), order, axes, keepdim).to(dtype)
 
 
-def norm(x: Tensor, order: Any, axes: Sequence[int], keepdim: bool = False) -> Tensor:
+def norm(x: Tensor, order: Any, axes: list[int], keepdim: bool = False) -> Tensor:
     if order == 0:
         return (x != 0).to(x.dtype).sum(axes, keepdim)
     if known(count_of(x, axes) == 1):

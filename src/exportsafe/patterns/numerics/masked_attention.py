@@ -38,7 +38,9 @@ def _repeat_heads(x: Tensor, heads: Any) -> Tensor:
     if known(own == heads) or known(own == 1):
         return x
     check(heads % own == 0, "the number of query heads must be a multiple of that of the keys and values")
-    return x.unsqueeze(-3).expand(*batch, own, heads // own, length, width).reshape(*batch, heads, length, width)
+    return (
+        x.unsqueeze(-3).expand(*batch, own, heads // own, length, width).reshape(*batch, heads, length, width)
+    )
 
 
 def _fits_one_node(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
@@ -102,10 +104,14 @@ def attention(
     ordinary = dropout == 0 and (scale is None or scale > 0) and not (causal and mask is not None)
     ordinary = ordinary and not any(known(x.numel() == 0) for x in (q, k, v))
     if ordinary and _fits_one_node(q, k, v, enable_gqa):
-        options = {"scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
+        options: dict[str, Any] = {"scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
         if mask is None:
             same = options["enable_gqa"] == enable_gqa
-            return NotImplemented if same else F.scaled_dot_product_attention(q, k, v, None, 0.0, causal, **options)
+            return (
+                NotImplemented
+                if same
+                else F.scaled_dot_product_attention(q, k, v, None, 0.0, causal, **options)
+            )
         bias, is_open = _bias(mask, q.dtype)
         bias = bias.expand(*bias.shape[:-2], q.shape[2], k.shape[2])
         return F.scaled_dot_product_attention(q, k, v, bias, **options) * is_open
@@ -118,7 +124,9 @@ def attention(
         and (not enable_gqa or known(k.shape[1] == v.shape[1]))
         and q.dtype not in (torch.float64, *HALVES)
     )
-    return NotImplemented if stock_is_right else _by_formula(q, k, v, mask, dropout, causal, scale, enable_gqa)
+    return (
+        NotImplemented if stock_is_right else _by_formula(q, k, v, mask, dropout, causal, scale, enable_gqa)
+    )
 
 
 @PATTERN.intercepts(F.scaled_dot_product_attention)
@@ -134,7 +142,7 @@ def unfused_attention(
     enable_gqa: bool = False,
 ) -> Any:
     """For a scale that is known only at run time, and for gradients, which a fused kernel would hide."""
-    differentiated = torch.is_grad_enabled() and any(x.grad_fn is not None for x in (query, key, value))
+    differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
     if not differentiated and is_static(scale) and not isinstance(scale, Tensor):
         return NotImplemented
     return _by_formula(query, key, value, attn_mask, dropout_p, bool(is_causal), scale, enable_gqa)

@@ -44,6 +44,10 @@ def rule(
     return register
 
 
+def has_axes(operand: Any) -> bool:
+    return isinstance(operand, Tensor) and operand.ndim > 0
+
+
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype
 

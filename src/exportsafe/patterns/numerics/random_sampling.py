@@ -69,7 +69,9 @@ def standard(name: str, like: Any, *, dtype: Any = None, device: Any = None, **o
     if dtype == torch.float32 and isinstance(like, Tensor) and like.dtype == dtype:
         return NotImplemented
     shape = like.shape if isinstance(like, Tensor) else like
-    numbers = samplers.normal(shape, working_dtype(dtype)) if name.startswith("randn") else _unit(shape, dtype)
+    numbers = (
+        samplers.normal(shape, working_dtype(dtype)) if name.startswith("randn") else _unit(shape, dtype)
+    )
     return numbers.to(device or getattr(like, "device", None), dtype)
 
 
@@ -123,7 +125,7 @@ def log_normal(x: Tensor, mean: float, std: float) -> Tensor:
 
 @draws("randint randint.low")
 def randint(*args: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
-    low, high, shape = (0, *args)[-3:]
+    (low, high), shape = (0, *args[:-1])[-2:], args[-1]
     check(low < high, "randint() needs low < high")
     return samplers.integers(shape, low, high - low).to(device, dtype or torch.int64)
 

@@ -83,7 +83,7 @@ def binomial(trials: Tensor, p: Tensor) -> Tensor:
 
 
 def poisson(rate: Tensor) -> Tensor:
-    """Counts arrivals before time `rate`, many at a jump; those within a jump that overshoots are binomial."""
+    """Counts arrivals before time `rate`, many at a jump; those in a jump past it are binomial."""
 
     def jump(count: Tensor, time: Tensor, trials: Tensor, p: Tensor) -> tuple[Tensor, ...]:
         arrivals = time.floor().clamp(min=1)
@@ -97,5 +97,7 @@ def poisson(rate: Tensor) -> Tensor:
         )
 
     zeros = torch.zeros_like(rate)
-    count, _, trials, p = while_loop(lambda _, time, *rest: (time > 0).any(), jump, [zeros, rate, zeros, zeros])
+    count, _, trials, p = while_loop(
+        lambda _, time, *rest: (time > 0).any(), jump, [zeros, rate, zeros, zeros]
+    )
     return count + binomial(trials, p)

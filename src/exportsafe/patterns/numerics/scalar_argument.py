@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import HALVES, as_dtype, common_dtype, floating, rule, widened
+from exportsafe.patterns.numerics.operands import (
+    HALVES,
+    as_dtype,
+    common_dtype,
+    floating,
+    has_axes,
+    rule,
+    widened,
+)
 from exportsafe.patterns.numerics.stable_formula import softplus
 from exportsafe.tracing import is_static, known
 
@@ -24,7 +32,7 @@ def _needs_care(dtype: torch.dtype, *numbers: Any) -> bool:
 
 @rule(PATTERN, "mul.Tensor mul.Scalar div.Tensor div.Scalar", named=True)
 def scale(name: str, x: Any, factor: Any) -> Any:
-    if not isinstance(x, Tensor) or getattr(factor, "ndim", 0) or (dtype := common_dtype(x, factor)) not in HALVES:
+    if not isinstance(x, Tensor) or has_axes(factor) or (dtype := common_dtype(x, factor)) not in HALVES:
         return NotImplemented
     if isinstance(factor, Tensor) and factor.dtype == dtype:
         return NotImplemented
@@ -45,7 +53,7 @@ def add(name: str, a: Any, b: Any, alpha: Any = 1) -> Any:
 @rule(PATTERN, "addcmul addcdiv", named=True)
 def add_scaled(name: str, x: Tensor, a: Tensor, b: Tensor, *, value: Any = 1) -> Any:
     dtype = common_dtype(x, a, b)
-    if is_static(value) and dtype not in HALVES and (value == 1 or name == "addcmul"):
+    if not _needs_care(dtype, value) and (value == 1 or name == "addcmul"):
         return NotImplemented
     x, a, b = (widened(operand.to(dtype)) for operand in (x, a, b))
     a = a * as_dtype(value, a.dtype)
