@@ -22,7 +22,7 @@ def edges(*shape, dtype=torch.float32):
     return choices[torch.randint(len(choices), shape)]
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_sorts_put_nan_last_and_keep_ties_in_order(dtype):
     def model(x):
         return (

@@ -127,7 +127,7 @@ def _turned(band: Band, first: Tensor, last: Tensor, upward: Tensor) -> Band:
 
 
 def _iterate(band: Band, eps: float) -> Band:
-    d, e, left, right = band
+    d, e = band[:2]
     size, tolerance = d.shape[0], max(10, min(100, eps**-0.125)) * eps
     root = torch.scalar_tensor(size, dtype=d.dtype).sqrt()
     floor = (-bands.top(-_lower_bounds(d, e)) * tolerance / root).clamp(min=1e-100)

@@ -57,7 +57,7 @@ def determinant(a: Tensor) -> Tensor:
 
 
 def inverse(a: Tensor) -> tuple[Tensor, Tensor]:
-    """The inverses, and whether all of them are finite and lost few digits to cancellation."""
+    """The inverses as [entries, batch], and whether all are finite and lost few digits to cancellation."""
     size, entries = a.shape[1], batch_last(a)
     pairs = [(i, j) for i in range(size) for j in range(size)]
     minors = _minors(entries, size, [(_without(range(size), j), _without(range(size), i)) for i, j in pairs])
@@ -66,4 +66,20 @@ def inverse(a: Tensor) -> tuple[Tensor, Tensor]:
     det = (_rows(entries, range(size)) * _rows(adjugate, range(0, size * size, size))).sum(0)
     lengths = (entries * entries).view(size, size, a.shape[0]).sum(1)
     bound = functools.reduce(torch.mul, lengths.unbind(0))  # Hadamard's, on the square of the determinant
-    return (adjugate * det.reciprocal()).t().reshape(a.shape), (det * det > bound * 1e-17).all()
+    return adjugate * det.reciprocal(), (det * det > bound * 1e-17).all()
+
+
+def times(entries: Tensor, size: int, b: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """The stack of matrices with these entries, times B. MatMul is slow on many tiny matrices."""
+    count = entries.shape[1]
+    if b is None:
+        return entries.to(dtype).t().reshape(count, size, size)
+    width = b.shape[2]
+    if not tracing.is_static(width) or not 0 < width <= _LARGEST:
+        return (times(entries, size, None, b.dtype) @ b).to(dtype)
+    pairs, other = [(i, k) for i in range(size) for k in range(width)], batch_last(b)
+    terms = [
+        _rows(entries, [i * size + j for i, _ in pairs]) * _rows(other, [j * width + k for _, k in pairs])
+        for j in range(size)
+    ]
+    return functools.reduce(torch.add, terms).to(dtype).t().reshape(count, size, width)

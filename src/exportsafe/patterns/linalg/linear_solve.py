@@ -34,7 +34,7 @@ def _solve_stack(a: Tensor, b: Tensor | None, dtype: torch.dtype) -> tuple[Tenso
     inverse, is_accurate = cofactors.inverse(a)
     no_faults = a.new_zeros(a.shape[0], dtype=torch.int32)
     return tracing.cond(
-        is_accurate, lambda: ((inverse if b is None else inverse @ b).to(dtype), no_faults), eliminated
+        is_accurate, lambda: (cofactors.times(inverse, a.shape[1], b, dtype), no_faults), eliminated
     )
 
 
