@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with Progress(sys.stderr) as progress, contextlib.redirect_stdout(sys.stderr):
             if options.command not in ("explain", "list"):
                 progress("loading the model")
+            _load_the_library()
             from exportsafe.cli import commands
 
             outcome: Outcome = commands.run(options, progress)
@@ -40,6 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(one_line(error), options.json)
     _print(json.dumps(outcome.data, indent=2) if options.json else outcome.text)
     return outcome.status
+
+
+def _load_the_library() -> None:
+    package = sys.modules["exportsafe"]
+    if not hasattr(package, "export"):
+        importlib.import_module("torch")
+        importlib.reload(package)
 
 
 def _fail(message: str, as_json: bool) -> int:
