@@ -12,8 +12,8 @@ from exportsafe.graph.values import DType, attribute, constant, dims, integers, 
 
 _INT64_MAX = 2**63 - 1
 _BINARY = ("Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub")
-_ELEMENTWISE = (*_BINARY, "Abs", "Cast", "Clip", "Cos", "Exp", "Log", "Neg", "Pow", "Reciprocal", "Relu")
-_ELEMENTWISE += ("Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh")
+_ELEMENTWISE = {*_BINARY, "Abs", "Cast", "Clip", "Cos", "Exp", "Log", "Neg", "Pow", "Reciprocal", "Relu"}
+_ELEMENTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
 _LOOK_BACK = 8
 
 
@@ -44,7 +44,8 @@ def _slice_of_selection(op: Builder, node: Any) -> Replacement:
     gather, axes = made_by(node.inputs[0], "Gather"), integers(operand(node, 3))
     if gather is None or axes is None or gather.graph is not node.graph or operand(node, 4) is None:
         return None
-    x, index, selected = gather.inputs[0], gather.inputs[1], node.inputs[0]
+    index: Any = gather.inputs[1]
+    x, selected = gather.inputs[0], node.inputs[0]
     count = rank(x)
     if len(selected.uses()) > 1 or selected.is_graph_output() or rank(index) != 0 or not count:
         return None

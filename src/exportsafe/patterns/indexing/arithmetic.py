@@ -11,7 +11,7 @@ from exportsafe.patterns.indexing.layout import origin
 aten = torch.ops.aten
 Step = tuple[str, Any]  # an ONNX operator, and its second operand
 NEUTRAL = {"Mul": 1.0, "Div": 1.0, "Add": -0.0, "Sub": 0.0}
-_OPERATORS = {aten.mul: "Mul", aten.div: "Div", aten.add: "Add", aten.sub: "Sub"}
+_OPERATORS: dict[Any, str] = {aten.mul: "Mul", aten.div: "Div", aten.add: "Add", aten.sub: "Sub"}
 _LONGEST = 4
 
 

@@ -45,7 +45,7 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.unsqueeze(-1)
     if offsets is None and padding_idx is None and (mode == "sum" or known(input.shape[1] > 0)):
-        return {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[mode](1)
+        return rows.amax(1) if mode == "max" else rows.mean(1) if mode == "mean" else rows.sum(1)
     if offsets is None:
         count, bags = input.shape[0], flat(steps(input.shape[0], input)[:, None].expand(input.shape))
     else:

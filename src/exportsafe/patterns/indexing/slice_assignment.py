@@ -60,7 +60,8 @@ def _arithmetic(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any,
 
 def _by_channel(whole: pieces.Pieces) -> torch.Tensor:
     """Applies each part's arithmetic to the whole tensor at once, with a neutral operand elsewhere."""
-    x, dim = as_tensor(whole.base), whole.dim
+    x: torch.Tensor = as_tensor(whole.base)
+    dim = whole.dim
     waiting: list[list[Step]] = [[] for _ in range(x.shape[dim])]
     for part in whole.parts:
         waiting[part.start : part.stop] = [list(part.recipe) for _ in range(part.start, part.stop)]
