@@ -20,6 +20,7 @@ from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of, unwrap
 _MOST_PROBES = 24
 _STATIC_RESULTS: dict[Hashable, Any] = {}
 _MOST_REMEMBERED = 4096
+_BLIND_TO_FLOATS = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul", "div")}
 _TRACING_FAULTS = ("symbolic", "SymInt", "Meta", "meta ", "fake", "Fake", "data pointer", "not implemented")
 
 
@@ -114,6 +115,8 @@ def broadcast_shape(trace: Trace, shapes: Sequence[Sequence[Any]]) -> tuple[Any,
 def infer(trace: Trace, op: Any, args: Any, kwargs: Any) -> Any:
     """The operator's result, with a Meta in place of each tensor."""
     call = map_arguments(lambda x: _describe(trace, x), (tuple(args), kwargs))
+    if op in _BLIND_TO_FLOATS:  # so that one remembered result serves every constant
+        call = tuple(1.0 if type(x) is float else x for x in call[0]), call[1]
     leaves = argument_leaves(call)
     if all(map(_is_static, leaves)) or torch.Tag.pointwise not in op.tags:
         return _remembered(trace, op, call)
