@@ -18,4 +18,6 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(2, n),) for n in (16, 9)]
 
 
-RECIPE = Recipe(Before, inputs, "No ONNX function found", plain=Plain, dynamic_shapes=({1: "samples"},))
+RECIPE = Recipe(
+    Before, inputs, "but tracing inferred a static shape", plain=Plain, dynamic_shapes=({1: "samples"},)
+)

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import torch
@@ -98,13 +97,10 @@ def magnitude(z: Tensor) -> Tensor:
     return torch.hypot(*split(z))
 
 
-@PATTERN.rewrites(aten.angle.default, priority=100, takes_complex=True)
+@complex_rule(PATTERN, "angle")
 def angle(z: Tensor) -> Tensor:
-    if z.is_complex():
-        real, imag = split(z)
-        return torch.atan2(imag, real)
-    x = z if z.is_floating_point() else z.to(torch.get_default_dtype())
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+    real, imag = split(z)
+    return torch.atan2(imag, real)
 
 
 @complex_rule(PATTERN, "sgn")

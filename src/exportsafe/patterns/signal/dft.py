@@ -13,11 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.tracing import assume, cond, is_static, known, onnx_op
+from exportsafe.tracing import assume, cond, is_static, known, onnx_op, target
 
 LONGEST_DENSE = 512  # a longer transform is never one matrix
 _LONGEST_STAGE = 128
-_LONGEST_BUILT_AT_RUN_TIME = 256
 _ROUNDED_ZERO = 1e-14
 
 
@@ -105,7 +104,8 @@ def _stages(lengths: Sequence[Any], like: Tensor, planes: int = 2) -> Callable[[
 
 def factors(n: int) -> list[int] | None:
     """Few and even stage lengths, or None if n has a large prime factor."""
-    primes, rest = [], n
+    primes: list[int] = []
+    rest = n
     for divisor in range(2, LONGEST_DENSE + 1):
         while rest % divisor == 0:
             primes, rest = [divisor, *primes], rest // divisor
@@ -139,6 +139,13 @@ def _as_convolution(z: Tensor, n: Any, bins: Any) -> Tensor:
     return _rotate(result, resize(cos, 0, bins), resize(sin, 0, bins))
 
 
+def _by_operator(z: Tensor, n: Any, bins: Any) -> Tensor:
+    """ONNX's own DFT. Its error grows with the length, but in float64 it stays below float32's rounding."""
+    rows = resize(z, 1, n).permute(2, 1, 0).double()
+    spectrum = onnx_op("DFT", rows, axis=1, shape=[z.shape[2], n, 2])
+    return resize(spectrum, 1, bins).to(z.dtype).permute(2, 1, 0)
+
+
 def is_dense(n: Any) -> bool:
     return is_static(n) and factors(n) == [n]
 
@@ -155,14 +162,17 @@ def transform(z: Tensor, n: Any, bins: Any, inverse: bool, planes: int = 2, scal
             x = _swap(resize(x, 0, 2))
         if lengths:
             x = resize(_stages(lengths, x, x.shape[0])(resize(x, 1, n)), 1, bins)
-        else:
+        elif is_static(n) or x.dtype == torch.float64 or target() != "cpu":
             x = _as_convolution(x, n, bins)
+        else:
+            x = _by_operator(x, n, bins)
         x = (_swap(x) if inverse else x)[:planes]
         return (x if is_static(scale) and scale == 1 else x * scale).contiguous()
 
     if is_static(n):
         return dense() if is_dense(n) else staged()
-    result = cond(n <= _LONGEST_BUILT_AT_RUN_TIME, dense, staged)
+    # A matrix that is built on every run pays off only if it is used for enough signals.
+    result = cond(n <= torch.sym_min(4 * z.shape[2], LONGEST_DENSE), dense, staged)
     return onnx_op("Identity", result, shape=[planes, bins, z.shape[2]])
 
 

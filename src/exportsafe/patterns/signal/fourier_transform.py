@@ -36,7 +36,7 @@ def _to_planes(x: Tensor) -> Tensor:
 
 
 def _from_planes(z: Tensor) -> Tensor:
-    return z[0] if z.shape[0] == 1 else from_pairs(z.movedim(0, -1))
+    return z.squeeze(0) if z.shape[0] == 1 else from_pairs(z.movedim(0, -1))
 
 
 def _along(z: Tensor, dim: int, n: Any, bins: Any, inverse: bool, planes: int, normalization: int) -> Tensor:
@@ -91,7 +91,7 @@ def to_real_signal(
         z = _along(z, dim, size, size, inverse, 2, normalization)
     twice = (dft.modulo(2 * dft.steps(n // 2 + 1, z), torch.sym_max(n, 1)) != 0).to(z.dtype)
     z = z * (twice + 1).view(n // 2 + 1, *[1] * (z.ndim - last - 2))
-    return _along(z, last, n, n, inverse, 1, normalization)[0]
+    return _along(z, last, n, n, inverse, 1, normalization).squeeze(0)
 
 
 def _transform(kind: str, x: Tensor, lengths: Any, dims: Any, norm: str | None) -> Tensor:

@@ -40,7 +40,7 @@ def stft(
     hop, width = number(hop_length, n // 4), number(win_length, n)
     is_complex = x.is_complex() or (window is not None and window.is_complex())
     if center:
-        x = torch.nn.functional.pad(x[None], [n // 2, n // 2], pad_mode)[0]
+        x = torch.nn.functional.pad(x[None], [n // 2, n // 2], pad_mode).squeeze(0)
     check(n <= x.shape[1], "RuntimeError: stft() needs a signal of at least n_fft samples")
     if align_to_window and not center:
         count = (x.shape[1] - width) // hop + 1
@@ -55,7 +55,7 @@ def stft(
         spectrum = from_pairs(dft.real_spectrum(x, lengths, scale_of(normalization, n)).transpose(2, 3))
     else:
         spectrum = to_spectrum(x, [1], [n], normalization, False, onesided)
-    spectrum = spectrum if input.ndim == 2 else spectrum[0]
+    spectrum = spectrum if input.ndim == 2 else spectrum.squeeze(0)
     wants_complex = is_complex if return_complex is None else return_complex
     return (spectrum if wants_complex else torch.view_as_real(spectrum)).clone()
 

@@ -24,6 +24,10 @@ def _cosines(position: Tensor, *weights: Any) -> Tensor:
     return sum(weight * torch.cos(position * (2 * math.pi * k)) for k, weight in enumerate(weights))  # type: ignore[return-value]
 
 
+def _hamming(position: Tensor, alpha: Any = 0.54, beta: Any = 0.46) -> Tensor:
+    return _cosines(position, alpha, -beta)
+
+
 def _kaiser(position: Tensor, beta: Any = 12.0) -> Tensor:
     peak = torch.scalar_tensor(beta, dtype=position.dtype, device=position.device)
     return torch.i0(peak * 2 * (position * (1 - position)).sqrt()) / torch.i0(peak)
@@ -32,7 +36,7 @@ def _kaiser(position: Tensor, beta: Any = 12.0) -> Tensor:
 # Each window as a function of the position between 0 and 1.
 _SHAPES: dict[str, Callable[..., Tensor]] = {
     "hann": lambda position: _cosines(position, 0.5, -0.5),
-    "hamming": lambda position, alpha=0.54, beta=0.46: _cosines(position, alpha, -beta),
+    "hamming": _hamming,
     "blackman": lambda position: _cosines(position, 0.42, -0.5, 0.08),
     "bartlett": lambda position: 1 - (2 * position - 1).abs(),
     "kaiser": _kaiser,

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.signal.planes import complex_rule, join, split
+
+aten = torch.ops.aten
+PATTERN = Pattern(
+    "complex-linear-algebra",
+    title="inv, solve, cholesky, pinv and matrix_exp of complex matrices",
+    cause="They have no lowering.",
+    cure="Each entry a + bi becomes the block [[a, -b], [b, a]], and the real matrix is used.",
+)
+
+
+def _columns(z: Tensor) -> Tensor:
+    """The first column of each block."""
+    return torch.stack(split(z), -2).reshape(*z.shape[:-2], 2 * z.shape[-2], z.shape[-1])
+
+
+def _blocks(z: Tensor) -> Tensor:
+    real, imag = split(z)
+    blocks = torch.stack([torch.stack([real, -imag], -1), torch.stack([imag, real], -1)], -3)
+    return blocks.reshape(*z.shape[:-2], 2 * z.shape[-2], 2 * z.shape[-1])
+
+
+def _from_columns(x: Tensor) -> Tensor:
+    return join(*x.reshape(*x.shape[:-2], x.shape[-2] // 2, 2, x.shape[-1]).unbind(-2))
+
+
+def _from_blocks(x: Tensor) -> Tensor:
+    return _from_columns(x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)[..., 0])
+
+
+@complex_rule(PATTERN, "linalg_inv", "inverse")
+def inverse(a: Tensor) -> Tensor:
+    return _from_blocks(torch.linalg.inv(_blocks(a)))
+
+
+@complex_rule(PATTERN, "linalg_matrix_exp")
+def exponential(a: Tensor) -> Tensor:
+    return _from_blocks(torch.linalg.matrix_exp(_blocks(a)))
+
+
+@complex_rule(PATTERN, "linalg_solve")
+def solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
+    if not left:
+        return solve(a.mT, b.mT).mT
+    is_vector = b.ndim == 1 or (b.ndim == a.ndim - 1 and tuple(b.shape) == tuple(a.shape[:-1]))
+    a, columns = _blocks(a), _columns(b[..., None] if is_vector else b)
+    columns = columns[(None,) * (a.ndim - columns.ndim)]  # of equal rank, it cannot pass for vectors
+    result = _from_columns(torch.linalg.solve(a, columns))
+    return result[..., 0] if is_vector else result
+
+
+@complex_rule(PATTERN, "linalg_cholesky")
+def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
+    lower = _from_blocks(torch.linalg.cholesky(_blocks(a.mH if upper else a)))
+    return lower.mH if upper else lower
+
+
+@complex_rule(PATTERN, "linalg_pinv.atol_rtol_tensor")
+def pseudo_inverse(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
+    if rtol is None:  # the default depends on the size, which the blocks double
+        size = torch.scalar_tensor(torch.sym_max(*a.shape[-2:]), dtype=torch.float64)
+        rtol = size * torch.finfo(a.dtype).eps
+        rtol = rtol if atol is None else torch.where(atol > 0, 0, rtol)
+    return _from_blocks(
+        aten.linalg_pinv.atol_rtol_tensor(_blocks(a), atol=atol, rtol=rtol, hermitian=hermitian)
+    )
