@@ -1,12 +1,11 @@
 """Interpolation and pooling equal eager on generated arguments, at sizes other than the example's."""
 
 import pytest
+import support
 import torch
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from torch.nn import functional as F  # noqa: N812
-
-import support
+from torch.nn import functional as F
 
 SPATIAL = {1: {0: "n", 2: "w"}, 2: {0: "n", 2: "h", 3: "w"}, 3: {0: "n", 2: "d", 3: "h", 4: "w"}}
 IMAGE = (SPATIAL[2],)
@@ -154,7 +153,9 @@ def test_plain_resizing_and_pooling_are_left_alone():
             F.adaptive_avg_pool2d(x, 1),
         )
 
-    assert not support.round_trip(model, batches([(2, 6, 8), (1, 2, 3)]), IMAGE).applied
+    graph = support.round_trip(model, batches([(2, 6, 8), (1, 2, 3)]), IMAGE)
+    assert not graph.applied
+    assert "Gather" not in graph.operators  # not even a run-time check
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float64, torch.float16])

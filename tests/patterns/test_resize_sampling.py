@@ -3,10 +3,9 @@
 import itertools
 
 import pytest
-import torch
-from torch.nn import functional as F  # noqa: N812
-
 import support
+import torch
+from torch.nn import functional as F
 
 IMAGE = {0: "n", 2: "h", 3: "w"}
 

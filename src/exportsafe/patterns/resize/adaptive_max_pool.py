@@ -32,7 +32,9 @@ def _pool(count: int, x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, 
         require(x.shape[axis] > 0, "adaptive max pooling needs an input that is not empty")
         first, counts, longest = adaptive_windows(x.shape[axis], size, x)
         places[axis] = first[:, None] + torch.minimum(steps(longest, x), counts[:, None] - 1)
-    return largest(x, places)
+    values, indices = largest(x, places)
+    is_global = is_static(*sizes) and set(sizes) == {1}
+    return (x.amax(list(places), keepdim=True) if is_global else values), indices
 
 
 def _to_run_time_size(

@@ -12,11 +12,13 @@ from exportsafe.patterns.resize import filters, kernels
 from exportsafe.patterns.resize.averages import adaptive_average
 from exportsafe.patterns.resize.axes import choose, number, pick, quotient, steps, widened
 from exportsafe.patterns.resize.kernels import Axis
-from exportsafe.tracing import assume, check, cond, is_static, known, onnx_op, target
+from exportsafe.patterns.resize.windows import require
+from exportsafe.tracing import check, cond, is_static, known, onnx_op, target
 
 _KINDS = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _KINDS |= {"lanczos": "lanczos"}
 _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2, "lanczos": 2}
+_NOT_POSITIVE = "Input and output sizes should be greater than 0"
 _SMALL_IMAGE = 128  # up to this height plus width, torch takes another kernel for nearest neighbours
 
 
@@ -42,9 +44,7 @@ def describe(
     scales = [None] * len(given) if scales is None else scales
     if sizes is None:
         sizes = [scaled_size(x, axis, scale) for axis, scale in enumerate(scales, 2)]
-    for size in sizes:
-        check(size > 0, "Input and output sizes should be greater than 0")
-        assume(size > 0)
+    check(not any(known(size <= 0) for size in sizes), _NOT_POSITIVE)
     return [
         Axis(x, index, size, None if align_corners else scale, bool(align_corners))
         for index, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2)
@@ -159,6 +159,13 @@ def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
     return y.to(torch.uint8)
 
 
+def _likely_grows(axis: Axis) -> bool:
+    """An image of any size that goes to a fixed size is mostly made smaller."""
+    if axis.scale is not None and is_static(axis.scale):
+        return bool(axis.scale > 1)
+    return not is_static(axis.size)
+
+
 def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
     y, taps = widened(axes[0].x), {}
     for axis in axes:
@@ -168,7 +175,7 @@ def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
             taps[axis.index] = kernels.antialiasing(axis, kind, y.dtype)
         else:
             taps[axis.index] = kernels.interpolating(axis, kind, y.dtype, keeps_same_size=kind == "linear")
-    return filters.apply(y, taps, grows=not antialias).to(axes[0].x.dtype)
+    return filters.apply(y, taps, grows=not antialias and _likely_grows(axes[0])).to(axes[0].x.dtype)
 
 
 def _single_factor(axis: Axis) -> torch.Tensor:
@@ -180,7 +187,7 @@ def _single_factor(axis: Axis) -> torch.Tensor:
 
 def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
     """Resize is used wherever its float32 product comes to torch's size."""
-    x, scales = axes[0].x, [_linear_scale(axis) for axis in axes]
+    scales = [_linear_scale(axis) for axis in axes]
     if all(scales):
         return _resize(axes, scales, mode="linear")
     if target() != "cpu" or any(axis.scale is None for axis in axes):
@@ -200,6 +207,8 @@ def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
 
 def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
     x = axes[0].x
+    for axis in axes:
+        require(axis.size > 0, _NOT_POSITIVE)
     if mode == "area":
         return adaptive_average(x, [axis.size for axis in axes])
     if mode in ("nearest", "nearest-exact"):

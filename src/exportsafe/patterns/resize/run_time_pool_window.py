@@ -78,6 +78,9 @@ def _power_mean(
     windows = sliding(input.shape[-count:], kernel_size, stride, 0, 1, ceil_mode)
     if _is_fixed(windows):
         return NotImplemented
+    if math.isinf(norm_type):
+        sign = math.copysign(1, norm_type)
+        return max_pool(input.abs() * sign, windows, with_indices=False)[0] * sign
     mean = average_pool(input.pow(norm_type), windows, True, None)
     return (mean * math.prod(window.kernel for window in windows)).pow(1.0 / norm_type)
 
