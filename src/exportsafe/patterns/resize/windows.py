@@ -115,7 +115,7 @@ def pool_node(op_type: str, x: torch.Tensor, windows: Sequence[Window], **attrib
     return onnx_op(op_type, x, shape=shape, **pool_attributes(windows), **attributes)
 
 
-def pool_attributes(windows: Sequence[Window]) -> dict[str, list[int]]:
+def pool_attributes(windows: Sequence[Window]) -> dict[str, Any]:
     """ceil_mode is said as padding: before opset 22, ONNX and its runtime disagree on the last window."""
     attributes = {
         "kernel_shape": [window.kernel for window in windows],
