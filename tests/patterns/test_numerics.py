@@ -130,6 +130,13 @@ def test_nan_is_the_extreme(dtype):
     round_trip(model, inputs, ({0: "rows", 1: "columns"},))
 
 
+def test_nan_is_found_in_large_tensors():
+    plain, spoiled = torch.randn(2, 3, 20_000)
+    spoiled[0, 77], spoiled[1, :2] = NAN, torch.tensor([INF, -INF])
+    graph = round_trip(lambda x: (*x.max(1), x.amin(0), x.argmin()), [(plain,), (spoiled,)], ({0: "n"},))
+    assert graph.applied == {"nan-in-extremes"}
+
+
 def divisions(a, b):
     floor, trunc = (torch.div(a, b, rounding_mode=mode) for mode in ("floor", "trunc"))
     return (

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.operands import axes_of, common_dtype, reduce, reduced_shape, rule
-from exportsafe.tracing import onnx_op
+from exportsafe.tracing import cond, is_static, onnx_op, target
 
 PATTERN = Pattern(
     "nan-in-extremes",
@@ -15,16 +17,27 @@ PATTERN = Pattern(
     cause="torch treats NaN as the extreme. ONNX Runtime skips it or not, depending on where it stands.",
     cure="A second reduction finds the slices that hold NaN, and overrides the first there.",
 )
+_WORTH_A_BRANCH = 2**14  # elements; a plain sum then rules NaN out faster than it can be located
 
 
-def _holds_nan(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
-    """A sum of magnitudes is NaN only if one of them is."""
-    return reduce("ReduceSum", x.abs(), axes, keepdim).isnan()
+def _overridden(
+    found: Tensor, x: Tensor, axes: list[int], keepdim: bool, instead: Callable[[], Any]
+) -> Tensor:
+    """`found`, but `instead()` for the slices that hold NaN."""
+
+    def mend() -> Tensor:  # a sum of magnitudes is NaN only if one of them is
+        return torch.where(reduce("ReduceSum", x.abs(), axes, keepdim).isnan(), instead(), found)
+
+    if not x.is_floating_point():
+        return found
+    if target() != "cpu" or math.prod(size for size in x.shape if is_static(size)) < _WORTH_A_BRANCH:
+        return mend()
+    return cond(reduce("ReduceSum", x, axes_of(x, None)).isnan(), mend, lambda: found)
 
 
 def extreme(name: str, x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     found = reduce("ReduceMax" if name.endswith("max") else "ReduceMin", x, axes, keepdim)
-    return torch.where(_holds_nan(x, axes, keepdim), torch.nan, found) if x.is_floating_point() else found
+    return _overridden(found, x, axes, keepdim, lambda: math.nan)
 
 
 def _first(op_type: str, x: Tensor, axis: int, keepdim: bool) -> Tensor:
@@ -37,10 +50,9 @@ def _position(name: str, x: Tensor, dim: int, keepdim: bool) -> Tensor:
     if not axes:
         return torch.zeros_like(x, dtype=torch.int64)
     found = _first("ArgMax" if name.endswith("max") else "ArgMin", x, axes[0], keepdim)
-    if not x.is_floating_point():
-        return found
-    first_nan = _first("ArgMax", x.isnan().to(torch.uint8), axes[0], keepdim)
-    return torch.where(_holds_nan(x, axes, keepdim), first_nan, found)
+    return _overridden(
+        found, x, axes, keepdim, lambda: _first("ArgMax", x.isnan().to(torch.uint8), axes[0], keepdim)
+    )
 
 
 @rule(PATTERN, "amax amin max min", named=True)
