@@ -71,7 +71,7 @@ def is_ours(file: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_user_file(file: str) -> bool:
-    tooling = any(f"{os.sep}{name}{os.sep}" in file for name in ("sympy", "onnxscript", "onnx_ir"))
+    tooling = any(f"{os.sep}{name}{os.sep}" in file for name in ("sympy", "onnxscript", "onnx_ir", "numpy", "scipy"))
     return not (is_ours(file) or file.startswith(_TORCH) or is_standard_library(file) or tooling)
 
 

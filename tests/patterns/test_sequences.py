@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from support import export, round_trip
 from torch import nn
 from torch.nn.utils import rnn
-
-from support import export, round_trip
 
 KINDS = {
     "lstm": nn.LSTM,
@@ -42,7 +41,8 @@ def padded_batches(model, x, seed):
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype"), [*((kind, torch.float32) for kind in KINDS), ("gru", torch.float64), ("relu", torch.float64)]
+    ("kind", "dtype"),
+    [*((kind, torch.float32) for kind in KINDS), ("gru", torch.float64), ("relu", torch.float64)],
 )
 def test_layers_at_any_size(kind, dtype):
     model, sizes = Layers(kind, padded_batches).to(dtype), ((2, 5), (3, 9), (1, 1), (0, 2))

@@ -16,6 +16,7 @@ import torch
 from exportsafe.capture.assembly import assemble
 from exportsafe.capture.boundary import Call
 from exportsafe.capture.conversion import has_source, is_converted
+from exportsafe.capture.foreign.numpy.arrays import returned
 from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
 from exportsafe.capture.python.numbers import plain
@@ -127,7 +128,7 @@ class _Attempt:
         args, kwargs = self.inputs.arguments()
         self.state.install()
         result = converted(self.model)(*args, **kwargs)
-        leaves, spec = flatten_outputs(result, (args, kwargs))
+        leaves, spec = flatten_outputs(returned(result), (args, kwargs))
         if self.trace.has_runs and _holds_run(result):
             refuse_run("returning", definition_of(self.model))
         if not leaves:

@@ -23,4 +23,10 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(3, 4, 3), torch.tensor(lengths)) for lengths in ([2, 4, 1], [3, 3, 2])]
 
 
-RECIPE = Recipe(Before, inputs, "???", plain=Plain, operators=("GRU",))
+RECIPE = Recipe(
+    Before,
+    inputs,
+    "zeros(): argument 'size' failed to unpack the object at pos 2",
+    plain=Plain,
+    operators=("GRU",),
+)

@@ -20,4 +20,11 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(q), torch.randn(a)) for q, a in ((5, 3), (2, 7))]
 
 
-RECIPE = Recipe(Before, inputs, "???", plain=Plain, dynamic_shapes=({0: "q"}, {0: "a"}))
+RECIPE = Recipe(
+    Before,
+    inputs,
+    "The batch is cut to the length of the first sequence.",
+    outcome="wrong",
+    plain=Plain,
+    dynamic_shapes=({0: "q"}, {0: "a"}),
+)

@@ -16,4 +16,6 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(3, 2, 3),) for _ in range(2)]
 
 
-RECIPE = Recipe(Before, inputs, "???", operators=("Loop",))
+RECIPE = Recipe(
+    Before, inputs, "Input initial_c must have shape {1,2,2}. Actual:{1,2,6}", operators=("Loop",)
+)

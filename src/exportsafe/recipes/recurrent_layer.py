@@ -16,4 +16,10 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(2, time, 3),) for time in (3, 9, 1)]
 
 
-RECIPE = Recipe(Before, inputs, "Got invalid dimensions for input", dynamic_shapes=({1: "time"},), operators=("RNN",))
+RECIPE = Recipe(
+    Before,
+    inputs,
+    "but tracing inferred a static shape of 3",
+    dynamic_shapes=({1: "time"},),
+    operators=("RNN",),
+)

@@ -9,7 +9,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing import basics, indexing, lists, mutation, views
+from exportsafe.tracing import basics, gradients, indexing, lists, mutation, views
 from exportsafe.tracing.operators import apply_rules
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
@@ -21,6 +21,7 @@ from exportsafe.tracing.trace import Trace, current, unwrap
 Tensor = torch.Tensor
 # Python insists on a plain value from these, so their paths cannot be merged.
 _CONVERSIONS = {Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__len__}
+_VIEW_GETTERS = {getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real", "imag")}
 _CHEAP = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.is_complex}
 
 
@@ -129,11 +130,6 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def _tracks_gradient(arguments: Any) -> bool:
-    """Only tensors that the model itself asked gradients of; the weights are constants here."""
-    return any(isinstance(x, Traced) and x.requires_grad for x in argument_leaves(arguments))
-
-
 def _as_number(argument: Any) -> Any:
     is_number = isinstance(argument, Traced) and argument.ndim == 0
     return basics.item(argument) if is_number else argument
@@ -147,11 +143,13 @@ class Functions(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
-        if is_getter or func in _CHEAP:
+        if (is_getter and not (self.trace.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)
-        if self.trace.differentiates and torch.is_grad_enabled() and _tracks_gradient((args, kwargs)):
-            with dispatch.autograd_dispatch(True):
-                return self._call(func, args, kwargs)
+        differentiating = self.trace.differentiates and (
+            torch.is_grad_enabled() or func in gradients.BACKWARD
+        )
+        if differentiating and not self.trace.in_operator and gradients.is_tracked((args, kwargs)):
+            return self._differentiable(func, args, kwargs)
         if kwargs.get("requires_grad") or func in (Tensor.requires_grad_, Tensor.requires_grad.__set__):  # type: ignore[attr-defined]
             self.trace.differentiates = True
             if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
@@ -160,9 +158,23 @@ class Functions(torch.overrides.TorchFunctionMode):
             return self._call(func, args, kwargs)
         return join(lambda: self._call(func, args, kwargs), rigid=True)
 
-    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def takes_over(self, func: Any) -> bool:
+        return func in _HANDLERS or func in self.trace.settings.function_rules
+
+    def _differentiable(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """Autograd sees ATen calls alone, so no rule for the function may stand in for them."""
+        if func in gradients.BACKWARD:
+            kwargs = gradients.before_backward(func, args, kwargs)
+        else:
+            args, kwargs = map_arguments(gradients.untracked_weight, (args, kwargs))
+        with gradients.noting_writes(args[:1]), dispatch.autograd_dispatch(True):
+            if func is Tensor.contiguous:
+                return args[0] if views.is_contiguous(args[0]) else args[0].clone()
+            return self._call(func, args, kwargs, use_rules=False)
+
+    def _call(self, func: Any, args: Any, kwargs: Any, use_rules: bool = True) -> Any:
         trace = self.trace
-        rules, handler = trace.settings.function_rules.get(func), _HANDLERS.get(func)
+        rules, handler = trace.settings.function_rules.get(func) if use_rules else None, _HANDLERS.get(func)
         if rules or handler:
             with trace.active():
                 result = apply_rules(trace, rules or [], args, kwargs)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from exportsafe.tracing.basics import item
+from exportsafe.tracing.lists import tensor_in
 from exportsafe.tracing.paths import rejection
 from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.trace import SYMBOLIC, current
@@ -18,6 +19,7 @@ _MASKS = (torch.bool, torch.uint8)
 
 
 def _as_index(entry: Any, device: torch.device) -> Any:
+    entry = tensor_in(entry)
     if isinstance(entry, (list, tuple, range, np.ndarray)):
         empty = not isinstance(entry, np.ndarray) and not has_run(entry) and len(entry) == 0
         return torch.tensor(
@@ -31,6 +33,7 @@ def _as_index(entry: Any, device: torch.device) -> Any:
 
 
 def _number(bound: Any) -> Any:
+    bound = tensor_in(bound)
     if isinstance(bound, torch.Tensor):
         if bound.is_floating_point():
             raise rejection(

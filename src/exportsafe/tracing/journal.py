@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -135,6 +136,28 @@ class Contents(Place):
         return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
 
 
+class Elements(Place):
+    """The memory of a NumPy array."""
+
+    name = "a NumPy array"
+
+    def __init__(self, array: Any, birth: int) -> None:
+        self.array, self.birth = array, birth
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.array)
+
+    def get(self) -> Any:
+        return self.array.copy()
+
+    def set(self, value: Any) -> None:
+        self.array[...] = value
+
+    def same(self, old: Any, new: Any) -> bool:
+        return old.tobytes() == new.tobytes()
+
+
 class Attribute(Place):
     """An attribute that lives outside an instance's dict: a slot, or a class attribute."""
 
@@ -217,6 +240,9 @@ class Journal:
     def touch_items(self, container: Any) -> None:
         if isinstance(container, CONTAINERS):
             self.touch(Contents(container, self.birth(container)))
+        elif isinstance(container, np.ndarray):
+            whole = container.base if isinstance(container.base, np.ndarray) else container
+            self.touch(Elements(whole, self.birth(whole)))
 
     def touch_attribute(self, owner: Any, name: str) -> None:
         birth = self.birth(owner)

@@ -118,13 +118,19 @@ def concatenate(items: Sequence[Any], dim: int, new_axis: bool) -> torch.Tensor:
     )
 
 
+def tensor_in(thing: Any) -> Any:
+    """The tensor behind a stand-in for a NumPy array; anything else as it is."""
+    return thing.exportsafe_tensor() if hasattr(type(thing), "exportsafe_tensor") else thing
+
+
 def holds_symbols(data: Any) -> bool:
     if isinstance(data, (list, tuple)):
         return any(map(holds_symbols, data))
-    return isinstance(data, (*SYMBOLIC, Run, torch.Tensor))
+    return isinstance(tensor_in(data), (*SYMBOLIC, Run, torch.Tensor))
 
 
 def _natural_dtype(data: Any) -> torch.dtype:
+    data = tensor_in(data)
     if isinstance(data, Run):
         trace = current()
         start = trace.checkpoint()
@@ -167,7 +173,7 @@ def _rows(run: Run, dtype: torch.dtype) -> torch.Tensor:
 
 def build_tensor(data: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
     """`torch.tensor(data)`, where the data holds symbolic numbers, tensors or runs."""
-    dtype = dtype or _natural_dtype(data)
+    data, dtype = tensor_in(data), dtype or _natural_dtype(data)
     if isinstance(data, torch.Tensor):
         return data.detach().to(dtype, copy=True)
     if not holds_symbols(data):

@@ -183,6 +183,10 @@ class Merger:
             raise _differ(live)
         if len(ranks) > 1 and not self.any_rank:
             raise _differ(live)
+        if not self.trace.in_operator and any(
+            isinstance(t.source, Traced) and t.source.requires_grad for t in tensors
+        ):
+            raise Mismatch("a tensor that autograd follows")
         self._note_aliases(cells)
         if not kinds and first.id <= self.slots.horizon and all(t.value.id == first.id for t in tensors):
             self.slots.signature.append(first.id)

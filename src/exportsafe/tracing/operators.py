@@ -172,6 +172,7 @@ class Operators(dispatch.DispatchMode):
             raise refusal from None
         if not all(isinstance(x, Meta) for x in argument_leaves(metas)):
             raise refusal
+        refusal.location = trace.location()
         trace.settings.survey.refusals.append(refusal)
         inputs = [value_of(x) for x in argument_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         recorded = iter(trace.record("exportsafe::Hole", inputs, {}, argument_leaves(metas)))

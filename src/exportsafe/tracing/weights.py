@@ -23,7 +23,9 @@ def rearranged(
         with dispatch.real_tensors():
             result = arrange(*data).contiguous()
         trace.memo[key] = result, data
-        names = (node.kwargs["name"] for *_, node in trace.weights.values() if node.kwargs["tensor"] is data[0])
+        names = (
+            node.kwargs["name"] for *_, node in trace.weights.values() if node.kwargs["tensor"] is data[0]
+        )
         name = next(names, None)
         if name and f"{name}.rearranged" not in trace.weight_names.values():
             trace.weight_names[id(result)] = f"{name}.rearranged"

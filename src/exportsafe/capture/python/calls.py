@@ -19,7 +19,7 @@ from exportsafe.errors import is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
 from exportsafe.tracing.operators import apply_rules
-from exportsafe.tracing.paths import join
+from exportsafe.tracing.paths import join, rejection
 from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.trace import current
 
@@ -202,7 +202,10 @@ class Calls:
             args = (list(sequences.parts(args[0])),)
         if has_run(container) and name not in _FINE_WITH_RUNS and (name, *args[:1]) != ("insert", 0):
             return _change_run(container, name, args)
-        result = method(*args, **kwargs)
+        try:
+            result = method(*args, **kwargs)
+        except (ValueError, LookupError) as error:
+            raise rejection(error) from None
         return journal.born(result) if name == "copy" else result
 
     def _native(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -190,7 +190,7 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         **{constructor: _legacy_tensor(constructor, dtype) for constructor, dtype in _LEGACY_TENSORS.items()},
         **dict.fromkeys(dispatch.CHECKS, _check),
         **dict.fromkeys(dispatch.SIZE_CHECKS, _check_is_size),
-        **dict.fromkeys(exporting, lambda: True),
+        **dict.fromkeys(exporting, lambda: current().is_exporting()),
         **dict.fromkeys((torch.cond, torch.ops.higher_order.cond), cond),
         **dict.fromkeys((torch.while_loop, torch.ops.higher_order.while_loop), while_loop),
         torch.utils.checkpoint.checkpoint: checkpoint,

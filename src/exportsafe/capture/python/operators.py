@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportsafe.capture.foreign.numpy.arrays import beside_traced, start_again_with_stand_in
+from exportsafe.capture.foreign.numpy.arrays import Scalar, adopt, beside_traced, start_again_with_stand_in
 from exportsafe.capture.foreign.numpy.operands import is_traced
 from exportsafe.capture.python import mappings, sequences
 from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
@@ -51,7 +51,7 @@ def binary(kind: str, a: Any, b: Any) -> Any:
     ):
         return a  # a message about numbers that are not known yet
     result = _BINARY[kind](a, b)
-    return current().journal.born(result) if isinstance(result, (list, dict, set, np.ndarray)) else result
+    return current().journal.born(result) if isinstance(result, (list, dict, set)) else adopt(result)
 
 
 def in_place(kind: str, a: Any, b: Any) -> Any:
@@ -150,6 +150,8 @@ class Items:
             if isinstance(key, slice):
                 return current().journal.born(sequences.take_slice(container, key))
             return sequences.pick(container, plain(key))
+        if isinstance(container, Mapping) and isinstance(key, Scalar):
+            key = key.item()
         if mappings.is_table(container, key):
             return mappings.look_up(container, key)
         if isinstance(container, Mapping) and mappings.is_symbolic(key):

@@ -33,7 +33,7 @@ def parts(iterable: Any) -> Iterable[Any]:
         return iterable.unbind(0)
     if isinstance(iterable, Iterator):
         spend(iterable)
-    return iterable
+    return iter(iterable) if hasattr(type(iterable), "exportsafe_tensor") else iterable
 
 
 def is_dynamic(iterable: Any) -> bool:

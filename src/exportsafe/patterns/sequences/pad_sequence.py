@@ -13,7 +13,7 @@ Tensor = torch.Tensor
 PATTERN = Pattern(
     "pad-sequence",
     title="pad_sequence of sequences of any length",
-    cause="The longest length is found in C++, which fixes every length to the example's.",
+    cause="The longest length is found in C++, which takes the example's longest sequence to stay so.",
     cure="The longest length is computed in the graph, also for a list whose own length varies.",
 )
 

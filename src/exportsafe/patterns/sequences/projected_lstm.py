@@ -10,7 +10,7 @@ PATTERN = Pattern(
     "projected-lstm",
     title="An LSTM with proj_size",
     cause="ONNX's LSTM has no projection, but is emitted all the same, with weights of the wrong shape.",
-    cure="The steps become a Loop. The inputs of all steps are multiplied by their weights at once, before it.",
+    cure="The steps become a Loop. The inputs of all steps meet their weights at once, before it.",
 )
 
 

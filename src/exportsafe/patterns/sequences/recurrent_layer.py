@@ -10,7 +10,7 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "recurrent-layer",
     title="An LSTM, GRU or RNN over sequences of any length",
-    cause="The layer is written out step by step to learn its shapes, which fixes the length of the sequence.",
+    cause="The layer is written out step by step to learn its shapes, which fixes the sequence's length.",
     cure="Each layer becomes one ONNX LSTM, GRU or RNN, with its gates reordered in the file. "
     "In float64 it becomes a Loop, as ONNX Runtime has no such kernel.",
 )

@@ -1,0 +1,82 @@
+"""Every sparse tensor is traced as a dense one, so its operators only need their dense meaning."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from exportsafe.compat import dispatch
+from exportsafe.errors import ExportError
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.tracing.tensors import Traced, value_of
+
+Tensor = torch.Tensor
+
+PATTERN = Pattern(
+    "sparse-matrix",
+    title="A sparse matrix",
+    cause="ONNX has no sparse operators.",
+    cure="It is stored dense. Its zeros then take room, and give NaN where they meet an infinity or NaN.",
+)
+
+
+def _is_sparse_weight(x: Tensor) -> bool:
+    return not isinstance(x, Traced) and x.layout != torch.strided
+
+
+@PATTERN.rewrites("aten::_sparse_mm", "aten::smm", "aten::hspmm")
+def product(matrix: Tensor, other: Tensor) -> Tensor:
+    return matrix @ other
+
+
+@PATTERN.rewrites("aten::_sparse_addmm")
+def add_product(x: Tensor, matrix: Tensor, other: Tensor, **scales: Any) -> Tensor:
+    return torch.addmm(x, matrix, other, **scales)
+
+
+@PATTERN.rewrites(
+    "aten::_sparse_sum", "aten::_sparse_sum.dtype", "aten::_sparse_sum.dim", "aten::_sparse_sum.dim_dtype"
+)
+def total(x: Tensor, dim: Any = None, *, dtype: torch.dtype | None = None) -> Tensor:
+    return x.sum(dim, dtype=dtype)
+
+
+@PATTERN.intercepts(Tensor.to_dense)
+def to_dense(x: Tensor, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
+    return x.to(dtype or x.dtype, copy=True)
+
+
+@PATTERN.intercepts(Tensor.to_sparse, Tensor.to_sparse_csr, Tensor.to_sparse_csc)
+def to_sparse(x: Tensor, *args: Any, **options: Any) -> Tensor:
+    return x.clone()
+
+
+@PATTERN.intercepts(Tensor.coalesce)
+def coalesce(x: Tensor) -> Tensor:
+    if _is_sparse_weight(x) and value_of(x).id < 0:
+        with dispatch.real_tensors(), dispatch.autograd_dispatch(True):
+            return x.coalesce()
+    return x
+
+
+@PATTERN.intercepts(torch.sparse_coo_tensor)
+def from_entries(indices: Any, values: Any, size: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    indices, values = torch.as_tensor(indices).long(), torch.as_tensor(values, dtype=dtype)
+    if size is None:
+        size = [*(indices.amax(1) + 1).tolist(), *values.shape[1:]]
+    return values.new_zeros(size).index_put(tuple(indices), values, accumulate=True)
+
+
+def _entries(read: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Any]:
+    def rule(x: Tensor) -> Any:
+        if not (_is_sparse_weight(x) and value_of(x).id < 0):
+            cause = "which entries a sparse tensor stores is known only for the model's own weights"
+            raise ExportError(cause, "keep its indices and values as tensors of their own", PATTERN.id)
+        with dispatch.real_tensors(), dispatch.autograd_dispatch(True):
+            return read(x)
+
+    return rule
+
+
+for _name in ("indices", "values", "crow_indices", "col_indices", "_indices", "_values", "_nnz"):
+    PATTERN.intercepts(getattr(Tensor, _name))(_entries(getattr(Tensor, _name)))
