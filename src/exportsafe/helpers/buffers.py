@@ -18,7 +18,7 @@ from exportsafe.helpers.arguments import (
     refuse_torchscript,
     wrong_type,
 )
-from exportsafe.patterns.runtime_values.static_scatter import first_rows, padded
+from exportsafe.patterns.runtime_values.static_scatter import all_rows, first_rows, padded
 from exportsafe.tracing.trace import running
 
 Overflow = Literal["error", "truncate"]
@@ -150,7 +150,7 @@ def _compact(
         tracing.check(size >= 0, "compact(): size must not be negative")
         tracing.check(mask.shape[0] == values.shape[0], "compact(): mask needs one entry for each row")
         if overflow == "error":
-            rows = tracing.onnx_op("Compress", values, mask, shape=[None, *values.shape[1:]], axis=0)
+            rows = all_rows(values, mask)
             if not tracing.known(mask.shape[0] <= size):
                 tracing.check(rows.shape[0] <= size, f"compact(): the selected rows overflow size; {_CURE}")
         else:

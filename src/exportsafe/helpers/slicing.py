@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from exportsafe.compat.compilers import has_static_value, is_compiling, torch_check
+from exportsafe.compat.compilers import has_static_value, is_compiling, is_jit_tracing, torch_check
 from exportsafe.helpers.arguments import (
     INTEGERS,
     axis_of,
@@ -19,6 +20,8 @@ from exportsafe.helpers.arguments import (
 Bound = int | torch.Tensor
 _FAR = 2**62  # past the end of any tensor, and safe to add a size to
 _ALL = slice(None)
+_BEFORE = [(_ALL,) * count for count in range(16)]
+_PLAIN = (int, type(None))
 
 
 def dynamic_slice(
@@ -29,6 +32,14 @@ def dynamic_slice(
     >>> dynamic_slice(torch.arange(5), 0, torch.tensor(-3), torch.tensor(99))
     tensor([2, 3, 4])
     """
+    if not is_compiling() and not is_jit_tracing():
+        try:  # a view costs less than checking the arguments, so they are checked only if this fails
+            a: Any = start.item() if type(start) is Tensor else start
+            b: Any = stop.item() if type(stop) is Tensor else stop
+            if type(a) in _PLAIN and type(b) in _PLAIN and type(dim) is int and type(x) is Tensor:
+                return x[_BEFORE[dim] + (slice(a, b),) if dim >= 0 else (..., slice(a, b), *_BEFORE[~dim])]
+        except (RuntimeError, IndexError):
+            pass
     dim = axis_of("dynamic_slice", "x", x, dim)
     if start is not None:
         start = _read_bound("dynamic_slice", "start", start)
@@ -59,6 +70,13 @@ def dynamic_select(x: torch.Tensor, dim: int, index: Bound) -> torch.Tensor:
     >>> dynamic_select(torch.tensor([[1, 2], [3, 4]]), 1, torch.tensor(-1))
     tensor([2, 4])
     """
+    if not is_compiling() and not is_jit_tracing():
+        try:
+            number = index.item() if type(index) is Tensor else index
+            if type(number) is int and type(dim) is int and type(x) is Tensor:
+                return x.select(dim, number)
+        except (RuntimeError, IndexError):
+            pass
     dim = axis_of("dynamic_select", "x", x, dim)
     index = _read_bound("dynamic_select", "index", index)
     size = x.shape[dim]

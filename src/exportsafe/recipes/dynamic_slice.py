@@ -7,7 +7,7 @@ from exportsafe.recipes import Recipe
 class Before(torch.nn.Module):
     def forward(self, x: torch.Tensor, scores: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         best = scores.argmax()
-        return x[best, :, : lengths[best]]
+        return x[best, :, : int(lengths[best])]
 
 
 class After(torch.nn.Module):
@@ -32,6 +32,4 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.randn(5, 10, 8), scores, lengths) for scores in torch.eye(5)]
 
 
-RECIPE = Recipe(
-    Before, inputs, "Could not extract specialized integer", after=After, plain=Plain, operators=("Slice",)
-)
+RECIPE = Recipe(Before, inputs, "data-dependent expression", after=After, plain=Plain, operators=("Slice",))

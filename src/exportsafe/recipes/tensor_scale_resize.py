@@ -19,4 +19,4 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
     return [(torch.rand(1, 3, 17, 20), torch.tensor(s)) for s in ([3.0, 3.0], [1.5, 2.3], [0.5, 0.7])]
 
 
-RECIPE = Recipe(Before, inputs, "Could not guard on data-dependent expression", after=After)
+RECIPE = Recipe(Before, inputs, "argument 'scale_factors' must be tuple of floats", after=After)

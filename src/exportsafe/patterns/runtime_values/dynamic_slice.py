@@ -5,6 +5,6 @@ from exportsafe.patterns.catalogue import Pattern
 PATTERN = Pattern(
     "dynamic-slice",
     title="Slicing or selecting with a bound that is a tensor",
-    cause="torch.export has to decide how the bound compares with the size, and cannot without the data.",
+    cause="torch.export cannot turn the bound into a Python int, nor the length that follows from it.",
     cure="The bound goes to ONNX `Slice` or `Gather`, which clamp and wrap it as Python does.",
 )

@@ -11,7 +11,7 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "static-scatter",
     title="Copying a run-time number of rows into a buffer of fixed size",
-    cause="`index_copy` fixes the number of rows, and transposes the buffer for any axis but the first.",
+    cause="Rows are scattered one by one, and the whole buffer is transposed for any axis but the first.",
     cure="Leading rows are padded to the buffer's size; other rows are scattered where they lie.",
 )
 _FILLS = {aten.zeros.default: 0, aten.zeros_like.default: 0, aten.new_zeros.default: 0}
@@ -35,6 +35,11 @@ def padded(values: torch.Tensor, size: Any, dim: int, fill: Any) -> torch.Tensor
     pads = [0] * (2 * values.ndim)
     pads[values.ndim + dim] = missing
     return tracing.onnx_op("Pad", values, pads, torch.scalar_tensor(fill, dtype=values.dtype), shape=shape)
+
+
+def all_rows(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """`values[mask]`."""
+    return tracing.onnx_op("Compress", values, mask, shape=[None, *values.shape[1:]], axis=0)
 
 
 def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Tensor:
@@ -66,24 +71,33 @@ def _uniform_fill(buffer: torch.Tensor) -> Any:
     return args[-1] if op in _FULLS and tracing.is_static(args[-1]) else _FILLS.get(op)
 
 
+def _mask_behind(index: torch.Tensor) -> torch.Tensor | None:
+    """The mask, where the index is one or is `mask.nonzero().squeeze(1)`."""
+    op, args, _ = tracing.produced_by(index)
+    if index.ndim == 1 and op in (aten.squeeze.dim, aten.view.default) and args[0].ndim == 2:
+        op, args, _ = tracing.produced_by(args[0])
+        index = args[0] if op is aten.nonzero.default else index
+    return index if index.dtype == torch.bool and index.ndim == 1 else None
+
+
 def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
-    """The same rows, by a shorter way where they are `x[mask][:count]`."""
-    op, args, _ = tracing.produced_by(rows)
-    if op is not aten.slice.Tensor or len(args) != 4 or tracing.target() != "cpu":
+    """The same rows, by a shorter way where they are `x[mask]` or `x[mask][:count]`."""
+    (op, args, _), count = tracing.produced_by(rows), None
+    if op is aten.slice.Tensor and len(args) == 4 and tracing.is_static(*args[1:]):
+        whole, dim, start, count = args
+        if dim or start or count is None or count < 0:
+            return rows
+        op, args, _ = tracing.produced_by(whole)
+    if op is not aten.index.Tensor or len(args[1]) != 1 or tracing.target() != "cpu":
         return rows
-    whole, dim, start, count = args
-    if not tracing.is_static(start, count) or dim or start or count is None or count < 0:
+    values, mask = args[0], _mask_behind(args[1][0])
+    if mask is None or not tracing.known(mask.shape[0] == values.shape[0]):
         return rows
-    op, args, _ = tracing.produced_by(whole)
-    if op is not aten.index.Tensor or len(args[1]) != 1:
-        return rows
-    values, (mask,) = args
-    if mask.dtype != torch.bool or mask.ndim != 1 or not tracing.known(mask.shape[0] == values.shape[0]):
-        return rows
-    return first_rows(values, mask, count)
+    return all_rows(values, mask) if count is None else first_rows(values, mask, count)
 
 
 def _overwrite_start(buffer: torch.Tensor, dim: int, source: torch.Tensor) -> torch.Tensor:
+    source = _selected_directly(source) if dim == 0 else source
     size, count, fill = buffer.shape[dim], source.shape[dim], _uniform_fill(buffer)
     tracing.check(count <= size, "more rows than the buffer holds")
     if fill is not None:
@@ -135,4 +149,4 @@ def put_leading_rows(buffer: torch.Tensor, indices: Any, rows: torch.Tensor, acc
         return NotImplemented
     if not all(map(tracing.known, _fits(buffer, 0, count, rows))):
         return NotImplemented
-    return _overwrite_start(buffer, 0, _selected_directly(rows))
+    return _overwrite_start(buffer, 0, rows)
