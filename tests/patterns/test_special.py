@@ -100,6 +100,7 @@ def test_other_dtypes_and_ranks():
         return [
             *(f(x) for f in (torch.lgamma, torch.i0) for x in (count, half, single, count > 1)),
             torch.sinc(count),
+            single.clone().polygamma_(1),
             torch.igamma(single, half.float()),
         ]
 

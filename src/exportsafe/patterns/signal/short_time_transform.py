@@ -39,6 +39,8 @@ def stft(
     n, x = number(n_fft), input if input.ndim == 2 else input[None]
     hop, width = number(hop_length, n // 4), number(win_length, n)
     is_complex = x.is_complex() or (window is not None and window.is_complex())
+    if x.dtype in (torch.float16, torch.bfloat16) and x.device.type == "cpu":
+        x = x.float()  # only autocast lets these in, and it widens them
     if center:
         x = torch.nn.functional.pad(x[None], [n // 2, n // 2], pad_mode).squeeze(0)
     check(n <= x.shape[1], "RuntimeError: stft() needs a signal of at least n_fft samples")

@@ -124,6 +124,12 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     return (zeta(x.new_full((), n + 1), x, dtype) * (factor if n % 2 else -factor)).to(dtype)
 
 
+@PATTERN.rewrites(torch.ops.aten.polygamma_.default)
+def polygamma_in_place(x: Tensor, n: int) -> Tensor:
+    """Its arguments are in another order than its twin's, so the tracer does not pair the two."""
+    return x.copy_(polygamma(n, x))
+
+
 @PATTERN.rewrites(torch.ops.aten.mvlgamma.default)
 def mvlgamma(x: Tensor, p: int) -> Tensor:
     dtype = result_dtype(x)
