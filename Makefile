@@ -32,4 +32,4 @@ test-gpu: .venv-gpu/.ready
 	.venv-gpu/bin/pytest -q tests/test_recipes.py -k "cures or rewrite_exports" --provider CUDAExecutionProvider
 
 sweep: $(VENV)/.ready
-	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/sweep.py --jobs 2 --docs docs/operators.md
