@@ -12,7 +12,11 @@ from exportsafe.patterns.catalogue import Pattern, catalogue
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OPERATOR = r"(?:aten|prims|torchvision)(?:\.|::)(\w+)"
 # The rest of such a message may print the whole graph, with every operator in it.
-_BLAMED = re.compile(rf"(?:op\W{{1,4}}|operator\W{{1,4}}|translating node[^\n]*?ops\.){_OPERATOR}", re.I)
+_UNCONVERTED = re.compile(r"(?:OpOverload\(op=|operator\s)\W{0,3}(\w+)(?:\.|::)(\w+)")
+_TRANSLATED = re.compile(rf"translating node[^\n]*?ops\.{_OPERATOR}")
+# Several faults in Python code give one message. The statement in the traceback tells them apart.
+_STATEMENTS = {"if": "tensor-branch", "while": "tensor-loop", "for": "tensor-loop", "assert": "runtime-check"}
+_COMMONEST = ("tensor-branch", "symbolic-size")
 _ENOUGH = 0.5
 _FEW_WORDS = 8
 
@@ -24,16 +28,27 @@ def search(text: str) -> list[Pattern]:
     if found := [patterns[name] for name in dict.fromkeys(named) if name in patterns]:
         return found
     scores = _by_symptom(text)
-    mentioned = set(re.findall(_OPERATOR, text))
-    blamed = {name.strip("_") for name in _BLAMED.findall(text) or mentioned if name}
-    is_short = len(_words(text)) <= _FEW_WORDS
+    unconverted = _UNCONVERTED.search(text)
+    if unconverted and unconverted[1] not in ("aten", "prims", "torchvision"):
+        return [patterns["custom-operator"]]
+    mentioned = [unconverted[2]] if unconverted else _TRANSLATED.findall(text) or re.findall(_OPERATOR, text)
+    blamed = set(map(_stem, mentioned))
     for name, pattern in patterns.items():
         if len(blamed) <= 2 and blamed & _operators(pattern):
             scores[name] += 1
-        elif is_short and not mentioned:
+        elif unconverted:
+            scores[name] = 0  # the same complaint about other operators
+        elif len(_words(text)) <= _FEW_WORDS and not blamed:
             scores[name] = max(scores[name], _by_keywords(text, pattern))
-    ranked = sorted(scores, key=lambda name: -scores[name])
+    statements = re.findall(rf'File "(?![^"]*-packages)[^\n]*\s+({"|".join(_STATEMENTS)})\b', text)
+    likeliest = [*(_STATEMENTS[word] for word in statements[-1:]), *_COMMONEST, *patterns]
+    ranked = sorted(scores, key=lambda name: (-round(scores[name], 6), likeliest.index(name)))
     return [patterns[name] for name in ranked if scores[name] >= _ENOUGH]
+
+
+def _stem(operator: str) -> str:
+    """The same for an operator's in-place, private and unchecked forms."""
+    return re.sub(r"_(ex|forward)$", "", operator.strip("_"))
 
 
 def _words(text: str) -> list[str]:
@@ -58,14 +73,14 @@ def _by_symptom(text: str) -> dict[str, float]:
         if whole and whole in letters:
             share = 1 + min(len(whole), 100) / 200
         elif re.search(_OPERATOR, symptom):
-            share = 0  # the same complaint about another operator
+            share = 0
         scores[name] = share
     return scores
 
 
 def _operators(pattern: Pattern) -> set[str]:
-    names = (re.search(_OPERATOR, str(target)) for target in pattern.targets)
-    return {name[1].strip("_") for name in names if name}
+    names = (re.search(_OPERATOR, str(target)) for target in (*pattern.targets, pattern.recipe.symptom))
+    return {_stem(name[1]) for name in names if name}
 
 
 def _by_keywords(text: str, pattern: Pattern) -> float:

@@ -71,7 +71,7 @@ class Judge:
         if comparison is not None and comparison.agrees:
             return Verdict(comparison.worst)
         caveat = self._chance(index, got, want) or self._freedom(index, got, want, comparison)
-        if caveat is None and self._overflows():
+        if caveat is None and (self._overflows() or self._only_eager_has_nan(got, want)):
             caveat = "was not compared on a variation that makes eager itself compute NaN or infinity"
         if caveat is not None:
             return Verdict(caveat=caveat)
@@ -154,6 +154,13 @@ class Judge:
     def _has_opaque_operators(self) -> bool:
         """Whether a decomposition can have run without being seen."""
         return not self.reference.watchable or self.reference.usage.custom_operators
+
+    def _only_eager_has_nan(self, got: torch.Tensor, want: Output) -> bool:
+        """Eager's fused kernels give NaN for some inputs that the same formula, written out, does not."""
+        if not (self.generated and got.shape == want.value.shape and got.is_floating_point()):
+            return False
+        undefined = want.value.isnan()
+        return bool(undefined.any()) and Comparison(got.masked_fill(undefined, torch.nan), want, True).agrees
 
     def _overflows(self) -> bool:
         """Whether a variation left the model's domain, as a negative number under a root does."""

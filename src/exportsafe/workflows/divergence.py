@@ -100,12 +100,12 @@ def find_departure(
         if source is None or not _leaves_its_line(value, source) or in_eager.holds(tensor):
             continue
         lines = {source, *_inner_sources(node)}
-        missing = (r for line in lines for r in by_line[line] if not in_graph.holds(r.value))
+        missing = [r for line in lines for r in by_line[line] if not in_graph.holds(r.value)]
         alike = [r for r in missing if (r.value.dtype, r.value.ndim) == (tensor.dtype, tensor.ndim)]
         line = int(source.rpartition(":")[2])
         if alike and len(lines) == 1:
             own = {v: x for v, x in computed.items() if _source(v) == source and not in_eager.holds(x)}
-            pairs = ((r, v) for r in alike for v, x in own.items() if x.shape == r.value.shape)
+            pairs = ((r, v) for r in missing for v, x in own.items() if x.shape == r.value.shape)
             first, culprit = next(pairs, (alike[-1], value))
             return _departure(first.operation, first.location, culprit)
         if alike:

@@ -109,8 +109,9 @@ class Inquiry:
         probes = self.probes if self.stopped else [fault.probe for fault in self.failures if fault.probe]
         with contextlib.closing(Switchboard(self.providers)) as board:
             calls = Substitution(self.model, census, board, self.ours.suspects, set(self.faults))
-            alone = [] if exports else self.ours.likely_errors()
-            calls.export(Exporter(self.folder, options), alone, exports, loads=self.stopped is None)
+            calls.export(
+                Exporter(self.folder, options), self.ours.is_likely_error, exports, loads=self.stopped is None
+            )
             calls.try_probes(self.probes[0], probes)
         self._add(calls.faults.values())
         if calls.cut_short:
@@ -160,4 +161,5 @@ class Inquiry:
                 trial = GraphTrial(self.model, session, example_of(self.call))
                 right = {probe: trial.fault(probe) is None for probe in probes}
         findings = [self.ours.finding(fault, right.get(fault.probe or self.probes[0])) for fault in faults]
-        return Diagnosis(findings, self.notes)
+        # Where no graph follows eager on unusual values, as with NaN in some kernels, there is nothing to do.
+        return Diagnosis((x for x in findings if x.cured or not x.unusual), self.notes)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from exportsafe.errors import Location
 from exportsafe.workflows.diagnosis.findings import EXPORT, WRONG
-from exportsafe.workflows.diagnosis.sites import Census, line_of
+from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
 
 BRANCH, LOOP, LOOKUP, SIZE = "tensor-branch", "tensor-loop", "tensor-lookup", "symbolic-size"
@@ -121,19 +121,18 @@ def _changed_attributes(node: ast.AST) -> Iterator[str]:
 
 def state_writes(names: Iterable[str], census: Census, sources: Sources) -> Iterator[Fault]:
     """The first line that changes each of these attributes, in the functions that were seen to run."""
-    writes: dict[str, Location] = {}
+    writes: dict[str, Line] = {}
     for file in dict.fromkeys(file for file, _ in census.lines):
         functions = [x for x in ast.walk(sources.tree(file)) if isinstance(x, ast.FunctionDef)]
         for function in functions:
             span = range(function.lineno, (function.end_lineno or 0) + 1)
-            ran = next((census.lines[file, n] for n in span if (file, n) in census.lines), None)
+            ran = any((file, line) in census.lines for line in span)
             for node in ast.walk(function) if ran else ():
                 for name in _changed_attributes(node):
-                    writes.setdefault(
-                        name, Location(file, getattr(node, "lineno", 0), getattr(ran, "module", ""))
-                    )
+                    writes.setdefault(name, (file, getattr(node, "lineno", 0)))
     for path in names:
         name = next((part for part in reversed(path.split(".")) if part in writes), None)
         evidence = f"{path!r} changes from one call to the next, and the stock graph keeps no state."
         if name is not None:
-            yield Fault(WRONG, evidence, writes[name], pattern=STATE)
+            owner = path[: path.rindex(name)].rstrip(".")
+            yield Fault(WRONG, evidence, Location(*writes[name], owner), pattern=STATE)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 import onnx_ir.passes.common
 import torch
 
+from exportsafe.compat.stock import RepeatedExport
 from exportsafe.runtime import operators
 from exportsafe.workflows.diagnosis.sites import Site, measure, put_together, tensors_in
 from exportsafe.workflows.diagnosis.stock import stock_export
@@ -125,6 +126,7 @@ class Exporter:
     folder: str
     options: dict[str, Any]
     written: int = 0
+    run: RepeatedExport = field(default_factory=RepeatedExport)
 
     def export(self, replays: Sequence[Replay]) -> Iterator[tuple[Replay, Exception]]:
         """Gives each replay its `path`, and yields those that cannot be exported."""
@@ -135,6 +137,7 @@ class Exporter:
                 _Bundle(replays).eval(),
                 (list(itertools.chain(*inputs)),),
                 dynamic_shapes=(shapes,) if any(shapes) else None,
+                exporter=self.run,
                 **self.options,
             )
         except Exception as error:

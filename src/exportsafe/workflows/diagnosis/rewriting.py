@@ -14,7 +14,7 @@ from exportsafe.tracing.trace import Survey
 from exportsafe.workflows.building import Program
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, Finding
-from exportsafe.workflows.diagnosis.sites import Line, line_of
+from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
 
 
@@ -51,12 +51,12 @@ class Rewriting:
         pattern = self._patterns.get(name)
         return pattern.recipe.outcome if pattern else ""
 
-    def likely_errors(self) -> list[Line]:
-        return [
-            line
-            for line, names in self.suspects.items()
-            if line in self.refusals or any(self._outcome(name) == "error" for name in names)
-        ]
+    def is_likely_error(self, site: Site) -> bool:
+        names = self.suspects.get(line_of(site.location), [])
+        function = function_name(site.function).strip("_")
+        return any(
+            self._outcome(name) == "error" and _has_rule_for(self._patterns[name], function) for name in names
+        )
 
     def _pattern(self, fault: Fault) -> str | None:
         """Of the line's patterns, the one that best fits the function and the kind of fault."""

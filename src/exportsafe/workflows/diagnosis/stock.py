@@ -21,13 +21,22 @@ class _Function(torch.nn.Module):
         self.forward = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
 
 
-def stock_export(model: Any, args: Any, kwargs: Mapping[str, Any] | None = None, **options: Any) -> Any:
+def stock_export(
+    model: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    exporter: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Any:
     """Its ONNXProgram. A tensor that is given twice stays one tensor, as in the user's own call."""
     is_exportable = isinstance(model, (torch.nn.Module, torch.export.ExportedProgram))
     module = model if is_exportable else _Function(model).eval()
     with silenced(), preserved(model, watch_writes=False):
         args, kwargs, options["dynamic_shapes"] = _copied((args, kwargs, options.get("dynamic_shapes")))
-        return torch.onnx.export(module, args, kwargs=kwargs, dynamo=True, verbose=False, **options)
+        return (exporter or torch.onnx.export)(
+            module, args, kwargs=kwargs, dynamo=True, verbose=False, **options
+        )
 
 
 def _copied(value: Any) -> Any:

@@ -17,7 +17,7 @@ from exportsafe.runtime.session import GraphError, Switchboard, plain
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, RUN, WRONG
 from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe
 from exportsafe.workflows.diagnosis.replay import Exporter, Replay
-from exportsafe.workflows.diagnosis.sites import Census, Line, SiteWatcher, line_of, tensors_in
+from exportsafe.workflows.diagnosis.sites import Census, Line, Site, SiteWatcher, line_of, tensors_in
 from exportsafe.workflows.diagnosis.stock import was_captured
 from exportsafe.workflows.diagnosis.trials import Fault, mismatch, runtime_message
 
@@ -108,14 +108,17 @@ class Substitution:
         fault = Fault(kind, evidence, site.location, probe, site.function)
         self.faults.setdefault(line_of(site.location), fault)
 
-    def export(self, exporter: Exporter, alone: Collection[Line], exports: bool, loads: bool) -> None:
-        """`alone` are the lines that are likely to fail. `exports` and `loads` are about the whole model."""
+    def export(self, exporter: Exporter, alone: Callable[[Site], bool], exports: bool, loads: bool) -> None:
+        """`alone` picks the calls that are likely to fail. `exports` and `loads` are about the whole model."""
         replays = sorted(self.replays.values(), key=lambda replay: not self._is_suspect(replay))
-        groups = [[r for r in replays if line_of(r.site.location) == line] for line in alone]
-        rest = [r for r in replays if line_of(r.site.location) not in alone]
+        groups = [[replay] for replay in replays if not exports and alone(replay.site)]
+        rest = [replay for replay in replays if [replay] not in groups]
         groups += [rest[start : start + _BUNDLE] for start in range(0, len(rest), _BUNDLE)]
         end = time.perf_counter() + _SECONDS
-        for group in filter(None, groups):
+        for planned in groups:
+            group = [replay for replay in planned if line_of(replay.site.location) not in self.faults]
+            if not group:
+                continue
             if time.perf_counter() > end and not self._is_suspect(group[0]):
                 self.cut_short = True
                 break
@@ -163,7 +166,12 @@ class Substitution:
             replay = chosen[key]
             if self._suits(replay, probe) and (alone := self._run(example, probe, {key: replay})[0]):
                 name = spoken_name(replay.site.function)
-                self._convict(replay, WRONG, f"On {probe.label}, {name} alone makes it so: {alone}.", probe)
+                self._convict(
+                    replay,
+                    WRONG,
+                    f"On {probe.label}, with only {name} taken from the stock graph, {alone}.",
+                    probe,
+                )
 
     def _run(
         self, example: Probe, probe: Probe, replays: dict[Hashable, Replay]
