@@ -140,13 +140,13 @@ def _iterate(band: Band, eps: float) -> Band:
         # A block that is no part of the one before chooses its own direction.
         fresh = last < swept_from
         upward = (fresh & (each(state[0], first).abs() < each(state[0], last).abs())) | (~fresh & upward)
-        band, swept = _sweep(_turned(state, first, last, upward), first, last, eps, tolerance)  # type: ignore[arg-type]
+        band, swept = _sweep(_turned(state, first, last, upward), first, last, eps, tolerance)
         return where(swept, first, swept_from), upward, *deflated(_turned(band, first, last, upward))
 
     if tracing.known(size <= 2):
         return deflated(band)
     start = (torch.full_like(floor, bands.LARGEST, dtype=torch.int64), floor < 0, *deflated(band))
-    return tracing.for_loop(6 * size * size, step, start, lambda *state: bands.has_block(state[3]))[2:]  # type: ignore[return-value]
+    return tracing.for_loop(6 * size * size, step, start, lambda *state: bands.has_block(state[3]))[2:]
 
 
 def _finish_pairs(band: Band, eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -163,8 +163,9 @@ def _finish_pairs(band: Band, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     sin = tangent * cos
     usual = (cos + sin * m) / growth, h / f * sin / growth, cos, sin
     dominated = f.abs() < g.abs() * eps
-    angles = [where(dominated, x, y) for x, y in zip((1.0, h / g, f / g, 1.0), usual, strict=True)]
-    cos_l, sin_l, cos_r, sin_r = map(functools.partial(where, swapped), angles[::-1], angles)
+    limits: tuple[Any, ...] = (1.0, h / g, f / g, 1.0)
+    angles = [where(dominated, x, y) for x, y in zip(limits, usual, strict=True)]
+    cos_l, sin_l, cos_r, sin_r = (where(swapped, angles[3 - i], angles[i]) for i in range(4))
     larger = cos_l * (d * cos_r + g * sin_r) + sin_l * following * sin_r
     d = bands.pairs_replaced(d, pairs, larger, d * following / larger)
     return d, bands.pairs_rotated(left, pairs, cos_l, sin_l), bands.pairs_rotated(right, pairs, cos_r, sin_r)
