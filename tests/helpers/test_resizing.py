@@ -91,7 +91,7 @@ def test_unmodified_interpolate_takes_run_time_amounts():
             F.interpolate(x, size=size),
         )
 
-    picks = ((2.0, 3), (0.7, 12), (1.5, 10), (2.3, 1))
+    picks = ((2.0, 3), (0.7, 12), (1.5, 10), (2.3, 2))
     inputs = [(torch.rand(1, 2, 10, 6), torch.tensor(s), torch.tensor(n)) for s, n in picks]
     assert "tensor-scale-resize" in support.round_trip(model, inputs).applied
 

@@ -130,7 +130,7 @@ def _hide_near_identities(body: ir.Graph) -> None:
     for node in list(walk(body)):
         neutral = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}.get(node.op_type)
         for index, value in enumerate(node.inputs if neutral is not None else ()):
-            tensor = value and value.const_value
+            tensor = None if value is None else value.const_value
             if tensor is None or tensor.size != 1 or not tensor.dtype.is_floating_point():
                 continue
             if not 0 < abs(float(tensor.numpy().item()) - neutral) < 1e-4:  # type: ignore[operator]
@@ -160,7 +160,7 @@ def _splice(
     body.extend(ends)
     sources = list(zip(body.inputs, arguments, strict=True))
     for value in list(body.initializers.values()):
-        constant = ir.node("Constant", [], {"value": value.const_value})  # type: ignore[dict-item]
+        constant = ir.node("Constant", [], {"value": value.const_value})
         body.insert_before(body[0], constant)
         sources.append((value, constant.outputs[0]))
     for old, new in sources:

@@ -116,7 +116,7 @@ def _backward(ctx: Any, seeds: list[torch.Tensor]) -> tuple[Any, ...]:
     found = call("gradients", (ctx.name, ctx.layout, tensors, ctx.integers, ctx.floats, ctx.wanted, given))
     by_index = dict(zip(ctx.wanted, found, strict=True))
     # torch takes an empty list, but no other list of numbers, for a list of tensors.
-    numbers = [None if values else [] for values in (ctx.integers, ctx.floats)]
+    numbers: list[Any] = [None if values else [] for values in (ctx.integers, ctx.floats)]
     return None, None, [by_index.get(index) for index in range(len(tensors))], *numbers
 
 

@@ -20,7 +20,7 @@ from exportsafe.helpers.arguments import (
 Bound = int | torch.Tensor
 _FAR = 2**62  # past the end of any tensor, and safe to add a size to
 _ALL = slice(None)
-_BEFORE = [(_ALL,) * count for count in range(16)]
+_BEFORE: list[Any] = [(_ALL,) * count for count in range(16)]
 _PLAIN = (int, type(None))
 
 
@@ -37,7 +37,8 @@ def dynamic_slice(
             a: Any = start.item() if type(start) is Tensor else start
             b: Any = stop.item() if type(stop) is Tensor else stop
             if type(a) in _PLAIN and type(b) in _PLAIN and type(dim) is int and type(x) is Tensor:
-                return x[_BEFORE[dim] + (slice(a, b),) if dim >= 0 else (..., slice(a, b), *_BEFORE[~dim])]
+                cut = (slice(a, b),)
+                return x[_BEFORE[dim] + cut] if dim >= 0 else x[(..., *cut, *_BEFORE[~dim])]
         except (RuntimeError, IndexError):
             pass
     dim = axis_of("dynamic_slice", "x", x, dim)
