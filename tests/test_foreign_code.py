@@ -250,6 +250,19 @@ def test_a_scripted_function_keeps_its_branches_and_loops():
         graph(torch.ones(9, 4))
 
 
+def running_maximum(x: torch.Tensor):
+    best: torch.Tensor | None = None
+    for row in x.unbind(0):
+        best = row if best is None else torch.maximum(best, row)
+    assert best is not None
+    return best
+
+
+@needs_torchscript
+def test_a_scripted_loop_that_starts_with_none():
+    round_trip(torch.jit.script(running_maximum), batches(3, 5, 1), ROWS)
+
+
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
@@ -285,8 +298,21 @@ class Counter(nn.Module):
         return x * self.calls
 
 
+class Total(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x):
+        self.total.add_(x.sum(0))
+        return x + self.total
+
+
 @needs_torchscript
-def test_assigning_a_scripted_attribute_is_refused_at_its_line():
-    with pytest.raises(ExportError, match="assigning the attribute 'calls'") as raised:
-        export(torch.jit.script(Counter()), batches(2)[0])
-    assert raised.value.location.source == "self.calls += 1"
+@pytest.mark.parametrize(
+    ("model", "line"), [(Counter, "self.calls += 1"), (Total, "self.total.add_(x.sum(0))")]
+)
+def test_state_in_a_scripted_module_is_refused_at_its_line(model, line):
+    with pytest.raises(ExportError, match="the attribute") as raised:
+        export(torch.jit.script(model()), batches(2)[0])
+    assert raised.value.location.source == line

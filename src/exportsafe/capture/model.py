@@ -128,7 +128,7 @@ class _Attempt:
         args, kwargs = self.inputs.arguments()
         self.state.install()
         result = converted(self.model)(*args, **kwargs)
-        leaves, spec = flatten_outputs(returned(result), (args, kwargs))
+        leaves, spec = flatten_outputs(returned(result, definition_of(self.model)), (args, kwargs))
         if self.trace.has_runs and _holds_run(result):
             refuse_run("returning", definition_of(self.model))
         if not leaves:

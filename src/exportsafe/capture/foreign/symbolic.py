@@ -37,7 +37,7 @@ class TensorType:
         return self.element
 
     def scalarType(self) -> str | None:
-        return self.element and _SCALAR_TYPES[self.element]
+        return None if self.element is None else _SCALAR_TYPES[self.element]
 
     def dim(self) -> int | None:
         return None if self.shape is None else len(self.shape)

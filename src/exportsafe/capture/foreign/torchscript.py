@@ -11,13 +11,16 @@ from typing import Any, NoReturn
 
 import torch
 
+from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.capture.foreign.script_operators import PATTERN, run_operator
 from exportsafe.compat import scripts
 from exportsafe.errors import ExportError, Location, is_user_file
 from exportsafe.tracing import cond, for_loop
 from exportsafe.tracing.journal import UNUSED
-from exportsafe.tracing.paths import join, rejection
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.loops import MOST_PEELED
+from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.tensors import value_of
+from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
 
 _MOST_UNROLLED = 64
 _named_tuple = functools.cache(collections.namedtuple)
@@ -42,7 +45,7 @@ def _run_script(script: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
         return argument if convert is None else call(convert)(argument)
 
     arguments = [fitted(*pair) for pair in zip(given, graph.inputs(), strict=True)]
-    results = join(lambda: _Interpreter(call).block(graph, arguments))
+    results = join(lambda: _Interpreter(call).run(graph, arguments))
     return results[0] if len(results) == 1 else results or None
 
 
@@ -58,16 +61,33 @@ def _location(node: Any) -> Location | None:
     return Location(*line) if line and is_user_file(line[0]) else None
 
 
-def _refuse(what: str) -> NoReturn:
-    raise ExportError(
-        f"{what} in TorchScript cannot be converted", "export the module before scripting it", PATTERN
-    )
+def _contents(value: Any) -> Any:
+    if isinstance(value, (list, tuple, dict)):
+        return [*map(_contents, value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, torch.Tensor):
+        return "tensor", value_of(value).id
+    return repr(unwrap(value)) if isinstance(value, (str, int, float, *SYMBOLIC)) else None
+
+
+def _refuse(what: str, line: Location | None = None) -> NoReturn:
+    cure = "export the module before scripting it"
+    raise ExportError(f"{what} in TorchScript cannot be converted", cure, PATTERN, line)
 
 
 class _Interpreter:
     def __init__(self, call: Any) -> None:
         self.call, self.hooks = call, call.hooks
         self.values: dict[int, Any] = {}
+        self.attributes: list[tuple[Any, Any, Any]] = []  # the node that read one, its value, its contents
+
+    def run(self, graph: Any, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        results = self.block(graph, arguments)
+        for node, value, before in self.attributes:
+            if _contents(value) != before:
+                users = (use.user for use in node.output().uses())
+                line = next(filter(None, map(_location, users)), None)
+                _refuse(f"changing the attribute {node.s('name')!r}", line)
+        return results
 
     def block(self, block: Any, arguments: Sequence[Any] = ()) -> tuple[Any, ...]:
         self._assign(block.inputs(), arguments)
@@ -114,7 +134,9 @@ class _Interpreter:
             case "prim::CreateObject":
                 return born(SimpleNamespace())
             case "prim::GetAttr" if isinstance(inputs[0], scripts.OBJECTS):
-                return _from_script(inputs[0].getattr(node.s("name")))
+                value = _from_script(inputs[0].getattr(node.s("name")))
+                self.attributes.append((node, value, _contents(value)))
+                return value
             case "prim::GetAttr":
                 return getattr(inputs[0], node.s("name"))
             case "prim::SetAttr":
@@ -141,18 +163,29 @@ class _Interpreter:
 
     def _loop(self, body: Any, count: Any, going: Any, *carried: Any) -> Sequence[Any]:
         done, endless = 0, isinstance(count, int) and count == sys.maxsize
-        # Written out at first, as the first steps often differ in form from the rest.
         while going is True and isinstance(count, int) and done < min(count, _MOST_UNROLLED):
             going, *carried = self.block(body, [done, *carried])  # type: ignore[assignment]
             done, going = done + 1, self.hooks.truth(going)
         if going is False or (isinstance(count, int) and done >= count):
             return carried
-        return for_loop(
-            None if endless else count - done,
-            lambda index, _, *values: self.block(body, [index + done, *values]),
-            [going, *carried],
-            lambda going, *values: going,
-        )[1:]
+        return self._staged(body, None if endless else count, done, [going, *carried], MOST_PEELED)
+
+    def _staged(self, body: Any, count: Any, done: int, state: Sequence[Any], spare: int) -> Sequence[Any]:
+        def loop() -> Sequence[Any]:
+            return for_loop(
+                None if count is None else count - done,
+                lambda index, _, *values: self.block(body, [index + done, *values]),
+                state,
+                lambda going, *values: going,
+            )[1:]
+
+        # The first steps often differ in form from the rest (None, then a tensor), and then go before it.
+        converted, result = attempt(loop) if spare else (True, loop())
+        if converted:
+            return result
+        if not (fork(self.hooks.truth(state[0])) and (count is None or fork(count > done))):
+            return state[1:]
+        return self._staged(body, count, done + 1, self.block(body, [done, *state[1:]]), spare - 1)
 
 
 def _is_instance(value: Any, kind: str) -> bool:

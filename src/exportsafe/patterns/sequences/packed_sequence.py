@@ -59,7 +59,7 @@ def pack_padded_sequence(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple
     check(lengths.shape[0] == x.shape[1], "RuntimeError: Expected len(lengths) to be equal to batch_size")
     check(lengths[-1] > 0, "RuntimeError: Length of all samples has to be greater than 0")
     check((lengths[:-1] >= lengths[1:]).all(), "RuntimeError: lengths must be sorted in decreasing order")
-    steps = lengths[0].item()
+    steps: Any = lengths[0].item()
     assume(steps > 0)
     check(steps <= x.shape[0], "RuntimeError: a length exceeds the padded sequence")
     batch_sizes = _valid(steps, lengths).sum(1)

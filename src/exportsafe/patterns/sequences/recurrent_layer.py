@@ -1,9 +1,12 @@
 import functools
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.sequences import recurrence
+from exportsafe.tracing import check
 
 aten = torch.ops.aten
 
@@ -15,6 +18,18 @@ PATTERN = Pattern(
     "In float64 it becomes a Loop, as ONNX Runtime has no such kernel.",
 )
 
+
+def _cell(kind: recurrence.Kind, x: torch.Tensor, states: Any, *weights: Any) -> Any:
+    """torch's own form writes each gate back into a shared tensor, which a graph can only copy."""
+    input_weight, hidden_weight, input_bias, hidden_bias = weights
+    old = states if kind is recurrence.LSTM else [states]
+    check(x.shape[0] == old[0].shape[0], "RuntimeError: Input batch size doesn't match hidden batch size")
+    new = kind.step(F.linear(x, input_weight, input_bias), F.linear(old[0], hidden_weight, hidden_bias), old)
+    return new if kind is recurrence.LSTM else new[0]
+
+
+PATTERN.rewrites(aten.lstm_cell.default)(functools.partial(_cell, recurrence.LSTM))
+PATTERN.rewrites(aten.gru_cell.default)(functools.partial(_cell, recurrence.GRU))
 for _operator, _kind in (
     (aten.lstm.input, recurrence.LSTM),
     (aten.gru.input, recurrence.GRU),

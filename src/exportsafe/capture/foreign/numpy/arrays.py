@@ -25,7 +25,7 @@ from exportsafe.capture.foreign.numpy.operands import (
     refuse,
 )
 from exportsafe.compat.dispatch import pytree
-from exportsafe.errors import ExportError
+from exportsafe.errors import ExportError, Location
 from exportsafe.tracing import lists
 from exportsafe.tracing.paths import rejection
 from exportsafe.tracing.tensors import as_tensor, value_of
@@ -219,7 +219,7 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         view, entries = subscripts.translate(self.tensor, index)
-        view[entries] = cast(*operands(value), view.dtype)
+        view[entries] = cast(operands(value)[0], view.dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(lists.computed(self.shape[0], self.__getitem__))
@@ -253,7 +253,7 @@ class Scalar(Array):
     """One of NumPy's scalars, such as an np.float64. It never changes, and torch takes it for a number."""
 
     @property
-    def exportsafe_example(self) -> Any:  # type: ignore[override]
+    def exportsafe_example(self) -> Any:
         return self.dtype.type(0)
 
     def __round__(self, ndigits: int | None = None) -> Any:
@@ -287,9 +287,11 @@ def beside_traced(a: Any, b: Any) -> tuple[Any, Any]:
     return fitted(a, b), fitted(b, a)
 
 
-def returned(result: Any) -> Any:
+def returned(result: Any, definition: Location | None) -> Any:
     """The model's result, in which NumPy's scalars count as numbers."""
     found = [x for x in pytree.tree_leaves(result) if isinstance(x, Array)]
     if not all(isinstance(x, Scalar) for x in found):
-        raise ExportError("the model returns a NumPy array", "return torch.from_numpy of it", PATTERN)
+        raise ExportError(
+            "the model returns a NumPy array", "return torch.from_numpy of it", PATTERN, definition
+        )
     return pytree.tree_map_only(Scalar, Scalar.item, result) if found else result

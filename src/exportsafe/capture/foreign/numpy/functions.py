@@ -138,7 +138,8 @@ def _same(function: Function, arrays: int = 1, convert: Function = lift) -> Func
 
 
 def _is_close(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    return torch.isclose(*map(inexact, promoted(a, b)), rtol, atol, equal_nan)
+    x, y = map(inexact, promoted(a, b))
+    return torch.isclose(x, y, rtol, atol, equal_nan)
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -169,7 +170,7 @@ FUNCTIONS: dict[str, Function] = {
     "outer": _same(torch.outer, 2, lambda a: lift(a).flatten()),
     "inner": _same(torch.inner, 2),
     "cross": lambda a, b, *, axis=-1: torch.linalg.cross(*torch.broadcast_tensors(*promoted(a, b)), dim=axis),
-    "tensordot": lambda a, b, axes=2: torch.tensordot(*promoted(a, b), number(axes)),
+    "tensordot": lambda a, b, axes=2: _same(torch.tensordot, 2)(a, b, axes),
     "einsum": lambda subscripts, *arrays, optimize=False: torch.einsum(subscripts, *promoted(*arrays)),
     "convolve": _convolve,
     **{name: _same(getattr(torch, name)) for name in ("swapaxes", "real", "atleast_1d", "atleast_2d")},

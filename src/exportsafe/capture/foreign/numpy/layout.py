@@ -81,7 +81,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
 
 def _take(a: Any, indices: Any, axis: Any = None) -> Tensor:
     x, axis = along(a, axis)
-    return x[(*[slice(None)] * (axis % x.ndim), lift(indices).long())].clone()
+    index: Any = *[slice(None)] * (axis % x.ndim), lift(indices).long()
+    return x[index].clone()
 
 
 def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
