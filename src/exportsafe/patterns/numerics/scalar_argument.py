@@ -67,6 +67,14 @@ def convert_angle(name: str, x: Tensor) -> Any:
     return x * (torch.pi / 180 if name == "deg2rad" else 180 / torch.pi)
 
 
+@rule(PATTERN, "sinc")
+def sinc(x: Tensor) -> Any:
+    if x.dtype not in (torch.float64, *HALVES):
+        return NotImplemented
+    angle = widened(x) * torch.pi
+    return torch.where(x == 0, 1, angle.sin() / angle).to(x.dtype)
+
+
 @rule(PATTERN, "leaky_relu")
 def leaky_relu(x: Tensor, slope: Any) -> Any:
     if is_static(slope) and x.dtype != torch.float64:
@@ -91,14 +99,14 @@ def celu(x: Tensor, alpha: Any) -> Any:
 
 @rule(PATTERN, "hardtanh")
 def hardtanh(x: Tensor, low: Any, high: Any) -> Any:
-    if is_static(low, high) and x.is_floating_point():
+    if is_static(low, high) and x.dtype in (torch.float32, *HALVES):
         return NotImplemented
     return x.clamp(as_dtype(low, x.dtype), as_dtype(high, x.dtype))
 
 
 @rule(PATTERN, "softplus")
 def scaled_softplus(x: Tensor, beta: Any, threshold: Any) -> Any:
-    if is_static(beta, threshold) and (x.dtype not in HALVES or beta == 1):
+    if is_static(beta, threshold) and (x.dtype == torch.float32 or beta == 1):
         return NotImplemented
     return floating(lambda x: torch.where(x * beta > threshold, x, softplus(x * beta) / beta))(x)
 
