@@ -195,6 +195,14 @@ def while_true_with_continue(x):
 
 
 @case(has="Loop")
+def while_true_that_only_returns(x):
+    while True:
+        x = x + 1.5
+        if x.min() > 0:
+            return x
+
+
+@case(has="Loop")
 def long_range_with_break_and_else(x):
     for i in range(100_000):
         if x[0] + i > 4:

@@ -129,11 +129,15 @@ class _Experiment:
     def __init__(self, model: Any, call: Call) -> None:
         self.model, self.call = model, call
 
-    def _run(self) -> tuple[list[Any], Any]:
+    def _run(self, vary: bool = False) -> tuple[list[Any], Any]:
         leaves = [
             x.example.detach().clone() if isinstance(x.example, torch.Tensor) else x.example
             for x in self.call.inputs
         ]
+        if vary:
+            leaves = [
+                x * 0.75 if isinstance(x, torch.Tensor) and x.is_floating_point() else x for x in leaves
+            ]
         args, kwargs = self.call.spec.unflatten(leaves)
         torch.manual_seed(0)
         with torch.no_grad():
@@ -168,11 +172,9 @@ class _Experiment:
                     if name in reset:
                         Entry(table, key).set(saved.get(name, UNBOUND))
                 try:
-                    results.append(self._run())
+                    results.append(self._run(vary=True))
                 except Exception:
-                    if not reset:
-                        raise
-                    return False  # they record a set-up that happens once, such as installing hooks
+                    return not reset  # they may record a set-up that happens once, such as installing hooks
         return not _all_same(*results)
 
 
@@ -236,9 +238,9 @@ class State:
         """At the end of a path: the state's new values, in the order of its inputs."""
         trace, plan = self.trace, self.plan
         changes = trace.journal.changes(trace.units[0].start.mark).values()
-        if not isinstance(plan.model, torch.nn.Module) or not any(
-            _may_be_state(place) for place, _ in changes
-        ):
+        if not isinstance(plan.model, torch.nn.Module):
+            return []
+        if not plan.attributes and not any(_may_be_state(place) for place, _ in changes):
             return []
         if not plan.watching:
             plan.watching = True

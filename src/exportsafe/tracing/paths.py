@@ -27,6 +27,7 @@ from exportsafe.tracing.trace import Checkpoint, Restart, Trace, current, unwrap
 
 T = TypeVar("T")
 E = TypeVar("E", bound=BaseException)
+DEEPEST_NESTING = 28  # protobuf refuses messages nested more than 100 deep, and a subgraph takes three
 MOST_PATHS = 128
 _LONGEST_CONDITION = 8
 UNCONVERTED = "the graph rejects inputs that take another path here than the example's"
@@ -134,6 +135,8 @@ def fork(condition: Any, written: bool = False, usual: bool | None = None) -> bo
     unit: Unit = trace.units[-1]
     predicate = scalars.to_value(trace, expression)
     if unit.position == len(unit.script):
+        if sum(bool(open_unit.script) for open_unit in trace.units) > DEEPEST_NESTING:
+            refuse_nesting()
         example = trace.for_example(expression)
         example = usual if example is None else example
         new = Fork(expression, predicate, trace.counter, trace.location(), example, written)
@@ -154,6 +157,12 @@ def fork(condition: Any, written: bool = False, usual: bool | None = None) -> bo
     trace.counter = point.entered[answer]
     trace.facts.assume(expression, answer)
     return answer
+
+
+def refuse_nesting(location: Location | None = None) -> NoReturn:
+    cause = f"branches and loops are nested more than {DEEPEST_NESTING} deep, which ONNX cannot store"
+    cure = "write recursion as a loop, and a long chain of conditions as separate statements"
+    raise ExportError(cause, cure, "tensor-branch", location)
 
 
 def _attach(unit: Unit, end: Fork | Path) -> None:

@@ -27,3 +27,4 @@ def tracing(settings: Settings, lessons: Lessons) -> Iterator[Trace]:
                 yield trace
         finally:
             trace.journal.rollback(trace.journal.marks[0])
+            trace.env.oracle = None  # torch's caches keep the environment, and must not keep the model

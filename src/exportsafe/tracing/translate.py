@@ -15,11 +15,11 @@ import torch
 from exportsafe.compat import torchlib
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.liveness import Liveness
+from exportsafe.tracing.paths import DEEPEST_NESTING, refuse_nesting
 from exportsafe.tracing.program import CHECK, CONSTANT, IF, LOOP, Block, Meta, Node, Value, map_arguments
 from exportsafe.tracing.trace import Restart, Trace
 
 SOURCE_KEY = "exportsafe.source"
-DEEPEST_NESTING = 28  # protobuf refuses messages nested more than 100 deep, and a subgraph takes three
 _TOKEN = Meta(torch.int64, (1,))
 _dimension_name = functools.lru_cache(maxsize=4096)(str)
 
@@ -170,13 +170,7 @@ class Translator:
         self, scope: _Scope, inputs: list[ir.Value], outputs: list[tuple[ir.Value, Meta]]
     ) -> ir.Graph:
         if scope.depth > DEEPEST_NESTING:
-            cause = f"branches and loops are nested more than {DEEPEST_NESTING} deep, which ONNX cannot store"
-            raise ExportError(
-                cause,
-                "split the chain of conditions into separate statements",
-                "tensor-branch",
-                self._location,
-            )
+            refuse_nesting(self._location)
         results = [self._add(scope, "Identity", [value], [meta])[0] for value, meta in outputs]
         return ir.Graph(inputs, results, nodes=scope.nodes, name=f"graph_{self._count}")
 

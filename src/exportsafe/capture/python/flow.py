@@ -10,6 +10,7 @@ import torch
 from exportsafe.capture.python import sequences
 from exportsafe.capture.python.conditions import all_of, not_, truth
 from exportsafe.errors import ExportError
+from exportsafe.tracing import primitives
 from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable
 from exportsafe.tracing.loops import loop
 from exportsafe.tracing.paths import fork, join
@@ -154,8 +155,14 @@ class Frame:
         return not_(self.leaving.value)
 
     def while_(self, test: Block, body: Block, otherwise: Block | None) -> None:
+        answers = []
+
+        def ask() -> Any:
+            answers.append(test())
+            return answers[-1]
+
         def going() -> Any:
-            return join(lambda: all_of(self._staying, test), test.__code__, self._places(test))
+            return join(lambda: all_of(self._staying, ask), test.__code__, self._places(test))
 
         for _ in range(MOST_ITERATIONS):
             entering = truth(going())
@@ -164,6 +171,8 @@ class Frame:
                 continue
             if entering is not False:
                 self._stage(None, entering, going, lambda _: self._iterate(body), body, test)
+            if all(answer is True for answer in answers):  # `while True` ends only by a jump
+                primitives.assume(self.leaving.value)
             return self._finish_loop(otherwise)
         raise ExportError(
             f"this loop is still running after {MOST_ITERATIONS} iterations", "give it an exit", "tensor-loop"

@@ -70,11 +70,12 @@ def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         or (function is operator.pow and primitives.known(b < 0))
     ):
         return through_tensors(function, a, b)
-    a, b = to_int(a), to_int(b)
+    a, b = (to_int(x) if kind_of(x) is bool else x for x in (a, b))
     if function in (operator.floordiv, operator.mod):
         primitives.check(b != 0, "ZeroDivisionError: integer division or modulo by zero")
     if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
-        return function(a, b)
+        result = function(a, b)
+        return truth(result) if isinstance(result, torch.SymBool) else result
     return through_tensors(function, a, b, dtype=torch.int64)
 
 

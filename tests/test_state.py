@@ -1,0 +1,118 @@
+"""What `forward` keeps between calls becomes state; what only saves time does not."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+import exportsafe
+import support
+
+STEPS = [(torch.tensor(values),) for values in ([1.0, 2.0], [-3.0, 0.5], [2.0, 2.0], [0.0, -1.0], [4.0, 1.0])]
+
+
+class Holder(nn.Module):
+    def __init__(self, step, **attributes):
+        super().__init__()
+        self.step = step
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def in_place(m, x):
+    m.total[:1] += x.sum()
+    return m.total * x
+
+
+def from_none(m, x):
+    h, c = (x, x) if m.pair is None else m.pair
+    m.pair = h + x, c * 0.5
+    return h + c
+
+
+def growing(m, x):
+    m.past = torch.cat([m.past, x])
+    return m.past.cumsum(0)
+
+
+def counter(m, x):
+    m.calls += 1
+    return x * m.calls
+
+
+def on_a_branch(m, x):
+    if x[0] < 0:
+        m.memory = x
+    return x + m.memory
+
+
+def first_call_flag(m, x):
+    if m.first:
+        m.first, m.mean = False, x
+    m.mean = 0.9 * m.mean + 0.1 * x
+    return m.mean
+
+
+def reset_to_none(m, x):
+    total = x if m.total is None else m.total + x
+    m.total = None if x[0] == 2 else total
+    return total
+
+
+def lazy_table(m, x):
+    if m.table is None:
+        m.table = torch.arange(2.0)
+    return x + m.table
+
+
+def only_written(m, x):
+    m.last = x.exp()
+    m.log.append(x)
+    return x + 1
+
+
+@pytest.mark.parametrize(
+    ("step", "attributes", "state"),
+    [
+        (in_place, {"total": nn.Buffer(torch.ones(2))}, {"total"}),
+        (from_none, {"pair": None}, {"pair.0", "pair.1", "_started"}),
+        (growing, {"past": torch.zeros(0)}, {"past"}),
+        (counter, {"calls": 0}, {"calls"}),
+        (on_a_branch, {"memory": torch.zeros(2)}, {"memory"}),
+        (first_call_flag, {"first": True, "mean": torch.zeros(2)}, {"first", "mean"}),
+        (reset_to_none, {"total": None}, {"total", "_started"}),
+        (lazy_table, {"table": None}, set()),
+        (only_written, {"last": None, "log": []}, set()),
+    ],
+)
+def test_state_is_carried(step, attributes, state):
+    graph = support.round_trip(Holder(step, **copy.deepcopy(attributes)), STEPS, verify=True)
+    assert set(graph.state) == {f"state_in.{name}" for name in state}
+
+
+def test_table_that_regrows_is_no_state():
+    def step(m, x):
+        if len(x) > len(m.table):
+            m.table = torch.arange(len(x) * 2.0).sin()
+        return x + m.table[: len(x)]
+
+    inputs = [(torch.rand(n),) for n in (2, 9, 3, 30)]
+    assert not support.round_trip(Holder(step, table=torch.arange(4.0).sin()), inputs, ({0: "n"},)).state
+
+
+def test_state_of_a_submodule_is_named_by_its_path():
+    model = nn.Sequential(nn.Identity(), Holder(counter, calls=0))
+    assert set(support.round_trip(model, STEPS).state) == {"state_in.1.calls"}
+
+
+def test_list_that_grows_between_calls_is_refused():
+    def step(m, x):
+        m.seen.append(x)
+        return torch.stack(m.seen).sum(0)
+
+    with pytest.raises(exportsafe.ExportError, match="'seen' is kept between calls"):
+        support.export(Holder(step, seen=[]), STEPS[0])
