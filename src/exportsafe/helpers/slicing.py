@@ -37,7 +37,7 @@ def dynamic_slice(
             a: Any = start.item() if type(start) is Tensor else start
             b: Any = stop.item() if type(stop) is Tensor else stop
             if type(a) in _PLAIN and type(b) in _PLAIN and type(dim) is int and type(x) is Tensor:
-                cut = (slice(a, b),)
+                cut: Any = (slice(a, b),)
                 return x[_BEFORE[dim] + cut] if dim >= 0 else x[(..., *cut, *_BEFORE[~dim])]
         except (RuntimeError, IndexError):
             pass
