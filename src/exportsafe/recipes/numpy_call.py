@@ -12,7 +12,7 @@ class Before(torch.nn.Module):
 
 class Plain(torch.nn.Module):
     def forward(self, score: torch.Tensor) -> torch.Tensor:
-        return 0.3 * (score.clamp(-1, 0) + 1) + 0.35 * score.clamp(0, 2)
+        return 0.3 * (score + 1).relu() + 0.05 * score.relu() - 0.35 * (score - 2).relu()
 
 
 def inputs() -> list[tuple[torch.Tensor, ...]]:
