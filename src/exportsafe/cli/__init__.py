@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _load_the_library() -> None:
     package = sys.modules["exportsafe"]
-    if not hasattr(package, "export"):
+    if not hasattr(package, "pad_to"):
         importlib.import_module("torch")
         importlib.reload(package)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
 from torch.fx.node import has_side_effect
+from torch.utils._pytree import tree_map
 
 __all__ = [
     "has_side_effect",
@@ -16,6 +17,7 @@ __all__ = [
     "is_jit_tracing",
     "new_size",
     "torch_check",
+    "tree_map",
 ]
 
 is_compiling = torch.compiler.is_compiling  # torch.compile or torch.export

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.onnx._internal.exporter import _core, _registration
 
+from exportsafe.compat.releases import RELEASE
 from exportsafe.compat.torchlib import DEFAULT_OPSET
 
-_USES_ONE_REGISTRY = torch.__version__.startswith("2.13.")  # where this was compared with the public call
+_USES_ONE_REGISTRY = RELEASE == "2.13"  # where this was compared with the public call
 
 
 class RepeatedExport:

@@ -42,15 +42,6 @@ def stock_lowering(op: Any, opset: int, is_complex: bool) -> Callable[..., Any] 
     return next(iter(entry.complex if is_complex else entry.overloads), None)
 
 
-def register_lowering(name: str, function: Callable[..., Any]) -> None:
-    """Teaches plain torch.onnx.export one of our own operators.
-
-    `function` must have no annotations: at every export, onnxscript prints those that are not its own.
-    """
-    for is_complex in (False, True):
-        registration.torch_op(name, trace_only=True, complex=is_complex)(function)
-
-
 @functools.cache
 def _promotion_table() -> Any:
     return type_promotion.TypePromotionTable()

@@ -1,1 +1,4 @@
-"""Functions for model code that export with plain `torch.onnx.export`. `exportsafe` offers them by name."""
+"""Functions for model code.
+
+They import the tracer only inside the functions that it runs, so they work eagerly on any torch.
+"""

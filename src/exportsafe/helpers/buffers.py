@@ -18,8 +18,7 @@ from exportsafe.helpers.arguments import (
     refuse_torchscript,
     wrong_type,
 )
-from exportsafe.patterns.runtime_values.static_scatter import all_rows, first_rows, padded
-from exportsafe.tracing.trace import running
+from exportsafe.tracing.active import running
 
 Overflow = Literal["error", "truncate"]
 _CURE = 'raise size, or pass overflow="truncate"'
@@ -122,6 +121,8 @@ def _pad_to(values: torch.Tensor, size: Any, dim: int, fill: Any, overflow: str)
         _check_size("pad_to", size)
         _check_length(values.shape[dim], size, overflow)
         return _pad(values, size, dim, fill)
+    from exportsafe.patterns.runtime_values.static_scatter import padded
+
     tracing.check(size >= 0, "pad_to(): size must not be negative")
     if overflow == "error":
         tracing.check(values.shape[dim] <= size, f"pad_to(): values overflows size; {_CURE}")
@@ -147,6 +148,8 @@ def _compact(
         rows = values.index_select(0, index.to(values.device))
         buffer = _pad(rows, size, 0, fill)
     else:
+        from exportsafe.patterns.runtime_values.static_scatter import all_rows, first_rows, padded
+
         tracing.check(size >= 0, "compact(): size must not be negative")
         tracing.check(mask.shape[0] == values.shape[0], "compact(): mask needs one entry for each row")
         if overflow == "error":

@@ -9,19 +9,18 @@ from typing import Any, TypeVar
 import torch
 
 from exportsafe import tracing
-from exportsafe.capture.python import call as converted
-from exportsafe.compat import dispatch, torchlib
 from exportsafe.compat.compilers import (
     has_side_effect,
     has_static_value,
     is_compiling,
     is_exporting,
     torch_check,
+    tree_map,
 )
+from exportsafe.compat.registry import register_lowering
 from exportsafe.errors import ExportError
 from exportsafe.helpers.arguments import refuse_torchscript, wrong_type
-from exportsafe.tracing import basics
-from exportsafe.tracing.trace import running
+from exportsafe.tracing.active import OWN_OPERATORS, running
 
 T = TypeVar("T")
 Condition = bool | torch.Tensor | torch.SymBool
@@ -44,7 +43,7 @@ def cond(
         refuse_torchscript("cond")
         if running() is not None:
             return tracing.cond(
-                pred, lambda: converted(true_fn)(*operands), lambda: converted(false_fn)(*operands)
+                pred, lambda: _converted(true_fn)(*operands), lambda: _converted(false_fn)(*operands)
             )
     elif not _is_decided(pred):
 
@@ -71,21 +70,25 @@ def while_loop(
     traced = not is_compiling() and running() is not None
 
     def proceed(*values: Any) -> Any:
-        answer = converted(cond_fn)(*values) if traced else cond_fn(*values)
+        answer = _converted(cond_fn)(*values) if traced else cond_fn(*values)
         _check_condition("while_loop", "the result of cond_fn", answer)
         return answer
 
     def step(*values: Any) -> tuple[Any, ...]:
-        result = converted(body_fn)(*values) if traced else body_fn(*values)
+        result = _converted(body_fn)(*values) if traced else body_fn(*values)
         if not isinstance(result, (tuple, list)):
             raise wrong_type("while_loop", "the result of body_fn", "a tuple", result)
         if len(result) != len(values):
             raise ValueError(f"while_loop(): body_fn returns {len(result)} values for {len(values)} carried")
         return tuple(result)
 
+    if traced:
+        return tracing.while_loop(proceed, step, carried)
     if not is_compiling():
         refuse_torchscript("while_loop")
-        return tracing.while_loop(proceed, step, carried)
+        while proceed(*carried):
+            carried = step(*carried)
+        return tuple(carried)
     test, body = lambda *values: _as_flag(proceed(*values)).clone(), lambda *values: _copied(step(*values))
     return tuple(_through_torch("while_loop", lambda: torch.while_loop(test, body, _copied(tuple(carried)))))
 
@@ -117,6 +120,12 @@ def check(condition: Condition, message: str | Callable[[], str] = "a check fail
             raise RuntimeError(message if isinstance(message, str) else message())
 
 
+def _converted(function: Callable[..., T]) -> Callable[..., T]:
+    from exportsafe.capture.python import call
+
+    return call(function)
+
+
 def _check_condition(helper: str, name: str, value: Any) -> None:
     single = isinstance(value, torch.Tensor) and (not value.ndim or value.numel() == 1)
     if not single and not isinstance(value, (bool, torch.SymBool)):
@@ -144,7 +153,7 @@ def _as_flag(condition: Any) -> torch.Tensor:
 
 def _copied(values: Any) -> Any:
     """torch's operators refuse a result that is one of the inputs, or has other strides on another path."""
-    return dispatch.pytree.tree_map(
+    return tree_map(
         lambda x: x.clone(memory_format=torch.contiguous_format) if isinstance(x, torch.Tensor) else x, values
     )
 
@@ -167,6 +176,13 @@ def _naming_the_cure(helper: str) -> Iterator[None]:
         ) from error
 
 
+def _check_now(condition: torch.Tensor, message: str) -> None:
+    if running() is not None:
+        tracing.check(condition, message)
+    elif not condition:
+        raise RuntimeError(message)
+
+
 def _refuse_check(condition, message):  # type: ignore[no-untyped-def]
     raise ExportError(
         f"torch.onnx.export would drop the check {message!r}", "export the model with exportsafe.export"
@@ -174,8 +190,8 @@ def _refuse_check(condition, message):  # type: ignore[no-untyped-def]
 
 
 torch.library.define(_CHECK, "(Tensor condition, str message) -> ()")
-torch.library.impl(_CHECK, "default", tracing.check)
+torch.library.impl(_CHECK, "default", _check_now)
 torch.library.register_fake(_CHECK, lambda condition, message: None)
 has_side_effect(torch.ops.exportsafe.check.default)
-torchlib.register_lowering(_CHECK, _refuse_check)
-basics.RESULTS[torch.ops.exportsafe.check.default] = tracing.check
+register_lowering(_CHECK, _refuse_check)
+OWN_OPERATORS[torch.ops.exportsafe.check.default] = _check_now

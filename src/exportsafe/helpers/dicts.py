@@ -10,11 +10,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.boundary import describe_call, name_outputs
 from exportsafe.helpers.arguments import wrong_type
-from exportsafe.runtime import preserved
 from exportsafe.structure import Path, Spec, flatten_outputs
-from exportsafe.tracing.basics import default_dtype
 
 _OWN = "exportsafe_"  # starts the keywords that export_options makes up
 
@@ -72,6 +69,9 @@ class DictModel(torch.nn.Module):
         Any keys will do; nested ones are joined by ".". `dynamic_shapes` is keyed like `example`.
         The model runs once, to find its outputs, and is left as it was.
         """
+        from exportsafe.capture.boundary import describe_call, name_outputs
+        from exportsafe.runtime import preserved
+
         if not isinstance(example, Mapping):
             raise wrong_type("export_options", "example", "a dict", example)
         call = describe_call(lambda inputs, /: None, (example,), {})
@@ -99,6 +99,8 @@ class DictModel(torch.nn.Module):
         return options
 
     def _run_flat(self, keywords: Sequence[str], spec: Spec, given: dict[str, Any]) -> tuple[Any, ...]:
+        from exportsafe.tracing.basics import default_dtype
+
         if extra := [key for key, value in given.items() if value is not None and key not in keywords]:
             raise TypeError(f"the key {extra[0]!r} was not in the example that export_options() was given")
         if missing := [key for key in keywords if key not in given]:

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from exportsafe.compat import dispatch, torchlib
-from exportsafe.helpers import bridge
+from exportsafe.compat.registry import register_lowering
+from exportsafe.compat.releases import CURE, MISSING, explain_missing
+from exportsafe.errors import ExportError
 from exportsafe.helpers.packing import complex_tensors, pack, unpack
-from exportsafe.tracing import basics
+from exportsafe.tracing.active import OWN_OPERATORS
 
 _NAME = "exportsafe::call"
 
@@ -76,6 +77,11 @@ def _fake(name: str, *packed: Any) -> list[torch.Tensor]:
 
 
 def _lower(name, layout, tensors, integers, floats):  # type: ignore[no-untyped-def]
+    try:
+        from exportsafe.helpers import bridge
+    except MISSING as error:
+        raise ExportError(explain_missing(f"exporting {name}()", error), CURE) from error
+
     def run(traced_tensors: list[torch.Tensor], traced_integers: list[Any]) -> list[torch.Tensor]:
         return _trace(name, layout, traced_tensors, traced_integers, floats)
 
@@ -86,6 +92,8 @@ def _gradients(
     name: str, layout: Any, tensors: Any, integers: Any, floats: Any, wanted: Any, seeds: Any
 ) -> list[torch.Tensor]:
     """Runs the function again under autograd, so that no function needs a backward formula of its own."""
+    from exportsafe.compat import dispatch
+
     with dispatch.autograd_dispatch(True), torch.enable_grad():
         tensors = [x.detach().requires_grad_(index in wanted) for index, x in enumerate(tensors)]
         results = _apply(_entry(name).function, (layout, tensors, integers, floats))
@@ -127,5 +135,5 @@ torch.library.define(
 torch.library.impl(_NAME, "default", _kernel)
 torch.library.register_fake(_NAME, _fake)
 torch.library.register_autograd(_NAME, _backward, setup_context=_remember)
-torchlib.register_lowering(_NAME, _lower)
-basics.RESULTS[torch.ops.exportsafe.call.default] = _trace
+register_lowering(_NAME, _lower)
+OWN_OPERATORS[torch.ops.exportsafe.call.default] = _trace

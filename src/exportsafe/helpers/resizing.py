@@ -14,7 +14,7 @@ from exportsafe import tracing
 from exportsafe.compat.compilers import has_static_value, is_compiling, is_exporting, new_size
 from exportsafe.helpers import operator
 from exportsafe.helpers.arguments import INTEGERS, is_integer, plain_integer, refuse_torchscript, wrong_type
-from exportsafe.tracing.trace import running
+from exportsafe.tracing.active import running
 
 Amounts = torch.Tensor | float | Sequence[torch.Tensor | float]
 _ANY_RANK = ("nearest", "nearest-exact", "area")

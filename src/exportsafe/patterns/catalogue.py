@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import torch
 
 from exportsafe.compat import dispatch
+from exportsafe.compat.releases import MISSING, explain_missing
 from exportsafe.tracing.trace import Rule
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -131,13 +132,11 @@ def _load() -> None:
         known = set(_PATTERNS)
         try:
             importlib.import_module(module.name)
-        except (AttributeError, ImportError) as error:  # this torch lacks something that the module names
+        except MISSING as error:  # this torch lacks something that the module names
             for name in _PATTERNS.keys() - known:
                 if _PATTERNS[name].module not in sys.modules:
                     del _PATTERNS[name]
-            warnings.warn(
-                f"the patterns of {module.name} are off on torch {torch.__version__}: {error}", stacklevel=2
-            )
+            warnings.warn(explain_missing(f"the module {module.name}", error), stacklevel=2)
 
 
 def catalogue() -> dict[str, Pattern]:

@@ -13,6 +13,7 @@ import torch
 from exportsafe.compat import dispatch, torchlib
 from exportsafe.errors import ExportError
 from exportsafe.tracing import basics, mutation, scalars, views
+from exportsafe.tracing.active import OWN_OPERATORS
 from exportsafe.tracing.inference import NoInference, infer
 from exportsafe.tracing.paths import fork, join, rejection
 from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
@@ -95,7 +96,7 @@ class Operators(dispatch.DispatchMode):
         traits = _traits(op)
         if op is aten.is_nonzero.default:
             return fork(basics.truth(args[0]))
-        if traits.mutates or traits.may_alias or op in basics.RESULTS:
+        if traits.mutates or traits.may_alias or op in basics.RESULTS or op in OWN_OPERATORS:
             return join(lambda: self._delegate(op, args, kwargs), rigid=True)
         values = self._compute(op, args, kwargs)
         if not traits.is_view:
@@ -123,8 +124,8 @@ class Operators(dispatch.DispatchMode):
     def _delegate(self, op: Any, args: Any, kwargs: Any) -> Any:
         """For operators whose aliasing follows from the calls that they are made of."""
         result = self._by_rule(op, args, kwargs)
-        if result is NotImplemented and op in basics.RESULTS:
-            return basics.RESULTS[op](*args, **kwargs)
+        if result is NotImplemented and (function := basics.RESULTS.get(op) or OWN_OPERATORS.get(op)):
+            return function(*args, **kwargs)
         if result is NotImplemented and _traits(op).mutates:
             result = mutation.mutate(op, args, kwargs)
         return self._decompose(op, args, kwargs) if result is NotImplemented else result

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ import torch
 
 from exportsafe.compat import shapes
 from exportsafe.errors import ExportError, Location, caller
+from exportsafe.tracing.active import run_as, running
 from exportsafe.tracing.facts import Facts
 from exportsafe.tracing.journal import Journal, Knowledge, Mark
 from exportsafe.tracing.program import CONSTANT, Block, Meta, Node, Value
@@ -21,7 +21,6 @@ from exportsafe.tracing.program import CONSTANT, Block, Meta, Node, Value
 T = TypeVar("T")
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _RANDOM = ("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
-_running = threading.local()
 
 
 @dataclass(frozen=True)
@@ -230,13 +229,8 @@ class Trace:
         self.counter, self.block = checkpoint.counter, checkpoint.block
         del self.block.nodes[checkpoint.length :]
 
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        outer, _running.trace = running(), self
-        try:
-            yield
-        finally:
-            _running.trace = outer
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return run_as(self)
 
 
 def unwrap(number: Any) -> Any:
@@ -253,10 +247,6 @@ def kind_of(number: Any) -> type:
     if isinstance(number, (bool, torch.SymBool)):
         return bool
     return float if isinstance(number, (float, torch.SymFloat)) else int
-
-
-def running() -> Trace | None:
-    return getattr(_running, "trace", None)
 
 
 def current() -> Trace:
