@@ -35,7 +35,9 @@ def search(text: str) -> list[Pattern]:
     blamed = set(map(_stem, mentioned))
     for name, pattern in patterns.items():
         if len(blamed) <= 2 and blamed & _operators(pattern):
-            scores[name] += 1
+            same_kind = ("complex" in name) == ("complex" in text.lower())
+            is_named = any(operator in pattern.recipe.symptom for operator in blamed)
+            scores[name] = 1 + same_kind + (is_named / 2 if unconverted else scores[name])
         elif unconverted:
             scores[name] = 0  # the same complaint about other operators
         elif len(_words(text)) <= _FEW_WORDS and not blamed:

@@ -19,7 +19,7 @@ from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Providers, Session, Switchboard
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Diagnosis
-from exportsafe.workflows.diagnosis.probes import Probe, example_of
+from exportsafe.workflows.diagnosis.probes import NON_FINITE, Probe, example_of
 from exportsafe.workflows.diagnosis.replay import Exporter
 from exportsafe.workflows.diagnosis.rewriting import Rewriting
 from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
@@ -47,6 +47,7 @@ class Inquiry:
     stopped: Fault | None = None
     failures: list[Fault] = dataclasses.field(default_factory=list)
     faults: dict[Line, Fault] = dataclasses.field(default_factory=dict)
+    ours_is_right: dict[Probe, bool] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def try_stock_graph(self, export: Callable[[], Any]) -> None:
@@ -68,7 +69,7 @@ class Inquiry:
             return
         with contextlib.closing(session):
             trial = GraphTrial(self.model, session, example_of(self.call))
-            probes = [probe for probe in self.probes if self.ours.suspects or not probe.unusual]
+            probes = [probe for probe in self.probes if self.ours.suspects or probe.kind != NON_FINITE]
             self.failures = [fault for probe in probes if (fault := trial.fault(probe))]
 
     def _add(self, faults: Iterable[Fault]) -> None:
@@ -107,12 +108,14 @@ class Inquiry:
     def examine_calls(self, census: Census, options: dict[str, Any]) -> None:
         exports = self.stopped is None or self.stopped.kind != EXPORT
         probes = self.probes if self.stopped else [fault.probe for fault in self.failures if fault.probe]
+        if not (probes := self._fair(probes)):
+            return
         with contextlib.closing(Switchboard(self.providers)) as board:
             calls = Substitution(self.model, census, board, self.ours.suspects, set(self.faults))
             calls.export(
                 Exporter(self.folder, options), self.ours.is_likely_error, exports, loads=self.stopped is None
             )
-            calls.try_probes(self.probes[0], probes)
+            calls.try_probes(self.probes[0], probes, known_to_fail=self.stopped is None)
         self._add(calls.faults.values())
         if calls.cut_short:
             self.notes.append("some calls were not tried on their own, to save time")
@@ -146,20 +149,28 @@ class Inquiry:
             "no single call shows the fault, so its line is the likeliest one, not a proven one"
         )
 
+    def _try_our_graph(self, probes: Iterable[Probe]) -> None:
+        untried = [probe for probe in dict.fromkeys(probes) if probe not in self.ours_is_right]
+        if not untried or self.ours.program is None:
+            return
+        self.ours_is_right |= dict.fromkeys(untried, False)
+        path = os.path.join(self.folder, "ours.onnx")
+        with (
+            graph.save(self.ours.program.model, path, external_data=True) as staged,
+            contextlib.suppress(GraphError),
+            contextlib.closing(Session(staged, self.providers, isolated=True)) as session,
+        ):
+            trial = GraphTrial(self.model, session, example_of(self.call))
+            self.ours_is_right |= {probe: trial.fault(probe) is None for probe in untried}
+
+    def _fair(self, probes: list[Probe]) -> list[Probe]:
+        """Without the unusual values that our graph gets wrong too: those are ONNX Runtime's limits."""
+        self._try_our_graph(probe for probe in probes if probe.unusual)
+        return [probe for probe in probes if not probe.unusual or self.ours_is_right.get(probe, True)]
+
     def diagnosis(self) -> Diagnosis:
         """Our own graph is tried on each fault's input before it is called a cure."""
-        faults = list(self.faults.values())
-        right: dict[Probe, bool] = {}
-        if faults and self.ours.program is not None:
-            path, probes = os.path.join(self.folder, "ours.onnx"), {x.probe or self.probes[0] for x in faults}
-            right = dict.fromkeys(probes, False)
-            with (
-                graph.save(self.ours.program.model, path, external_data=True) as staged,
-                contextlib.suppress(GraphError),
-                contextlib.closing(Session(staged, self.providers, isolated=True)) as session,
-            ):
-                trial = GraphTrial(self.model, session, example_of(self.call))
-                right = {probe: trial.fault(probe) is None for probe in probes}
-        findings = [self.ours.finding(fault, right.get(fault.probe or self.probes[0])) for fault in faults]
-        # Where no graph follows eager on unusual values, as with NaN in some kernels, there is nothing to do.
-        return Diagnosis((x for x in findings if x.cured or not x.unusual), self.notes)
+        probes = [fault.probe or self.probes[0] for fault in self.faults.values()]
+        self._try_our_graph(probes)
+        findings = map(self.ours.finding, self.faults.values(), map(self.ours_is_right.get, probes))
+        return Diagnosis(findings, self.notes)

@@ -73,7 +73,7 @@ _FLOAT_EDGES: list[tuple[str, str, Change]] = [
 _INTEGER_EDGES: list[tuple[str, str, Change]] = [
     ("raised by 35", EXTREME, lambda x: x + 35),
     ("raised by 50000", EXTREME, lambda x: x + 50_000),
-    ("raised by 2**40", EXTREME, lambda x: x + 2**40),
+    ("raised by 2**56", EXTREME, lambda x: x + 2**56),
 ]
 _MASK_EDGES: list[tuple[str, str, Change]] = [
     ("all False", EXTREME, torch.zeros_like),

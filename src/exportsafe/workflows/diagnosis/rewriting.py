@@ -8,6 +8,7 @@ from typing import Any
 
 from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import Pattern, catalogue
+from exportsafe.patterns.search import search
 from exportsafe.runtime.calls import function_name, spoken_name
 from exportsafe.structure import STATE_IN
 from exportsafe.tracing.trace import Survey
@@ -66,13 +67,14 @@ class Rewriting:
             pattern = self._patterns.get(name)
             is_python = name in python_code.PATTERNS
             return (
-                fault.kind == LOAD and name == "missing-kernel",
                 bool(function and pattern and _has_rule_for(pattern, function)),
                 is_python != bool(function),
                 (self._outcome(name) == "error") == (fault.kind in (EXPORT, LOAD)),
                 is_python and name in python_code.PATTERNS[:3],
             )
 
+        if fault.kind == LOAD and self._patterns["missing-kernel"] in search(fault.evidence):
+            return "missing-kernel"
         return fault.pattern or max(self.suspects.get(line_of(fault.location), []), key=fit, default=None)
 
     def finding(self, fault: Fault, is_right: bool | None) -> Finding:

@@ -15,7 +15,7 @@ from exportsafe.runtime.limits import deadline
 from exportsafe.runtime.quiet import first_line
 from exportsafe.runtime.session import GraphError, Switchboard, plain
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, RUN, WRONG
-from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe
+from exportsafe.workflows.diagnosis.probes import EXAMPLE, EXTREME, NON_FINITE, Probe
 from exportsafe.workflows.diagnosis.replay import Exporter, Replay
 from exportsafe.workflows.diagnosis.sites import Census, Line, Site, SiteWatcher, line_of, tensors_in
 from exportsafe.workflows.diagnosis.stock import was_captured
@@ -79,7 +79,7 @@ class Substitution:
     """Fills `faults`, one for each line.
 
     Args:
-        suspects: the lines on which a pattern applied. Only they are tried on unusual values.
+        suspects: the lines on which a pattern applied.
         settled: lines that need no further evidence.
     """
 
@@ -93,7 +93,7 @@ class Substitution:
     ) -> None:
         self.model, self.reference, self.board, self.suspects = model, census.reference, board, suspects
         self.faults: dict[Line, Fault] = {}
-        self.cut_short = False
+        self.cut_short = self._trusts_extremes = False
         self.replays = {
             key: Replay(site, guess=line_of(site.location) in suspects)
             for key, site in census.sites.items()
@@ -109,7 +109,7 @@ class Substitution:
         self.faults.setdefault(line_of(site.location), fault)
 
     def export(self, exporter: Exporter, alone: Callable[[Site], bool], exports: bool, loads: bool) -> None:
-        """`alone` picks the calls that are likely to fail. `exports` and `loads` are about the whole model."""
+        """`alone` picks calls that are likely to fail. `exports` and `loads` are about the whole model."""
         replays = sorted(self.replays.values(), key=lambda replay: not self._is_suspect(replay))
         groups = [[replay] for replay in replays if not exports and alone(replay.site)]
         rest = [replay for replay in replays if [replay] not in groups]
@@ -136,7 +136,9 @@ class Substitution:
                 if not loads:
                     self._convict(replay, LOAD, f"The graph of {name} is refused: {runtime_message(error)}")
 
-    def try_probes(self, example: Probe, probes: list[Probe]) -> None:
+    def try_probes(self, example: Probe, probes: list[Probe], known_to_fail: bool) -> None:
+        """`known_to_fail` says that the whole stock graph goes wrong on these, so any line may be why."""
+        self._trusts_extremes = known_to_fail
         end = time.perf_counter() + _SECONDS
         for probe in probes:
             if time.perf_counter() > end:
@@ -152,7 +154,9 @@ class Substitution:
             return False
         if probe.kind == NON_FINITE and not replay.site.reads_input:
             return False
-        return not probe.unusual or self._is_suspect(replay)
+        return (
+            not probe.unusual or self._is_suspect(replay) or (self._trusts_extremes and probe.kind == EXTREME)
+        )
 
     def _try(self, example: Probe, probe: Probe, chosen: dict[Hashable, Replay]) -> None:
         wrong, together = self._run(example, probe, chosen)

@@ -16,7 +16,9 @@ from exportsafe.runtime.quiet import shortened
 from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Session
 from exportsafe.workflows.diagnosis.findings import RUN, WRONG
-from exportsafe.workflows.diagnosis.probes import EXAMPLE, Probe, check_example
+from exportsafe.workflows.diagnosis.probes import EXAMPLE, EXTREME, Probe, check_example
+
+_NOTICEABLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,19 @@ def mismatch(
     if run.error is not None:
         return None
     got, want = compute(), run.results[-1]
-    generated = probe.kind != EXAMPLE
-    judge = Judge(
-        reference, probe.calls, example, generated=generated, random=run.random, unstable=(), rerun=compute
+    judge, close_judge = (
+        Judge(reference, probe.calls, example, generated=flag, random=run.random, unstable=(), rerun=compute)
+        for flag in (probe.kind != EXAMPLE, False)
     )
     if len(got) != len(want):
         return None if judge.count_is_open(want) else f"there are {len(got)} outputs instead of {len(want)}"
     for index, (have, expected) in enumerate(zip(got, want, strict=True)):
-        if fault := judge.verdict(index, have, expected).fault:
+        fault = judge.verdict(index, have, expected).fault
+        if not fault and probe.kind == EXTREME and expected.value.isfinite().all():
+            # Lost digits are the point of these probes, and the leniency for generated inputs hides them.
+            verdict = close_judge.verdict(index, have, expected)
+            fault = verdict.fault if verdict.error > _NOTICEABLE else None
+        if fault:
             return f"{'the output' if len(got) == 1 else f'output {index}'} {fault}"
     return None
 
