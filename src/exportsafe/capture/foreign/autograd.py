@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from types import MethodType
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import torch
@@ -24,11 +24,12 @@ Function = torch.autograd.Function
 
 
 def stand_in(callee: Any, call: Call) -> Callable[..., Any] | None:
-    function = callee.__self__ if isinstance(callee, MethodType) else None
-    if isinstance(function, type) and issubclass(function, Function) and callee.__name__ == "apply":
-        overridden = callee.__func__ is not Function.apply.__func__  # type: ignore[attr-defined]
-        return None if overridden else functools.partial(_apply, function, call)
-    return None
+    """For torch's own `apply`, which is a Python method in some releases and a built-in one in others."""
+    function = callee.__self__ if isinstance(callee, (MethodType, BuiltinMethodType)) else None
+    if not isinstance(function, type) or not issubclass(function, Function):
+        return None
+    is_apply = callee == inspect.getattr_static(Function, "apply").__get__(None, function)
+    return functools.partial(_apply, function, call) if is_apply else None
 
 
 def _takes_context(function: Any) -> bool:
