@@ -20,6 +20,7 @@ from exportsafe.graph.repairs import REPAIRS
 from exportsafe.graph.shortcuts import SHORTCUTS
 from exportsafe.graph.simplifications import SEQUENCE_READERS, cast_like
 from exportsafe.graph.tidying import tidy
+from exportsafe.graph.ties import move_tie
 from exportsafe.graph.values import (
     RANDOM_OPS,
     DType,
@@ -33,6 +34,7 @@ from exportsafe.graph.values import (
 
 # The opset that rewrites are written in.
 _REWRITE_OPSET = 18
+_ALLOWZERO_OPSET = 14
 _WIDER = {
     DType.BOOL: (DType.UINT8, DType.INT32, DType.INT64),
     DType.INT8: (DType.INT32, DType.INT64),
@@ -105,6 +107,8 @@ def legalize(model: ir.Model, target: str = "cpu") -> list[Note]:
     sweep(model.graph, legalizer.inference, legalizer.visit)
     if target == "cpu":
         sweep(model.graph, legalizer.inference, legalizer.take_shortcut)
+    if legalizer.opset >= _ALLOWZERO_OPSET:
+        move_tie(model.graph, legalizer.inference)
     tidy(model)
     return legalizer.notes
 

@@ -84,9 +84,10 @@ class Translator:
         (shape,) = self._add(scope, "Shape", [result])
         # ONNX Runtime starts from a node's latest input, so this runs the checks before what they guard.
         (zero,) = self._add(scope, "Neg", [scope.token])
-        return self._add(scope, "Reshape", [result, self._add(scope, "Add", [shape, zero])[0]], allowzero=1)[
-            0
-        ]
+        (shape,) = self._add(scope, "Add", [shape, zero])
+        (tied,) = self._add(scope, "Reshape", [result, shape], allowzero=1)
+        scope.nodes[-1].meta["tie"] = True  # graph.ties moves it where it copies nothing
+        return tied
 
     def new_value(self, meta: Meta | None = None) -> ir.Value:
         value = torchlib.new_value(self.opset)

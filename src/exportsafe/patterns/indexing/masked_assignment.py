@@ -58,8 +58,11 @@ def _fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Ten
     def choose() -> torch.Tensor:
         return onnx_op("Where", mask, value, x, shape=x.shape, dtype=x.dtype)
 
-    def subtract() -> torch.Tensor:  # a product alone would leave -0.0 in place of negative numbers
-        return onnx_op("Sub", x, onnx_op("Mul", x, mask.to(x.dtype)))
+    def subtract() -> torch.Tensor:
+        # Outside the mask this is -0.0 + x, which keeps the sign of a zero; inside, 0.0 less some zero.
+        factor = onnx_op("Sub", mask.to(x.dtype), _number(x, 1))
+        zeros = onnx_op("Mul", factor, _number(x, 0))
+        return onnx_op("Sub", zeros, onnx_op("Mul", x, factor), shape=x.shape)
 
     number = _finite(value, x.dtype) if _blends(x, mask) else None
     if number != 0 or math.copysign(1, number) < 0:

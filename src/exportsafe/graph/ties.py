@@ -1,0 +1,68 @@
+"""Moves the Reshape that ties the run-time checks to an output to where it costs nothing.
+
+ONNX Runtime copies a reshaped tensor only if the result is an output of the graph. On an operand of
+the output's last node, the same Reshape shares memory, and the output still depends on every check.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph.editing import Builder, replace
+from exportsafe.graph.inference import Inference
+from exportsafe.graph.values import DType, dims, integers, made_by, subgraphs, walk
+
+_WORTH_MOVING = 4096  # elements; a smaller copy costs less than a fusion that the move might prevent
+_GUESSED_SIZE = 128
+_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")  # as outputs, these copy anyway
+_RESHAPED = {DType.BOOL, DType.UINT8, DType.INT32, DType.INT64, DType.FLOAT16, DType.FLOAT, DType.DOUBLE}
+
+
+def move_tie(graph: ir.Graph, inference: Inference) -> None:
+    tie: Any = next((node for node in graph if node.meta.get("tie")), None)
+    if tie is None or not tie.outputs[0].is_graph_output() or _elements(tie.inputs[0]) < _WORTH_MOVING:
+        return
+    result, total = tie.inputs[0], made_by(tie.inputs[1], "Add")
+    last = result.producer()
+    if total is None or last is None or last.op_type in _VIEWS or result.is_graph_output():
+        return
+    sizes, zero = total.inputs
+    reader = made_by(sizes, "Shape")
+    if not (reader.inputs[0] is result if reader else integers(sizes) == dims(result) is not None):
+        return  # it has been merged with a Reshape of the model's
+    users = {
+        use.node for value in (*last.outputs, *(reader.outputs if reader else ())) for use in value.uses()
+    }
+    if users - {tie, reader, total}:
+        return  # a check may read the result
+    varying = _varying(graph)
+    operands = [v for v in last.inputs if v in varying and isinstance(v.type, ir.TensorType)]
+    chosen = min((v for v in operands if v.dtype in _RESHAPED), key=_elements, default=None)
+    if chosen is None:
+        return
+    op = Builder(tie, inference)
+    # The checks' side is added last, as ONNX Runtime starts from a node's latest input.
+    tied = op.Reshape(chosen, op.Add(op.Shape(chosen), op.Neg(zero)), allowzero=1)
+    tied.shape = chosen.shape
+    last.replace_input_with(last.inputs.index(chosen), tied)
+    graph.remove(last)
+    graph.insert_before(tie, [*op.nodes, last])
+    replace(tie, [result])
+
+
+def _elements(value: ir.Value) -> float:
+    sizes = dims(value)
+    return math.inf if sizes is None else math.prod(n if isinstance(n, int) else _GUESSED_SIZE for n in sizes)
+
+
+def _varying(graph: ir.Graph) -> set[Any]:
+    """What depends on an input. A tie on anything else would keep the runtime from folding it."""
+    found: set[Any] = set(graph.inputs)
+    for node in graph:
+        readers = (node, *(inner for subgraph in subgraphs(node) for inner in walk(subgraph)))
+        if any(value in found for reader in readers for value in reader.inputs):
+            found.update(node.outputs)
+    return found
