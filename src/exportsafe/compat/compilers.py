@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_static_value
+from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import has_side_effect
 from torch.utils._pytree import tree_map
 
@@ -24,6 +24,14 @@ is_compiling = torch.compiler.is_compiling  # torch.compile or torch.export
 is_exporting = getattr(torch.compiler, "is_exporting", is_compiling)
 is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
 torch_check = torch._check
+
+
+def _is_concrete(number: Any) -> bool:
+    is_symbolic = isinstance(number, (torch.SymInt, torch.SymFloat, torch.SymBool))
+    return not is_symbolic or not number.node.expr.free_symbols
+
+
+has_static_value = getattr(symbolic_shapes, "has_static_value", _is_concrete)  # torch 2.7 lacks it
 
 
 def new_size() -> Any:

@@ -16,10 +16,10 @@ from torch.onnx._internal.exporter._torchlib import _torchlib_registry
 from torch.onnx._internal.fx.passes import type_promotion
 
 LOWEST_OPSET: int = _constants.TORCHLIB_OPSET
-DEFAULT_OPSET: int = torch.onnx._constants.ONNX_DEFAULT_OPSET
+DEFAULT_OPSET: int = max(torch.onnx._constants.ONNX_DEFAULT_OPSET, LOWEST_OPSET)
 IR_VERSION: int = _constants.ONNX_IR_VERSION
 TorchTensor = _core.TorchTensor
-onnx_dtype = _core.torch_dtype_to_onnx_dtype
+onnx_dtype = getattr(_core, "torch_dtype_to_onnx_dtype", None) or _core._torch_dtype_to_onnx_dtype  # type: ignore[attr-defined]
 
 
 @functools.cache
@@ -30,12 +30,15 @@ def _torch_lowerings() -> dict[Any, list[Any]]:
     return table
 
 
+def _since(entry: Any) -> int:
+    return getattr(entry, "opset_introduced", LOWEST_OPSET)  # torch 2.7 has one opset
+
+
 def stock_lowering(op: Any, opset: int, is_complex: bool) -> Callable[..., Any] | None:
     """The function that torch.onnx would translate `op` with, without building its whole registry."""
-    own = [e for e in _torch_lowerings().get(op, ()) if e.opset_introduced <= opset]
-    own = [e for e in own if e.is_complex == is_complex]
+    own = [e for e in _torch_lowerings().get(op, ()) if _since(e) <= opset and e.is_complex == is_complex]
     if own:
-        return max(own, key=lambda entry: entry.opset_introduced).onnx_function
+        return max(own, key=_since).onnx_function
     if op.name() not in registration.default_registry:
         return None
     entry = registration.default_registry[op.name()]

@@ -141,12 +141,12 @@ def select(x: torch.Tensor, dim: int, index: Any) -> Value:
 
 def _least(trace: Trace, a: Any, b: Any) -> Any:
     low, high = trace.facts.bounds(a - b)
-    return a if high <= 0 else b if low >= 0 else functions.Min(a, b)
+    return a if high <= 0 else b if low >= 0 else functions.Min(*sympy.sympify((a, b)))
 
 
 def _most(trace: Trace, a: Any, b: Any) -> Any:
     low, high = trace.facts.bounds(a - b)
-    return a if low >= 0 else b if high <= 0 else functions.Max(a, b)
+    return a if low >= 0 else b if high <= 0 else functions.Max(*sympy.sympify((a, b)))
 
 
 def _position(trace: Trace, bound: Any, size: Any) -> Any:
