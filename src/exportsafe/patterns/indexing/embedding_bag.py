@@ -49,7 +49,7 @@ def embedding_bag(
     if offsets is None:
         count, bags = input.shape[0], flat(steps(input.shape[0], input)[:, None].expand(input.shape))
     else:
-        count, bags = offsets.shape[0] - include_last_offset, _bag_of_each(input, offsets)
+        count, bags = offsets.shape[0] - int(include_last_offset), _bag_of_each(input, offsets)
         check(count >= 0, "include_last_offset needs at least one offset")
     if padding_idx is not None:  # padding goes to a spare bag, as do the ids after the last offset
         padding = padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
