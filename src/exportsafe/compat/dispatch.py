@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +23,27 @@ _Key = torch._C.DispatchKey
 _AUTOGRAD_KEYS = (_Key.AutogradFunctionality, _Key.AutogradOther, _Key.ADInplaceOrView)
 no_torch_function = torch._C.DisableTorchFunction
 disabled_torch_function = torch._C._disabled_torch_function_impl
+# Named here so that a torch without one of them fails at import, and not in the middle of the user's model.
+_NEEDED_LATER = (
+    torch._C._dispatch_has_kernel,
+    torch._C._dispatch_tls_is_dispatch_key_excluded,
+    torch._C._dispatch_tls_set_dispatch_key_excluded,
+    torch._C._get_dispatch_stack_at,
+    torch._C._get_function_stack_at,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._len_torch_function_stack,
+    torch._C._pop_torch_dispatch_stack,
+    torch._C._pop_torch_function_stack,
+    torch._C._push_on_torch_dispatch_stack,
+    torch._C._push_on_torch_function_stack,
+    torch._decomp._core_aten_decompositions_post_autograd,
+    torch._library.custom_ops.OPDEFS,
+    torch.overrides._get_current_function_mode,
+    torch.overrides._pop_mode_temporarily,
+    torch.Tensor._make_wrapper_subclass,
+    OpOverload._can_decompose,
+)
 
 
 class DispatchMode(TorchDispatchMode):
@@ -95,6 +117,10 @@ def _composite_kernel(op: OpOverload) -> Callable[..., Any]:
             return op.decompose(*args, **kwargs)
 
     return op.py_kernels.get(_Key.CompositeImplicitAutograd, call)  # type: ignore[return-value]
+
+
+def is_higher_order_function(callee: Any) -> bool:
+    return inspect.isfunction(callee) and (callee.__module__ or "").startswith("torch._higher_order_ops.")
 
 
 def python_kernel(op: OpOverload) -> Callable[..., Any] | None:

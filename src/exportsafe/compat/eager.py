@@ -59,3 +59,12 @@ def script_attributes(module: torch.nn.Module) -> dict[str, Any]:
 
 def set_script_attribute(module: torch.nn.Module, name: str, value: Any) -> None:
     vars(module)["_c"].setattr(name, value)
+
+
+def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
+    return tensor._base
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """Grows with each in-place write to the tensor or its views."""
+    return tensor._version

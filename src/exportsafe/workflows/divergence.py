@@ -17,6 +17,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from exportsafe.compat.eager import view_base
 from exportsafe.errors import Location
 from exportsafe.runtime import operators
 from exportsafe.runtime.binding import Call, Output
@@ -52,8 +53,8 @@ class _Results(CallWatcher):
     ) -> Any:
         result = function(*args, **kwargs)
         made = list(operators.dense_tensors(args[:1] if result is None else result))
-        if args and any(x is args[0] and x._base is not None for x in made):
-            made.append(args[0]._base)  # a write through a view
+        if args and any(x is args[0] and view_base(x) is not None for x in made):
+            made.append(view_base(args[0]))  # a write through a view
         self.elements += sum(x.numel() for x in made)
         if self.elements <= _MOST_ELEMENTS:
             self.results += [_Result(location, spoken_name(function), plain(x).clone()) for x in made]

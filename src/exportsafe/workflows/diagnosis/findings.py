@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
+from exportsafe.compat.releases import TORCH
 
 _JSON_VERSION = 1
 _WIDTH = 110
@@ -90,7 +90,7 @@ class Diagnosis(Sequence[Finding]):
 
     def to_json(self) -> str:
         findings = [dataclasses.asdict(finding) for finding in self]
-        data = {"version": _JSON_VERSION, "torch": str(torch.__version__), "ok": not findings}
+        data = {"version": _JSON_VERSION, "torch": TORCH, "ok": not findings}
         return json.dumps(data | {"findings": findings, "notes": self.notes}, indent=2)
 
     def _closing_lines(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.compat.eager import write_count
 from exportsafe.errors import Location
 from exportsafe.runtime import operators
 from exportsafe.runtime.calls import CallWatcher, function_name
@@ -167,10 +168,10 @@ class _Counting(SiteWatcher):
             return call()
         tensors = {i: x for i, x in enumerate(leaves) if operators.is_dense(x) and not x.is_inference()}
         before = [x.detach().clone() if i in tensors else x for i, x in enumerate(leaves)]
-        versions, state = {i: x._version for i, x in tensors.items()}, torch.get_rng_state()
+        versions, state = {i: write_count(x) for i, x in tensors.items()}, torch.get_rng_state()
         result = call()
         site = Site(location, function, frame, before, [[measure(leaf) for leaf in before]])
-        site.written = [i for i, x in tensors.items() if x._version != versions[i]]
+        site.written = [i for i, x in tensors.items() if write_count(x) != versions[i]]
         site.results = len(tensors_in(result))
         site.is_random = "empty" in name or not torch.equal(state, torch.get_rng_state())
         inputs = {_memory(x) for x in flatten(census.reference.arguments)[0] if operators.is_dense(x)}
