@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-gpu test-models bench sweep docs
+.PHONY: demo test lint test-gpu test-models bench bench-cost sweep docs
 
 # torch comes first and by exact version, so that nothing else pulls in another build.
 $(VENV)/.ready: pyproject.toml
@@ -31,5 +31,22 @@ test: lint
 test-gpu: .venv-gpu/.ready
 	.venv-gpu/bin/pytest -q tests/test_recipes.py -k "cures or rewrite_exports" --provider CUDAExecutionProvider
 
+bench: $(VENV)/.ready
+	$(BIN)/python benchmarks/speed.py --docs docs/benchmarks.md --chart docs/benchmarks.svg
+
 sweep: $(VENV)/.ready
 	$(BIN)/python benchmarks/sweep.py --jobs 2 --docs docs/operators.md
+
+.venv-models/.ready: pyproject.toml benchmarks/models/requirements.txt
+	$(PYTHON) -m venv .venv-models
+	.venv-models/bin/pip install -q -r benchmarks/models/requirements.txt -e ".[cpu,demo]"
+	touch $@
+
+test-models: .venv-models/.ready
+	.venv-models/bin/python benchmarks/export_models.py --docs docs/models.md
+
+bench-cost: .venv-models/.ready
+	.venv-models/bin/python benchmarks/cost.py --docs docs/benchmarks.md
+
+docs: $(VENV)/.ready
+	$(BIN)/mkdocs build --strict

@@ -63,6 +63,11 @@ def reset_to_none(m, x):
     return total
 
 
+def shifting(m, x):
+    result, m.older, m.newer = m.older * 2 + m.newer, m.newer, x
+    return result
+
+
 def lazy_table(m, x):
     if m.table is None:
         m.table = torch.arange(2.0)
@@ -85,6 +90,7 @@ def only_written(m, x):
         (on_a_branch, {"memory": torch.zeros(2)}, {"memory"}),
         (first_call_flag, {"first": True, "mean": torch.zeros(2)}, {"first", "mean"}),
         (reset_to_none, {"total": None}, {"total", "_started"}),
+        (shifting, dict.fromkeys(("older", "newer"), torch.zeros(2)), {"older", "newer"}),
         (lazy_table, {"table": None}, set()),
         (only_written, {"last": None, "log": []}, set()),
     ],

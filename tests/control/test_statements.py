@@ -312,6 +312,75 @@ def dict_keyed_by_a_size(x):
     return {1: torch.sin, 4: torch.cos}.get(x.shape[0], torch.abs)(x)
 
 
+@over_rows()
+def set_by_some_iterations(x):
+    last, total = None, 0
+    for row in x:
+        if last is not None:
+            total = total + row * last
+        if row[0] > 0:
+            last = row
+    return x[0] + total
+
+
+@over_rows()
+def assigns_into_a_list_of_run_time_length(x):
+    pieces = [x.new_zeros(0)] * len(x)
+    for i, row in enumerate(x):
+        pieces[i] = row[row > 0]
+    return torch.hstack(pieces)
+
+
+@over_rows()
+def window_in_a_deque(x):
+    window, means = collections.deque(maxlen=2), []
+    for row in x:
+        window.append(row)
+        means.append(sum(window) / len(window))
+    return torch.stack(means)
+
+
+@over_rows()
+def orders_by_a_key(x):
+    values = x[:, 0].tolist()
+    order = sorted(range(len(x)), key=lambda i: values[i])
+    return x[order], max(x, key=lambda row: row.sum()), values.index(max(values))
+
+
+@over_rows()
+def product_of_ranges(x):
+    return torch.stack([x[i] * x[j] for i, j in itertools.product(range(len(x)), repeat=2)])
+
+
+class Rows:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __len__(self):
+        return len(self.tensor)
+
+    def __add__(self, other):
+        return Rows(self.tensor + other.tensor / len(other))
+
+    @property
+    def bits(self):
+        return len(self).bit_length()
+
+
+@case(ROWS, ANY_ROWS, has="Shape")
+def methods_that_python_calls(x):
+    rows = Rows(x)
+    return (rows + rows).tensor, rows.bits, bool(rows)
+
+
+@case(ROWS, ANY_ROWS)
+def recovers_from_torchs_errors(x):
+    try:
+        return x[3] + x.view(-1, 2).sum()
+    except (IndexError, RuntimeError):
+        return x[0]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_graph_equals_eager(name):
     function, inputs, shapes, operator = CASES[name]
@@ -344,6 +413,19 @@ class Derived(Base):
 
 def test_inherited_private_and_hooked_methods():
     assert support.round_trip(Derived(), SIGNS).operators.count("If") == 4
+
+
+def test_torchs_own_control_flow_operators():
+    from torch._higher_order_ops import scan
+
+    def model(x):
+        total, rows = scan(lambda carry, row: (carry + row, carry * row), torch.zeros(3), x)
+        return torch.cond(total.sum() > 0, torch.sin, torch.cos, (rows,))
+
+    graph = support.export(model, ROWS[0], ANY_ROWS)
+    for (x,) in ROWS:
+        rows = (x.cumsum(0) - x) * x
+        torch.testing.assert_close(torch.tensor(graph(x)[0]), rows.sin() if x.sum() > 0 else rows.cos())
 
 
 def test_plain_python_stays_python():

@@ -146,7 +146,9 @@ class _Attempt:
         if (spec, dtypes) != (self.spec, self.dtypes):
             detours = self.trace.units[0].detours()
             if any(not point.written or "-packages" in str(point.location) for point in detours):
-                cause = "a result of another structure or dtype"  # and the branch is not the user's to change
+                cause = (
+                    "the result has another structure or dtype"  # and the branch is not the user's to change
+                )
                 raise ExportError(cause, location=definition_of(self.model))
             if spec != self.spec:
                 raise Mismatch("of a different structure on each path")

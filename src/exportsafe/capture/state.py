@@ -74,6 +74,7 @@ class Leaf:
     dtype: torch.dtype
     shape: list[int | None]
     kind: type | None  # of a Python number
+    identity: tuple[int, int] | None = None  # equal for leaves that are one tensor before and after a call
 
 
 @dataclass
@@ -217,19 +218,15 @@ class State:
     def install(self) -> None:
         trace, plan, tables = self.trace, self.plan, _tables(self.plan.model) if self.plan.attributes else {}
         started = STARTED in self.inputs and fork(scalars.to_number(trace, self.inputs[STARTED][0]))
-        shared: dict[int, Any] = {}  # a tensor that two attributes hold stays one tensor
+        shared: dict[Any, Any] = {}  # a tensor that two attributes hold stays one tensor
         for name, attribute in plan.attributes.items():
             if attribute.late and not started:
                 continue
             leaves = []
-            for index, leaf in enumerate(attribute.leaves):
+            for leaf in attribute.leaves:
                 value = self.inputs[leaf.name][0]
                 made = as_tensor(value) if leaf.kind is None else scalars.to_number(trace, value)
-                leaves.append(
-                    made
-                    if attribute.late or leaf.kind
-                    else shared.setdefault(id(plan.initial[name][0][index]), made)
-                )
+                leaves.append(shared.setdefault(leaf.identity, made) if leaf.identity else made)
             path, _, key = name.rpartition(".")
             table = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
             trace.journal.set(Entry(table, key), attribute.spec.unflatten(leaves))
@@ -332,6 +329,10 @@ class State:
                 ]
                 kind = None if isinstance(leaf, torch.Tensor) else kind_of(_plain(leaf))
                 attribute.leaves.append(Leaf(".".join(map(str, (name, *path))), meta.dtype, shape, kind))
+            for entry, old_leaf, new_leaf in (
+                () if late else zip(attribute.leaves, before, leaves, strict=True)
+            ):
+                entry.identity = (id(old_leaf), value_of(new_leaf).id) if entry.kind is None else None
         self.changed[name] = attribute or self.changed.get(name, (None,))[0], from_data
 
     def _output(self, name: str, leaf: Leaf, new: Any) -> torch.Tensor:

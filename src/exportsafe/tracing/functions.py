@@ -14,7 +14,7 @@ from exportsafe.tracing.operators import apply_rules
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import argument_leaves, map_arguments
-from exportsafe.tracing.runs import has_run, refuse_run
+from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.tensors import Traced, known_data, meta_of
 from exportsafe.tracing.trace import Trace, current, unwrap
 
@@ -44,6 +44,24 @@ def _joiner(new_axis: bool) -> Callable[..., Any]:
             if has_run(tensors)
             else NotImplemented
         )
+
+    return run
+
+
+def _stacker(shaped: Callable[[Tensor], Tensor], axis: Callable[[int], int]) -> Callable[..., Any]:
+    """`torch.vstack` and its kin. `axis` depends on the rank of the shaped tensors."""
+
+    def run(tensors: Any) -> Any:
+        if not has_run(tensors):
+            return NotImplemented
+        items = [
+            lists.ComputedRun(x.length, lambda i, x=x: shaped(x.item(i))).stored()
+            if isinstance(x, Run)
+            else shaped(x)
+            for x in tensors
+        ]  # type: ignore[misc]
+        rank = len(items[0].columns[0].shape if isinstance(items[0], Run) else items[0].shape)
+        return lists.concatenate(items, axis(rank), new_axis=False)
 
     return run
 
@@ -120,6 +138,10 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     torch.as_tensor: _as_tensor,
     torch.asarray: _as_tensor,
     torch.stack: _joiner(new_axis=True),
+    torch.vstack: _stacker(torch.atleast_2d, lambda rank: 0),
+    torch.hstack: _stacker(torch.atleast_1d, lambda rank: min(rank - 1, 1)),
+    torch.dstack: _stacker(torch.atleast_3d, lambda rank: 2),
+    torch.column_stack: _stacker(lambda x: x if x.ndim > 1 else x.reshape(-1, 1), lambda rank: 1),
     **dict.fromkeys((torch.cat, torch.concat, torch.concatenate), _joiner(new_axis=False)),
     **dict.fromkeys((torch.unbind, Tensor.unbind), _unbind),
     **dict.fromkeys((torch.equal, Tensor.equal), basics.equal),

@@ -28,6 +28,7 @@ class ComputedRun(Run):
 
     def __init__(self, length: Any, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:
         super().__init__(length)
+        self._key = object()  # a run itself refuses to be compared
         self.item, self._rows = make, rows  # type: ignore[assignment]
 
     def rows(self) -> torch.Tensor | None:
@@ -48,7 +49,7 @@ class ComputedRun(Run):
                 loop(step, self.length)
             return items[0]
 
-        return trace.once(("stored", self), store)
+        return trace.once(("stored", self._key), store)
 
 
 def computed(length: Any, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> list[Any]:
@@ -65,7 +66,7 @@ def item_at(items: Sequence[Any], index: Any) -> Any:
         for number, part in enumerate(parts):
             length = part.length if isinstance(part, Run) else 1
             if number == len(parts) - 1:
-                require(position < length, "IndexError: list index out of range")
+                require(position < length, "list index out of range", IndexError)
             if fork(position < length):
                 return (
                     part.item(length - 1 - position if backwards else position)
@@ -96,7 +97,7 @@ def concatenate(items: Sequence[Any], dim: int, new_axis: bool) -> torch.Tensor:
     items = [x.stored() if isinstance(x, Run) and x.rows() is None else x for x in items]
     rows = [x.rows() if isinstance(x, Run) else x.unsqueeze(0) for x in items]
     if all(part is not None for part in rows):
-        require(length_of(items) > 0, "RuntimeError: expected a non-empty list of tensors")
+        require(length_of(items) > 0, "expected a non-empty list of tensors")
         dim = wrap_dim(dim, rows[-1].ndim - (not new_axis))
         pieces = [part.movedim(0, dim) for part in rows]
         pieces = pieces if new_axis else [part.flatten(dim, dim + 1) for part in pieces]

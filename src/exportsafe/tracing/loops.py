@@ -68,7 +68,11 @@ class _Loop:
             self.trace.dropped[name] = lambda name=name, reason=reason: self._read_dropped(name, reason)  # type: ignore[misc]
 
     def _read_dropped(self, name: str, reason: str) -> None:
-        self.trace.lessons.loop_variables.add(name)
+        lessons = self.trace.lessons
+        lessons.loop_variables.add(name)
+        if self.site in lessons.peeled and name not in lessons.alternating.setdefault(self.site, set()):
+            lessons.alternating[self.site].add(name)
+            raise Restart
         self.refuse(f"'{name}' is {reason}")
 
     def attempt(self, merger: Merger, builders: list[Callable[[], Any]], step: Callable[[Any], Any]) -> Block:
@@ -130,7 +134,7 @@ def loop(
 ) -> None:
     """Runs `step(index)` at most `count` times, if `entering` and for as long as it returns true.
 
-    With a `site`, the caller honours the lessons `peeled` and `unrolled` that a restart brings.
+    With a `site`, the caller honours the lessons `peeled`, `alternating` and `unrolled` that a restart brings.
     """
     trace = current()
     bounds = [None if count is None else scalars.to_value(trace, count, torch.int64)]

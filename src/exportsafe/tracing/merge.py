@@ -31,12 +31,18 @@ Builder = Callable[[], Any]
 _PLAIN = (str, bytes, torch.dtype, torch.device, range, type(None))
 
 
+class _Bounded(list):
+    """The items of a deque that drops old ones, which a list of run-time length would not do."""
+
+
 def freeze_place(trace: Trace, place: Place, since: int) -> Frozen:
     value = place.get()
     if isinstance(place, Cell) and isinstance(value, Value):
         return freeze_value(trace, value, value, place)
     if isinstance(place, Contents) and isinstance(place.container, set):
         return Frozen(value)
+    if isinstance(place, Contents) and getattr(place.container, "maxlen", None) is not None:
+        value = _Bounded(value)
     return Frozen(value) if isinstance(value, Clobbered) else freeze(trace, value, since)
 
 

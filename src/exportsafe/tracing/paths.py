@@ -22,6 +22,7 @@ from exportsafe.tracing.frozen import freeze
 from exportsafe.tracing.journal import Changes, Knowledge, Place, Spent
 from exportsafe.tracing.merge import Merger, freeze_place
 from exportsafe.tracing.program import CHECK, IF, Block, Node, Value
+from exportsafe.tracing.runs import Run
 from exportsafe.tracing.slots import Mismatch, Slots
 from exportsafe.tracing.trace import Checkpoint, Restart, Trace, current, unwrap
 
@@ -106,16 +107,24 @@ def failure_message(location: Location | None, text: str) -> str:
     return where + " ".join(text.split())[:200]
 
 
-def require(condition: Any, message: str) -> None:
+def _catchers(trace: Trace, kind: type[Exception]) -> list[Any]:
+    caught = [each for types in trace.handlers for each in pytree.tree_leaves(types())]
+    return [each for each in caught if issubclass(each, kind) or issubclass(kind, each)]
+
+
+def precondition(condition: Callable[[], Any], message: str, kind: type[Exception] = RuntimeError) -> None:
+    """What an ONNX operator checks by itself. It matters only where the model catches the error."""
+    if _catchers(current(), kind):
+        require(condition(), message, kind)
+
+
+def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) -> None:
     """Makes the graph fail where the condition is false, and takes it as true from here on."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
-    caught = [] if known else [kind for types in trace.handlers for kind in pytree.tree_leaves(types())]
-    catchers = [kind for kind in caught if issubclass(kind, RuntimeError) or issubclass(RuntimeError, kind)]
-    if known is False or (catchers and not fork(expression)):  # the model recovers from it, so it is a branch
-        raise rejection(
-            next((kind for kind in catchers if issubclass(kind, RuntimeError)), RuntimeError)(message)
-        )
+    catchers = [] if known else _catchers(trace, kind)
+    if known is False or (catchers and not fork(expression)):  # the model recovers, so it is a branch
+        raise rejection(next((each for each in catchers if issubclass(each, kind)), kind)(message))
     if catchers:
         return
     if known is None:
@@ -124,11 +133,11 @@ def require(condition: Any, message: str) -> None:
         trace.facts.assume(expression)
 
 
-def fork(condition: Any, written: bool = False, usual: bool | None = None) -> bool:
+def fork(condition: Any, written: bool = False, usual: bool | None = None, explicit: bool = False) -> bool:
     """The condition's truth on the path being traced. `usual` stands for the example's answer if that is unknown."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
-    if known is None:
+    if known is None and not explicit:  # `cond` is asked for by name, so its functions need no source
         known = trace.may_fork(expression)
     if known is not None:
         return known
@@ -147,16 +156,23 @@ def fork(condition: Any, written: bool = False, usual: bool | None = None) -> bo
         unit.script.append((new, new.first))
     point, answer = unit.script[unit.position]
     if point.condition != expression or point.counter != trace.counter:
-        cure = "keep Python's own random numbers, clocks and counters out of the model"
-        raise ExportError(
-            "the code before this branch does something else each time it runs", cure, "tensor-branch"
-        )
+        raise _diverged(point)
     unit.position += 1
     replaying = unit.position < len(unit.script)
     trace.block = Block() if replaying else point.arms.setdefault(answer, Block())
     trace.counter = point.entered[answer]
     trace.facts.assume(expression, answer)
     return answer
+
+
+class _Diverged(ExportError):
+    pass
+
+
+def _diverged(point: Fork) -> _Diverged:
+    cause = "the code before this branch does something else each time it runs"
+    cure = "keep Python's own random numbers, clocks and caches out of the model"
+    return _Diverged(cause, cure, "tensor-branch", point.location)
 
 
 def refuse_nesting(location: Location | None = None) -> NoReturn:
@@ -222,6 +238,11 @@ def join(
                 return paths[0].result
             finish = _merge(trace, unit.start, unit.root, site or instance, outermost, rigid)
         return finish()
+    except _Diverged:
+        if not rigid or unit.root is None:
+            raise
+        trace.rollback(unit.start)  # torch has remembered a tensor's memory format, and now asks less
+        return join(run, site, places, rigid=True)
     except Mismatch as mismatch:
         if unit.root is None:
             raise
@@ -245,6 +266,8 @@ def _explore(
             if unit.root is None:
                 raise
             result, error = None, _as_rejection(trace, raised, unit)
+        if unit.position < len(unit.script):
+            raise _diverged(unit.script[unit.position][0])
         paths.append(Path(trace.block, result, error=error))
         if unit.root is None:
             return paths
@@ -282,7 +305,7 @@ def _refuse_paths(root: Fork) -> NoReturn:
 
 def _as_rejection(trace: Trace, error: Exception, unit: Unit) -> Exception:
     """Lets an error on one path stand as a run-time failure, if eager would raise it too."""
-    if isinstance(error, Mismatch):
+    if isinstance(error, (Mismatch, _Diverged)):
         raise error
     point = unit.script[-1][0]
     if not isinstance(error, ExportError):
@@ -306,7 +329,7 @@ def _as_rejection(trace: Trace, error: Exception, unit: Unit) -> Exception:
     if not unit.detours() or error.pattern in trace.settings.disabled:
         raise error
     # The example does not take this path, so the graph can serve its sizes and refuse the others.
-    trace.notes["limit", f"{unit.detours()[0].location}: {UNCONVERTED}, because of {error}"] = None
+    trace.notes["limit", f"{unit.detours()[0].location}: {UNCONVERTED}. On that path: {error.cause}"] = None
     return rejection(NotImplementedError(f"{UNCONVERTED}: {error.cause}"), unit.detours()[0].location)
 
 
@@ -390,7 +413,9 @@ def _agreed(key: Hashable, paths: list[Path]) -> bool:
         return False
 
     def name(thing: Any) -> Any:
-        return thing.id if isinstance(thing, Value) else unwrap(thing)
+        return (
+            thing.id if isinstance(thing, Value) else id(thing) if isinstance(thing, Run) else unwrap(thing)
+        )
 
     return all(name(path.changes[key][1]) == name(known) for path in paths)
 

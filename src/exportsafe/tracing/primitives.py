@@ -174,7 +174,7 @@ def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) ->
     if running() is None:
         return if_true() if condition else if_false()
     test = truth(condition)
-    return join(lambda: if_true() if fork(test) else if_false())
+    return join(lambda: if_true() if fork(test, explicit=True) else if_false())
 
 
 def for_loop(

@@ -59,6 +59,7 @@ class Lessons:
 
     unmerged: dict[Hashable, Any] = field(default_factory=dict)  # branches whose paths stay apart
     peeled: dict[Hashable, int] = field(default_factory=dict)  # iterations to run before a Loop
+    alternating: dict[Hashable, set[str]] = field(default_factory=dict)  # a loop's variables of several forms
     unrolled: set[Hashable] = field(default_factory=set)
     loop_variables: set[str] = field(default_factory=set)  # unset only if a loop never runs
     written_arrays: set[Location] = field(default_factory=set)  # NumPy arrays that get traced values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from exportsafe.compat.shapes import functions
 from exportsafe.tracing import pieces, scalars
 from exportsafe.tracing.inference import broadcast_size
-from exportsafe.tracing.paths import fork, rejection
+from exportsafe.tracing.paths import fork, precondition, rejection
 from exportsafe.tracing.program import Meta, Value, contiguous_strides
 from exportsafe.tracing.tensors import as_tensor, meta_of, value_of
 from exportsafe.tracing.trace import Trace, current
@@ -132,6 +133,7 @@ def select(x: torch.Tensor, dim: int, index: Any) -> Value:
     size, step = shape.pop(dim), strides.pop(dim)
     if trace.facts.bounds(size - index)[1] <= 0 or trace.facts.bounds(size + index)[1] < 0:
         raise rejection(IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}"))
+    precondition(lambda: sympy.Lt(index, size) & sympy.Ge(index, -size), "index out of range", IndexError)
     start = _position(trace, index, size)
     if isinstance(start, int) and isinstance(size, int) and (found := _holder(x, dim, start, start + 1)):
         return squeeze(found[0], dim) if found[0].shape[dim] == 1 else select(found[0], dim, start - found[1])
@@ -269,9 +271,16 @@ def is_contiguous(x: torch.Tensor) -> bool:
     return 0 in shape or all(size == 1 or trace.facts.equal(have, want) for size, have, want in pairs)
 
 
+def _fits(shape: list[Any], size: list[Any]) -> Any:
+    total, known = sympy.sympify(math.prod(shape)), sympy.sympify(math.prod(n for n in size if n != -1))
+    return sympy.Eq(functions.PythonMod(total, known), 0) if -1 in size else sympy.Eq(total, known)
+
+
 def view(x: torch.Tensor, size: Sequence[Any]) -> Value:
     trace, shape, strides = _layout(x)
     wanted = _resolve(trace, shape, size)
+    fits = functools.partial(_fits, shape, [trace.size(n) for n in size])
+    precondition(fits, "the shape is invalid for the number of elements")
     if wanted == shape:
         return value_of(x)
     new_strides = meta_of(x).strides and _view_strides(trace, shape, strides, wanted)

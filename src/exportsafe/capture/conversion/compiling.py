@@ -1,7 +1,6 @@
 """Finds a function's source, checks that it is what runs, and compiles the converted form."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast

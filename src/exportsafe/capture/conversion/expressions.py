@@ -85,8 +85,9 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> Any:
         self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load):
-            node.value = hook("owner", node.value, self.mangled(node.attr))
+        if isinstance(node.ctx, ast.Load):
+            return hook("attribute", node.value, self.mangled(node.attr))
+        node.value = hook("owner", node.value, self.mangled(node.attr))
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:

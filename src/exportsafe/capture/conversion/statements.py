@@ -170,6 +170,10 @@ class FunctionConverter:
     def _compound(self, node: Any, depth: int, native: bool) -> ast.stmt:
         """A statement that stays what it is, with converted blocks."""
         visit = self.expressions.visit
+        handlers = getattr(node, "handlers", ())
+        recovering = [
+            x for x in handlers if not isinstance(x.body[-1], ast.Raise) or any(map(syntax.may_jump, x.body))
+        ]
         if isinstance(node, _TRIES) and node.orelse and not native and any(map(syntax.may_jump, node.body)):
             out: list[ast.stmt] = []
             guarded = self._define(out, "else", node.orelse, depth)
@@ -196,7 +200,7 @@ class FunctionConverter:
         elif isinstance(node, ast.Match):
             node.subject = hook("decided", visit(node.subject))
         elif getattr(node, "handlers", None):
-            caught = [handler.type or name("BaseException") for handler in node.handlers]
+            caught = [handler.type or name("BaseException") for handler in recovering]
             guard = ast.withitem(hook("catching", thunk(ast.Tuple(caught, ast.Load()))))
             node.body = [at(ast.With([guard], node.body), node)]
             for handler in node.handlers:

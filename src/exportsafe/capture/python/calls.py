@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from exportsafe.capture import conversion
-from exportsafe.capture.python import library, mappings, sequences
+from exportsafe.capture.python import library, mappings, reductions, sequences
+from exportsafe.capture.python.numbers import printable
 from exportsafe.compat import dispatch, modules
 from exportsafe.errors import is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
 from exportsafe.tracing.operators import apply_rules
-from exportsafe.tracing.paths import join, rejection
+from exportsafe.tracing.paths import join, rejection, require
 from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.trace import current
 
@@ -179,6 +180,10 @@ class Calls:
         owner = function.__self__
         if isinstance(owner, torch.Size) and function.__name__ == "numel":
             return lambda: math.prod(owner)
+        if isinstance(owner, str) and function.__name__ == "format":
+            return lambda *args, **named: function(
+                *map(printable, args), **{k: printable(v) for k, v in named.items()}
+            )
         if isinstance(owner, CONTAINERS) or has_run(owner):
             return functools.partial(self._container_method, function)
         if isinstance(owner, torch.Tensor) and hasattr(torch.Tensor, function.__name__):
@@ -201,7 +206,7 @@ class Calls:
         if name == "extend":
             args = (list(sequences.parts(args[0])),)
         if has_run(container) and name not in _FINE_WITH_RUNS and (name, *args[:1]) != ("insert", 0):
-            return _change_run(container, name, args)
+            return _run_method(container, name, args)
         try:
             result = method(*args, **kwargs)
         except (ValueError, LookupError) as error:
@@ -224,7 +229,11 @@ def _sole_reference() -> int:
 _SOLE_REFERENCE = _sole_reference()
 
 
-def _change_run(items: Any, method: str, args: tuple[Any, ...]) -> Any:
+def _run_method(items: Any, method: str, args: tuple[Any, ...]) -> Any:
+    if method in ("index", "count") and len(args) == 1:
+        hits = reductions.matches(items, args[0])
+        require(method == "count" or hits.any().item(), "the value is not in the list", ValueError)
+        return (hits.sum() if method == "count" else hits.argmax()).item()
     if method == "reverse":
         items[:] = sequences.reversed_(items)
         return None

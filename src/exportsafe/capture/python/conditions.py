@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
 from exportsafe.tracing import basics
 from exportsafe.tracing.paths import fork, join, notice_dropped, rejection
@@ -25,6 +26,10 @@ def truth(thing: Any) -> Any:
         return basics.truth(thing)
     if hasattr(type(thing), "exportsafe_tensor"):
         return basics.truth(thing.exportsafe_tensor())
+    if (method := special_method(thing, "__bool__")) or (
+        not hasattr(type(thing), "__bool__") and (method := special_method(thing, "__len__"))
+    ):
+        return truth(method())
     return truth(length_of(thing) > 0) if has_run(thing) else bool(thing)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from exportsafe.capture.python import sequences
+from exportsafe.capture.python.alternatives import Alternatives
 from exportsafe.capture.python.conditions import all_of, not_, truth
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
@@ -133,18 +134,31 @@ class Frame:
         """Runs `run(index)` as a Loop, after any first iterations that have to stand before it."""
         site = blocks[0].__code__
 
-        def step(index: Any) -> Any:
-            if isinstance(count, int):
-                self.trace.unrollable.update(
-                    unwrap(index).free_symbols if isinstance(index, torch.SymInt) else ()
-                )
-            run(index)
-            return going()
+        def run_loop(first: int, entering: Any) -> None:
+            places, names = self._places(*blocks), self.trace.lessons.alternating.get(site, ())
+            variables = {place.name: Alternatives(place) for place in places if place.name in names}.values()
+
+            def step(index: Any) -> Any:
+                if isinstance(count, int):
+                    self.trace.unrollable.update(getattr(unwrap(index), "free_symbols", ()))
+                for variable in variables:
+                    variable.unpack()
+                run(index + first)
+                again = going()
+                for variable in variables:
+                    variable.pack()
+                return again
+
+            for variable in variables:
+                variable.pack()
+            remaining = None if count is None else torch.sym_max(count - first, 0) if first else count
+            loop(step, remaining, entering, site, places)
+            for variable in variables:
+                variable.unpack()
 
         def start_at(first: int, entering: Any) -> None:
             if first >= self.trace.lessons.peeled.get(site, 0):
-                remaining = None if count is None else torch.sym_max(count - first, 0) if first else count
-                loop(lambda index: step(index + first), remaining, entering, site, self._places(*blocks))
+                run_loop(first, entering)
             elif fork(truth(entering), usual=True) and (count is None or fork(count > first, usual=True)):
                 run(first)
                 start_at(first + 1, going())

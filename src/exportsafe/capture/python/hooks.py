@@ -21,15 +21,16 @@ from exportsafe.capture.python.conditions import (
     truth,
 )
 from exportsafe.capture.python.flow import Frame, collect, generate
-from exportsafe.capture.python.library import printable
+from exportsafe.capture.python.numbers import printable
 from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
 from exportsafe.capture.python.sequences import fixed, unpack
+from exportsafe.capture.python.special import attribute
 from exportsafe.tracing.paths import join
 from exportsafe.tracing.tensors import Traced, View, cell_of
 from exportsafe.tracing.trace import current
 
 __all__ = [
-    "Frame", "all_of", "any_of", "assert_", "binary", "catching", "choose", "collect", "compare", "compare_chain",
+    "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect", "compare", "compare_chain",
     "decided", "fixed", "generate", "in_place", "keep_own_errors", "not_", "printable", "truth", "unpack",
 ]  # fmt: skip
 
@@ -64,17 +65,17 @@ def items(container: Any) -> Any:
     return container if isinstance(container, torch.Tensor) else Items(container, call)
 
 
-def owner(thing: Any, attribute: str) -> Any:
+def owner(thing: Any, name: str) -> Any:
     """`thing`, whose attribute is about to be assigned or deleted."""
-    current().journal.touch_attribute(thing, attribute)
+    current().journal.touch_attribute(thing, name)
     return thing
 
 
-def attribute_update(thing: Any, attribute: str) -> Callable[[str, Any], None]:
-    old = getattr(thing, attribute)
+def attribute_update(thing: Any, name: str) -> Callable[[str, Any], None]:
+    old = getattr(thing, name)
 
     def update(kind: str, operand: Any) -> None:
-        setattr(owner(thing, attribute), attribute, in_place(kind, old, operand))
+        setattr(owner(thing, name), name, in_place(kind, old, operand))
 
     return update
 

@@ -18,10 +18,9 @@ from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.compat import dispatch
 from exportsafe.tracing import primitives
 from exportsafe.tracing.lists import build_tensor, holds_symbols, tensor_in
-from exportsafe.tracing.oracle import MOST_CHOICES, concrete
 from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.tensors import Traced
-from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
+from exportsafe.tracing.trace import SYMBOLIC, current, kind_of
 
 Call = Callable[[Any], Callable[..., Any]]
 _CHECKPOINT_OPTIONS = (
@@ -47,25 +46,6 @@ def _type_of(*args: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], (*SYMBOLIC, Traced)):
         return torch.Tensor if isinstance(args[0], Traced) else kind_of(args[0])
     return type(*args)
-
-
-class _Unknown:
-    def __format__(self, spec: str) -> str:
-        return repr(self)
-
-    def __repr__(self) -> str:
-        return "<run-time value>"
-
-
-def printable(thing: Any) -> Any:
-    """A number with few possible values may be part of a name, such as f"head{n}"."""
-    if not isinstance(thing, SYMBOLIC):
-        return thing
-    trace = current()
-    low, high = trace.facts.bounds(unwrap(thing)) if kind_of(thing) is int else (0, math.inf)
-    return (
-        concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else _Unknown() if high > low else thing
-    )
 
 
 def _next(iterator: Any, *default: Any) -> Any:
@@ -106,13 +86,6 @@ def _check(condition: Any, message: Any = None, *more: Any) -> None:
 def _check_is_size(size: Any, message: Any = None, *, max: Any = None) -> None:
     _check(size >= 0, message)
     _check(max is None or size <= max, message)
-
-
-def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False, call: Call) -> list[Any]:
-    items = list(sequences.parts(iterable))
-    if key is None and has_run(items):
-        return build_tensor(items).sort(descending=reverse, stable=True).values.tolist()
-    return current().journal.born(sorted(sequences.fixed(items), key=key and call(key), reverse=reverse))
 
 
 def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
@@ -169,7 +142,7 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         next: _next,
         map: map_,
         filter: filter_,
-        sorted: functools.partial(_sorted, call=call),
+        sorted: functools.partial(reductions.sorted_, call=call),
         any: reductions.any_,
         all: reductions.all_,
         max: reductions.extremum(True, call),
@@ -177,13 +150,15 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         sum: total("Add", 0),
         math.prod: total("Mult", 1),
         functools.reduce: reduce,
+        itertools.product: sequences.product,
+        itertools.chain: sequences.chain,
         itertools.accumulate: accumulate,
         divmod: lambda a, b: (operators.binary("FloorDiv", a, b), operators.binary("Mod", a, b)),
         pow: lambda a, b, *modulus: pow(a, b, *modulus) if modulus else operators.binary("Pow", a, b),
         operator.truediv: functools.partial(operators.binary, "Div"),
         isinstance: _is_instance,
         type: _type_of,
-        str: lambda *args, **options: str(*map(printable, args), **options),
+        str: lambda *args, **options: str(*map(numbers.printable, args), **options),
         setattr: _set_attribute,
         locals: _local_variables,
         vars: _local_variables,

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.python.numbers import NUMBERS, arithmetic
 from exportsafe.capture.python.conditions import all_of
+from exportsafe.capture.python.numbers import NUMBERS, arithmetic
 from exportsafe.tracing.oracle import refuse_if_unrollable
 from exportsafe.tracing.paths import fork, require
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
@@ -77,7 +77,7 @@ def look_up(table: Mapping[int, Any], key: Any) -> Any:
     current().report("tensor-lookup")
     values = list(table.values())
     hits = torch.tensor(list(table)) == key
-    require(hits.any().item(), "KeyError: the key is not in the dict")
+    require(hits.any().item(), "the key is not in the dict", KeyError)
     return torch.tensor(values, dtype=torch.float64 if isinstance(values[0], float) else None)[
         hits.long().argmax()
     ].item()

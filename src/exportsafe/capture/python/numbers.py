@@ -13,6 +13,8 @@ import torch
 
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.tracing import basics, primitives
+from exportsafe.tracing.oracle import MOST_CHOICES, concrete
+from exportsafe.tracing.paths import require
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
 
 NUMBERS = (bool, int, float, *SYMBOLIC)
@@ -72,7 +74,7 @@ def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         return through_tensors(function, a, b)
     a, b = (to_int(x) if kind_of(x) is bool else x for x in (a, b))
     if function in (operator.floordiv, operator.mod):
-        primitives.check(b != 0, "ZeroDivisionError: integer division or modulo by zero")
+        require(b != 0, "integer division or modulo by zero", ZeroDivisionError)
     if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
         result = function(a, b)
         return truth(result) if isinstance(result, torch.SymBool) else result
@@ -129,6 +131,36 @@ def extreme(largest: bool, best: Any, other: Any) -> Any:
     )
 
 
+def bit_length(number: Any) -> Any:
+    return through_tensors(_count_bits, number, dtype=torch.int64)
+
+
+def _count_bits(x: torch.Tensor) -> torch.Tensor:
+    return (x.abs() >= 2 ** torch.arange(63)).sum()
+
+
+class _Unknown:
+    """Two different numbers print differently, since the text may be a cache's key."""
+
+    def __init__(self, number: Any) -> None:
+        self.text = f"<run-time value {unwrap(number)}>"
+
+    def __format__(self, spec: str) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def printable(thing: Any) -> Any:
+    """A number with few possible values may be part of a name, such as f"head{n}"."""
+    if not isinstance(thing, SYMBOLIC):
+        return thing
+    trace = current()
+    low, high = trace.facts.bounds(unwrap(thing)) if kind_of(thing) is int else (0, math.inf)
+    return concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else _Unknown(thing)
+
+
 def _real(name: str, torch_name: str = "", whole: bool = False) -> Callable[..., Any]:
     def compute(*args: Any) -> Any:
         numbers = [plain(x) for x in args]
@@ -180,6 +212,7 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     ),
     torch.sym_int: to_int,
     torch.sym_float: to_float,
+    torch.SymInt.bit_length: bit_length,
     math.isqrt: _isqrt,
     math.isclose: _isclose,
     math.gcd: _gcd,

@@ -13,8 +13,9 @@ from exportsafe.capture.foreign.numpy.arrays import Scalar, adopt, beside_traced
 from exportsafe.capture.foreign.numpy.operands import is_traced
 from exportsafe.capture.python import mappings, sequences
 from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
-from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain
+from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain, printable
 from exportsafe.capture.python.reductions import fold
+from exportsafe.capture.python.special import special_method
 from exportsafe.tracing.paths import fork, join, rejection
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.tensors import Traced, cell_of
@@ -24,7 +25,8 @@ _NAMES = {"Add": "add", "Sub": "sub", "Mult": "mul", "MatMult": "matmul", "Div":
 _NAMES |= {"Pow": "pow", "LShift": "lshift", "RShift": "rshift", "FloorDiv": "floordiv"}
 _NAMES |= {"BitOr": "or", "BitXor": "xor", "BitAnd": "and"}
 _ORDER = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
-_BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in (_NAMES | _ORDER).items()}
+_METHODS = _NAMES | _ORDER
+_BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in _METHODS.items()}
 _IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.items()}
 _INDEXED = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
 
@@ -49,7 +51,14 @@ def binary(kind: str, a: Any, b: Any) -> Any:
         and isinstance(a, str)
         and any(isinstance(x, (*SYMBOLIC, torch.Tensor)) for x in (b if isinstance(b, tuple) else [b]))
     ):
-        return a  # a message about numbers that are not known yet
+        return f"{a} % {[format(printable(x)) for x in (b if isinstance(b, tuple) else [b])]}"
+    method = (
+        None
+        if isinstance(b, type(a)) and type(b) is not type(a)
+        else special_method(a, f"__{_METHODS[kind]}__")
+    )
+    if method is not None and (result := method(b)) is not NotImplemented:
+        return result
     result = _BINARY[kind](a, b)
     return current().journal.born(result) if isinstance(result, (list, dict, set)) else adopt(result)
 
@@ -179,10 +188,8 @@ class Items:
         current().journal.touch_items(container)
         if isinstance(container, list) and not isinstance(key, slice):
             key = plain(key)
-            if has_run(container) and (
-                isinstance(key, SYMBOLIC) or has_run(container[: key + 1] if key >= 0 else container[key:])
-            ):
-                refuse_run("changing an item of")
+            if has_run(container):
+                refuse_run("deleting an item of")
             if isinstance(key, SYMBOLIC):
                 return sequences.pick([(i,) for i in range(len(container))], key)[0].__index__()
         elif has_run(container):
@@ -190,6 +197,10 @@ class Items:
         return self._key(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(self.container, list) and has_run(self.container) and not isinstance(key, slice):
+            current().journal.touch_items(self.container)
+            self.container[:] = sequences.replaced(self.container, plain(key), value)
+            return
         key = self._before_write(key)
         if type(self.container) in (dict, list) or not hasattr(type(self.container), "__setitem__"):
             self.container[key] = value

@@ -9,12 +9,12 @@ import torch
 
 from exportsafe.capture.python import sequences
 from exportsafe.capture.python.conditions import any_of, not_, truth
-from exportsafe.capture.python.numbers import extreme
+from exportsafe.capture.python.numbers import NUMBERS, extreme, plain
 from exportsafe.tracing import primitives
-from exportsafe.tracing.lists import item_at
+from exportsafe.tracing.lists import build_tensor, computed, item_at
 from exportsafe.tracing.paths import fork, join, require
-from exportsafe.tracing.runs import Run, has_run, length_of
-from exportsafe.tracing.trace import SYMBOLIC
+from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
+from exportsafe.tracing.trace import SYMBOLIC, current
 
 
 def _fold_run(run: Run, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -59,6 +59,40 @@ def all_(iterable: Any) -> Any:
     return not_(_search(iterable, False))
 
 
+def _scores(items: list[Any], key: Callable[[Any], Any]) -> torch.Tensor:
+    scores = computed(length_of(items), lambda i: plain(key(item_at(items, i))))
+    if not isinstance(item_at(scores, 0), NUMBERS):
+        refuse_run("ordering by a key that is not a number")
+    return build_tensor(scores, torch.float64)
+
+
+def sorted_(
+    iterable: Any, *, key: Any = None, reverse: bool = False, call: Callable[[Any], Any]
+) -> list[Any]:
+    items = list(sequences.parts(iterable))
+    if not has_run(items):
+        return current().journal.born(sorted(items, key=key and call(key), reverse=reverse))
+
+    def ordered() -> list[Any]:
+        if not fork(length_of(items) > 0):
+            return []
+        order = _scores(items, call(key) if key else plain).sort(descending=reverse, stable=True).indices
+        return computed(length_of(items), lambda i: item_at(items, _position(order, i)))
+
+    return current().journal.born(join(ordered))
+
+
+def _position(order: torch.Tensor, index: Any) -> Any:
+    position = order[index].item()
+    primitives.assume(position >= 0)
+    return position
+
+
+def matches(items: list[Any], wanted: Any) -> torch.Tensor:
+    """Which items equal `wanted`, for `index` and `count`."""
+    return build_tensor(computed(length_of(items), lambda i: truth(item_at(items, i) == wanted)), torch.int64)
+
+
 def extremum(largest: bool, call: Callable[[Any], Any]) -> Callable[..., Any]:
     def find(*args: Any, key: Any = None, **default: Any) -> Any:
         if (
@@ -72,9 +106,12 @@ def extremum(largest: bool, call: Callable[[Any], Any]) -> Callable[..., Any]:
         items = list(sequences.parts(args[0] if len(args) == 1 and not has_run(args) else args))
         if default and not fork(length_of(items) > 0):
             return default["default"]
+        if key is not None and has_run(items):
+            scores = _scores(items, call(key))
+            return item_at(items, (scores.argmax() if largest else scores.argmin()).item())
         if key is not None or not any(isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) for x in items):
             return (max if largest else min)(sequences.fixed(items), key=key and call(key))
-        require(length_of(items) > 0, "ValueError: the sequence is empty")
+        require(length_of(items) > 0, "the sequence is empty", ValueError)
         return fold(
             items if has_run(items) else items[1:], item_at(items, 0), lambda a, b: extreme(largest, a, b)
         )

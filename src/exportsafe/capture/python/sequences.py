@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from exportsafe.capture.python.numbers import plain
+from exportsafe.capture.python.numbers import plain, to_int
+from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
 from exportsafe.tracing.journal import Spent
 from exportsafe.tracing.lists import ComputedRun, computed, item_at
 from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.paths import fork, join, require
-from exportsafe.tracing.runs import Run, has_run, length_of
+from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
 
 
@@ -33,6 +36,8 @@ def parts(iterable: Any) -> Iterable[Any]:
         return iterable.unbind(0)
     if isinstance(iterable, Iterator):
         spend(iterable)
+    elif method := special_method(iterable, "__iter__"):
+        return method()
     return iter(iterable) if hasattr(type(iterable), "exportsafe_tensor") else iterable
 
 
@@ -51,6 +56,8 @@ def length(thing: Any) -> Any:
         if is_dynamic(thing):
             current().report("symbolic-size")
         return thing.shape[0]
+    if method := special_method(thing, "__len__"):
+        return method()
     return length_of(thing) if has_run(thing) else len(thing)
 
 
@@ -82,6 +89,7 @@ def _pick_number(items: Sequence[Any], index: Any) -> Any:
 
 def pick(items: Any, index: Any) -> Any:
     """`items[index]` of a list, tuple or ModuleList."""
+    index = to_int(index) if isinstance(index, torch.SymBool) else index
     if has_run(items):
         return item_at(items, index)
     trace, count = current(), len(items)
@@ -93,7 +101,7 @@ def pick(items: Any, index: Any) -> Any:
         return _pick_number(items, index)
     refuse_if_unrollable(trace, unwrap(index))
     trace.report("tensor-lookup")
-    require((index >= -count) & (index < count), "IndexError: index out of range")
+    require((index >= -count) & (index < count), "index out of range", IndexError)
     position = index if primitives.known(index >= 0) else index % count
 
     def search(low: int, high: int) -> Any:
@@ -116,7 +124,7 @@ def range_(*args: Any) -> Any:
     if primitives.is_static(*args):
         return range(*args)
     start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
-    require(step != 0, "ValueError: range() arg 3 must not be zero")
+    require(step != 0, "range() arg 3 must not be zero", ValueError)
     count = join(lambda: _range_length(start, stop, step))
     return computed(count, lambda i: start + i * step, torch.arange(count) * step + start)
 
@@ -171,7 +179,8 @@ def unpack(value: Any, shape: tuple[Any, ...]) -> Any:
         after = max(len(shape) - star - 1, 0)
         require(
             count >= star + after if ... in shape else count == star,
-            "ValueError: wrong number of values to unpack",
+            "wrong number of values to unpack",
+            ValueError,
         )
         middle = take_slice(items, slice(star, count - after)) if ... in shape else []
         value = [
@@ -195,7 +204,9 @@ def _materialised(iterable: Any) -> Any:
 
 
 def _may_hold_runs(iterator: Any) -> bool:
-    return getattr(getattr(iterator, "gi_code", None), "co_filename", "").endswith("flow.py")
+    return getattr(getattr(iterator, "gi_code", None), "co_filename", "").startswith(
+        os.path.dirname(__file__)
+    )
 
 
 def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any]) -> Any:
@@ -222,14 +233,14 @@ def _combine(iterables: Sequence[Any], combine: Callable[..., Any], strict: bool
         lengths += [] if size is None else [size]
     count = lengths[0]
     for other in lengths[1:]:
-        require(not strict or other == count, "ValueError: zip() arguments differ in length")
+        require(not strict or other == count, "zip() arguments differ in length", ValueError)
         count = count if primitives.known(count <= other) else torch.sym_min(count, other)
     return computed(count, lambda i: combine(*(read(i) for read in readers)))
 
 
 def _transposed(rows: Sequence[Any]) -> list[Any]:
     """`zip(*rows)`, where the number of rows is known only at run time."""
-    require(length_of(rows) > 0, "ValueError: nothing to unpack")
+    require(length_of(rows) > 0, "nothing to unpack", ValueError)
 
     def column(j: int) -> tuple[Any, ...]:
         return tuple(
@@ -265,6 +276,34 @@ def reversed_(items: Any) -> Any:
     if is_dynamic(items):
         return take_slice(list(parts(items)), slice(None, None, -1))
     return _lazy(reversed(items), [items[::-1]] if isinstance(items, range) else [], lambda item: item)
+
+
+def product(*iterables: Any, repeat: int = 1) -> Any:
+    pools = [list(parts(iterable)) for iterable in iterables] * repeat
+    if not any(map(has_run, pools)):
+        return current().journal.born(itertools.product(*pools))
+    sizes = [length_of(pool) for pool in pools]
+
+    def combination(index: Any) -> tuple[Any, ...]:
+        return tuple(
+            pick(pool, index // math.prod(sizes[k + 1 :]) % sizes[k]) for k, pool in enumerate(pools)
+        )
+
+    return computed(math.prod(sizes), combination)
+
+
+def chain(*iterables: Any) -> Any:
+    if has_run(iterables):
+        refuse_run("chaining")
+    return current().journal.born(part for iterable in iterables for part in parts(iterable))
+
+
+def replaced(items: list[Any], index: Any, value: Any) -> list[Any]:
+    """The list after `items[index] = value`."""
+    snapshot, count = list(items), length_of(items)
+    require((index >= -count) & (index < count), "list assignment index out of range", IndexError)
+    position = index if primitives.known(index >= 0) else index % count
+    return computed(count, lambda i: join(lambda: value if fork(i == position) else item_at(snapshot, i)))
 
 
 def listed(iterable: Any = ()) -> list[Any]:

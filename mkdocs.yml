@@ -1,0 +1,35 @@
+site_name: exportsafe
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks:
+  - tools/docs_recipes.py
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Start: index.md
+  - Guides:
+      - Moving from torch.onnx.export: moving.md
+      - Control flow: control-flow.md
+      - Inputs, outputs and state: boundary.md
+      - Helpers: helpers.md
+      - Verification and GPUs: verification.md
+      - Finding every blocker: diagnose.md
+      - Patterns of your own: own-patterns.md
+      - The TorchScript exporter: legacy.md
+  - Recipes by symptom: recipes/index.md
+  - Reference:
+      - Limits: limits.md
+      - API: api.md
+      - Command line: cli.md
+      - Signal and special functions: signal.md
+      - Operators: operators.md
+      - Models: models.md
+      - Versions: versions.md
+      - Benchmarks: benchmarks.md
+  - Internals:
+      - Architecture: architecture.md
+      - The graph layer: graph.md
+not_in_nav: |
+  recipes/*.md

@@ -1,0 +1,36 @@
+"""Runs every Python block of the manual. The blocks of one page share a namespace."""
+
+import linecache
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module = types.ModuleType(f"page_{page.stem}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    for number, block in enumerate(BLOCK.findall(page.read_text("utf-8"))):
+        name = f"<{page.name} block {number}>"
+        monkeypatch.setitem(linecache.cache, name, (len(block), None, block.splitlines(keepends=True), name))
+        exec(compile(block, name, "exec"), vars(module))
+
+
+def test_site_builds_strictly(tmp_path):
+    from mkdocs.commands.build import build
+    from mkdocs.config import load_config
+
+    build(load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path), strict=True))
+    assert "tensor-branch" in (tmp_path / "recipes" / "index.html").read_text("utf-8")
