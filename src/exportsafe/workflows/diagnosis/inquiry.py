@@ -135,15 +135,13 @@ class Inquiry:
         if failure is None:
             return
         tensors = [id(entry.example) for entry in self.call.inputs if isinstance(entry.example, torch.Tensor)]
-        places = [
-            place for name, place in self.ours.applied if name in self.ours.suspects.get(line_of(place), ())
-        ]
+        places = self.ours.likeliest_lines(failure.kind)
         if len(set(tensors)) < len(tensors) and failure.kind == WRONG:
             evidence = (
                 f"{failure.evidence} The example passes one tensor twice, so one input is read for both."
             )
             failure, places = dataclasses.replace(failure, evidence=evidence), []
-        location = next((x for x in places if x and is_user_file(x.file)), None) or self._entrance()
+        location = next((x for x in places if is_user_file(x.file)), None) or self._entrance()
         self.faults[line_of(location)] = dataclasses.replace(failure, location=location)
         self.notes.append(
             "no single call shows the fault, so its line is the likeliest one, not a proven one"

@@ -77,7 +77,7 @@ def frozen_sizes(applied: Iterable[tuple[str, Location | None]], sources: Source
         for location in (place for name, place in applied if name == pattern and place):
             nodes = list(sources.nodes_at(location))
             asks = {
-                BRANCH: any(isinstance(node, _DECIDING) for node in nodes),
+                BRANCH: any(isinstance(x, _DECIDING) or getattr(x, "id", "") == "bool" for x in nodes),
                 LOOP: any(isinstance(node, _DECIDING) for node in nodes),
                 LOOKUP: True,
                 SIZE: any(map(_needs_a_number, nodes)),

@@ -14,7 +14,7 @@ from exportsafe.structure import STATE_IN
 from exportsafe.tracing.trace import Survey
 from exportsafe.workflows.building import Program
 from exportsafe.workflows.diagnosis import python_code
-from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, Finding
+from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding
 from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
 
@@ -58,6 +58,12 @@ class Rewriting:
         return any(
             self._outcome(name) == "error" and _has_rule_for(self._patterns[name], function) for name in names
         )
+
+    def likeliest_lines(self, kind: str) -> list[Location]:
+        """The suspects, led by those whose pattern is known for this kind of fault."""
+        places = [(name, x) for name, x in self.applied if x and name in self.suspects.get(line_of(x), ())]
+        places.sort(key=lambda entry: (self._outcome(entry[0]) == "wrong") != (kind == WRONG))
+        return [place for _, place in places]
 
     def _pattern(self, fault: Fault) -> str | None:
         """Of the line's patterns, the one that best fits the function and the kind of fault."""
