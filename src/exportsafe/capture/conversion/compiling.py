@@ -60,6 +60,11 @@ def _compile(function: ast.FunctionDef, code: CodeType, class_name: str) -> Code
     """Compiles the function where it sees the original's free variables, and the hooks."""
     function.name, function.decorator_list, function.returns = _TARGET, [], None
     function.args.defaults, function.args.kw_defaults = [], [None] * len(function.args.kwonlyargs)
+    # These would compile to code objects of their own, ahead of the function's.
+    vars(function)["type_params"] = []
+    for node in ast.walk(function.args):
+        if isinstance(node, ast.arg):
+            node.annotation = None
     holder: Any = ast.parse(f"class ___{class_name}: pass").body[0]
     holder.body = [function]
     free = [name for name in code.co_freevars if name != "__class__" or not class_name]
@@ -87,7 +92,7 @@ def _fingerprint(code: CodeType) -> list[Any]:
             marks.append(repr(instruction.argval))
         elif instruction.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare):
             marks.append(instruction.argval)
-        elif instruction.opname.startswith(("BINARY_", "UNARY_", "INPLACE_")):
+        elif instruction.opname.startswith(("BINARY_", "UNARY_", "INPLACE_", "LOAD_SMALL_INT")):
             marks.append((instruction.opname, instruction.arg))
     return marks
 
