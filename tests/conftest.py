@@ -1,8 +1,7 @@
 import pytest
+import support
 import torch
 from hypothesis import HealthCheck, settings
-
-import support
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -4,12 +4,12 @@ import io
 
 import onnx
 import pytest
+import support
 import torch
 from torch import nn
 from torch.export import Dim
 
 import exportsafe
-import support
 from exportsafe import runtime
 
 

@@ -6,11 +6,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import support
 import torch
 from torch import nn
 
 import exportsafe
-import support
 from exportsafe.tracing.trace import Trace
 
 X = torch.tensor([[1.0, -2.0, 3.0]])

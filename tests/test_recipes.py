@@ -4,9 +4,9 @@ import functools
 from importlib.util import find_spec
 
 import pytest
+import support
 import torch
 
-import support
 from exportsafe.patterns.catalogue import catalogue
 
 PATTERNS = catalogue()

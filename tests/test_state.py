@@ -3,11 +3,11 @@
 import copy
 
 import pytest
+import support
 import torch
 from torch import nn
 
 import exportsafe
-import support
 
 STEPS = [(torch.tensor(values),) for values in ([1.0, 2.0], [-3.0, 0.5], [2.0, 2.0], [0.0, -1.0], [4.0, 1.0])]
 

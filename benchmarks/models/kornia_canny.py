@@ -1,7 +1,7 @@
 """Canny edges, with hysteresis that loops until nothing changes."""
 
-import torch
 import kornia
+import torch
 
 DYN = torch.export.Dim.DYNAMIC
 

@@ -1,7 +1,7 @@
 """Contrast-limited adaptive histogram equalisation."""
 
-import torch
 import kornia
+import torch
 
 DYN = torch.export.Dim.DYNAMIC
 

@@ -1,7 +1,7 @@
 """ConvNeXt V2 on images of any size."""
 
-import torch
 import timm
+import torch
 
 DYN = torch.export.Dim.DYNAMIC
 

@@ -1,7 +1,7 @@
 """timm ViT with dynamic_img_size."""
 
-import torch
 import timm
+import torch
 
 DYN = torch.export.Dim.DYNAMIC
 

@@ -1,7 +1,7 @@
 """XCiT, with Fourier positions computed from the image's size."""
 
-import torch
 import timm
+import torch
 
 DYN = torch.export.Dim.DYNAMIC
 

@@ -23,7 +23,9 @@ def backbone(width=32):
 
 
 def Model():
-    pool = lambda size: MultiScaleRoIAlign(["0"], size, 2)
+    def pool(size):
+        return MultiScaleRoIAlign(["0"], size, 2)
+
     model = detection.FasterRCNN(
         backbone(),
         num_classes=3,

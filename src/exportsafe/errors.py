@@ -20,6 +20,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _TORCH_MODEL_CODE = tuple(
     os.path.join(_TORCH, part) for part in ("nn", "distributions", "functional.py", "masked", "signal", "ao")
 )
+_TOOLING = ("sympy", "onnxscript", "onnx_ir", "numpy", "scipy")
 _EXAMPLES = os.path.join(_PACKAGE, "recipes", "")
 
 
@@ -71,7 +72,7 @@ def is_ours(file: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_user_file(file: str) -> bool:
-    tooling = any(f"{os.sep}{name}{os.sep}" in file for name in ("sympy", "onnxscript", "onnx_ir", "numpy", "scipy"))
+    tooling = any(f"{os.sep}{name}{os.sep}" in file for name in _TOOLING)
     return not (is_ours(file) or file.startswith(_TORCH) or is_standard_library(file) or tooling)
 
 

@@ -129,8 +129,9 @@ def main(count, first=0):
     import pathlib
 
     sys.path.insert(0, str(pathlib.Path(__file__).parents[1]))
-    import exportsafe
     import support
+
+    import exportsafe
 
     verdicts = collections.Counter()
     for seed in range(first, first + count):

@@ -5,11 +5,11 @@ import sys
 import traceback
 
 import pytest
+import support
 import torch
 from torch import nn
 
 import exportsafe
-import support
 
 X = torch.tensor([1.0, 2.0, 3.0])
 
@@ -122,7 +122,8 @@ def test_traceback_shows_the_users_line():
     with pytest.raises(exportsafe.ExportError) as raised:
         support.export(model, (X,))
     assert raised.value.location.source.endswith("# here")
-    assert traceback.extract_tb(raised.value.__cause__.__traceback__)[-1].line.endswith("# here")
+    frames = traceback.extract_tb(raised.value.__cause__.__traceback__)
+    assert [frame.line for frame in frames if frame.filename == __file__][-1].endswith("# here")
 
 
 def test_converted_source_is_shown():

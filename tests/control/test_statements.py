@@ -8,11 +8,10 @@ import itertools
 import math
 
 import pytest
-import torch
-from torch import nn
-
 import support
+import torch
 from control import programs
+from torch import nn
 
 SIGNS = [
     (torch.tensor(values),)

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-import torch
-
 import support
+import torch
 
 ROWS = ({0: "rows"}, {0: "picks"})
 

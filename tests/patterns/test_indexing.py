@@ -86,10 +86,12 @@ def test_selection_then_slice():
     inputs = [
         (torch.randn(3, 2, 5), torch.tensor(i), torch.tensor(n)) for i, n in ((1, 2), (-1, 9), (-3, -1))
     ]
-    graph = support.round_trip(lambda x, i, n: x[i, :, :n], inputs)
-    assert graph.operators.count("Slice") == 1
-    with pytest.raises(Exception, match="Squeeze"):
-        graph(torch.randn(3, 2, 5), torch.tensor(3), torch.tensor(1))
+    for shapes, failing in ((None, "Gather"), ((ROWS, None, None), "Squeeze")):
+        graph = support.round_trip(lambda x, i, n: x[i, :, :n], inputs, shapes)
+        assert graph.operators.count("Slice") == 1
+        for outside in (3, -4):
+            with pytest.raises(Exception, match=failing):
+                graph(torch.randn(3, 2, 5), torch.tensor(outside), torch.tensor(1))
 
 
 def test_masked_writes_keep_nan_and_infinity_where_they_are():

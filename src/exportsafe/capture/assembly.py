@@ -53,8 +53,12 @@ def assemble(
         translator.initializers.append(parameters[source.id])
 
     graph = ir.Graph(
-        parameters.values(), results, nodes=nodes, initializers=translator.initializers, name="main_graph"
-    )  # type: ignore[arg-type]
+        list(parameters.values()),
+        results,
+        nodes=nodes,
+        initializers=translator.initializers,
+        name="main_graph",
+    )
     domains = {node.domain for node in ir.traversal.RecursiveGraphIterator(graph)}
     graph.opset_imports.update(dict.fromkeys(sorted(domains), 1) | {"": torchlib.LOWEST_OPSET})
     signature = Signature(

@@ -78,7 +78,7 @@ def capture(
                 continue
             warnings += [text for kind, text in trace.notes if kind != "unstable"]
             warnings += [
-                f"the output at {list(path)} is an object that the model does not take as input, so it is left out"
+                f"the output at {list(path)} is left out: it is an object that the model does not take"
                 for path in spec.omitted
             ]
             return Captured(graph, list(trace.applied), warnings)

@@ -107,7 +107,7 @@ class StatePlan:
         )
 
     def adopt(self, changed: dict[str, tuple[Attribute | None, bool]]) -> None:
-        """Sorts attributes that the trace changed. Each comes with its form, and whether data decides its value."""
+        """Sorts the changed attributes, each given with its form and whether data decides its value."""
         experiment = _Experiment(self.model, self.call)
         first, second = experiment.after_two_calls(list(changed))
         settled = {name for name in changed if _all_same(first[name], second[name])}
@@ -228,7 +228,7 @@ class State:
                 made = as_tensor(value) if leaf.kind is None else scalars.to_number(trace, value)
                 leaves.append(shared.setdefault(leaf.identity, made) if leaf.identity else made)
             path, _, key = name.rpartition(".")
-            table = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
+            table: Any = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
             trace.journal.set(Entry(table, key), attribute.spec.unflatten(leaves))
 
     def collect(self) -> list[torch.Tensor]:

@@ -9,7 +9,10 @@ from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import has_side_effect
 from torch.utils._pytree import tree_map
 
+from exportsafe.compat.releases import RELEASE
+
 __all__ = [
+    "check_is_size",
     "has_side_effect",
     "has_static_value",
     "is_compiling",
@@ -32,6 +35,12 @@ def _is_concrete(number: Any) -> bool:
 
 
 has_static_value = getattr(symbolic_shapes, "has_static_value", _is_concrete)  # torch 2.7 lacks it
+
+
+def check_is_size(number: Any) -> None:
+    torch_check(number >= 0)
+    if RELEASE in ("2.7", "2.8"):  # these cannot make a view of a length that might be 0 or 1
+        torch._check_is_size(number)
 
 
 def new_size() -> Any:

@@ -79,7 +79,7 @@ def real_tensors() -> Iterator[None]:
 
 def storageless_tensor(cls: type, shape: Any, strides: Any, dtype: torch.dtype, device: torch.device) -> Any:
     make = torch.Tensor._make_wrapper_subclass
-    return make(cls, shape, strides, 0, dtype=dtype, device=device, storage_size=0)  # type: ignore[arg-type]
+    return make(cls, shape, strides, 0, dtype=dtype, device=device, storage_size=0)
 
 
 class FakeTensors:
@@ -116,7 +116,7 @@ def _composite_kernel(op: OpOverload) -> Callable[..., Any]:
         with torch.overrides._pop_mode_temporarily():  # the function mode would call `op` itself again
             return op.decompose(*args, **kwargs)
 
-    return op.py_kernels.get(_Key.CompositeImplicitAutograd, call)  # type: ignore[return-value]
+    return op.py_kernels.get(_Key.CompositeImplicitAutograd, call)
 
 
 def is_higher_order_function(callee: Any) -> bool:

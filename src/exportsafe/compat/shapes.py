@@ -42,7 +42,10 @@ class _Ranges(dict):
         return ValueRanges(0 if symbol.is_nonnegative else -int_oo, int_oo)
 
 
-class OracleShapeEnv(ShapeEnv):
+_ShapeEnv: Any = ShapeEnv  # the methods that we replace are wrapped in caches, which mypy cannot match
+
+
+class OracleShapeEnv(_ShapeEnv):
     """Keeps no facts of its own: torch's hold for a whole program, ours for one branch."""
 
     def __init__(self, oracle: Oracle) -> None:
@@ -50,7 +53,7 @@ class OracleShapeEnv(ShapeEnv):
         self.oracle = oracle
         self.var_to_range = _Ranges()
 
-    def evaluate_expr(self, expr: Any, *args: Any, fallback_value: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+    def evaluate_expr(self, expr: Any, *args: Any, fallback_value: Any = None, **kwargs: Any) -> Any:
         return self.oracle.evaluate(expr, fallback_value)
 
     def guard_or_defer_runtime_assert(self, expr: Any, *args: Any, **kwargs: Any) -> bool:

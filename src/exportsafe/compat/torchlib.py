@@ -73,7 +73,7 @@ def run_lowering(
     function: Callable[..., Any], args: Any, kwargs: Any, opset: int
 ) -> tuple[Any, list[ir.Node], list[ir.Function]]:
     """Calls a lowering, and returns its result with the nodes and functions that it made."""
-    recorder = _building.OpRecorder(_opset(opset), {})
+    recorder = _building.OpRecorder(_opset(opset), {})  # type: ignore[abstract]
     with onnxscript.evaluator.default_as(recorder):
         result = function(*args, **kwargs)
     functions = [

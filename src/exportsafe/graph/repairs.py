@@ -184,7 +184,8 @@ def _magnifies(value: ir.Value, origin: ir.Value, alone: bool = True, depth: int
     if alone and value.is_graph_output():
         return True
     for node, index in value.uses() if depth else ():
-        is_root = node.op_type == "Pow" and index == 0 and (_scalar(node.inputs[1]) or 0) < 1
+        exponent = node.inputs[1] if node.op_type == "Pow" and index == 0 else None
+        is_root = exponent is not None and (_scalar(exponent) or 0) < 1
         if node.op_type in ("Log", "Reciprocal", "Sqrt") or (node.op_type == "Div" and index) or is_root:
             return True
         if node.op_type in _MOVERS:

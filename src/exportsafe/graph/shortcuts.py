@@ -15,6 +15,7 @@ _BINARY = ("Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Ma
 _ELEMENTWISE = {*_BINARY, "Abs", "Cast", "Clip", "Cos", "Exp", "Log", "Neg", "Pow", "Reciprocal", "Relu"}
 _ELEMENTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
 _LOOK_BACK = 8
+_LONGEST_TABLE = 1024
 
 
 def _is_channel(value: ir.Value | None, depth: int = _LOOK_BACK) -> bool:
@@ -54,12 +55,23 @@ def _slice_of_selection(op: Builder, node: Any) -> Replacement:
         return None
     if constant(index) is not None and all(constant(bound) is not None for bound in node.inputs[1:]):
         return None  # the runtime's attention fusions look for these
+
+    def cut(whole: Any, start: Any, stop: Any, later_axes: list[int]) -> Any:
+        firsts, given = (start, stop, [1]), (node.inputs[1], node.inputs[2], node.inputs[4])
+        starts, ends, steps = (op.Concat(*pair, axis=0) for pair in zip(firsts, given, strict=True))
+        return op.Slice(whole, starts, ends, [axis, *later_axes], steps)
+
     start = op.Reshape(index, [1])
+    sizes: Any = dims(x)
+    if axis < min(axes) and all(isinstance(n, int) and n for n in sizes) and sizes[axis] <= _LONGEST_TABLE:
+        # With the next axis merged in, no Squeeze follows, which as an output would copy the result.
+        length, rows = sizes[axis : axis + 2]
+        start = op.Gather(np.arange(length, dtype=np.int64) * rows, start)
+        merged = op.Reshape(x, [*sizes[:axis], length * rows, *sizes[axis + 2 :]])
+        return cut(merged, start, op.Add(start, rows), axes)
     stop = op.Where(op.Equal(start, -1), np.array([_INT64_MAX]), op.Add(start, 1))
-    firsts, given = (start, stop, [1]), (node.inputs[1], node.inputs[2], node.inputs[4])
-    starts, ends, steps = (op.Concat(*pair, axis=0) for pair in zip(firsts, given, strict=True))
     # An index out of range leaves no element, and Squeeze fails as Gather would have.
-    return op.Squeeze(op.Slice(x, starts, ends, [axis, *(a + 1 for a in axes)], steps), [axis])
+    return op.Squeeze(cut(x, start, stop, [a + 1 for a in axes]), [axis])
 
 
 SHORTCUTS: dict[str, Rule] = {**dict.fromkeys(_BINARY, _number_with_column), "Slice": _slice_of_selection}

@@ -7,7 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.compat.compilers import has_static_value, is_compiling, is_jit_tracing, torch_check
+from exportsafe.compat.compilers import (
+    check_is_size,
+    has_static_value,
+    is_compiling,
+    is_jit_tracing,
+    torch_check,
+)
 from exportsafe.helpers.arguments import (
     INTEGERS,
     axis_of,
@@ -59,7 +65,7 @@ def dynamic_slice(
     offset = 0 if start is None else first.item()
     length = torch.where(span < 0, 0, span).item()
     torch_check(offset >= 0)
-    torch_check(length >= 0)
+    check_is_size(length)
     torch_check(offset <= size)
     torch_check(offset + length <= size)
     return x.narrow(dim, offset, length)  # type: ignore[arg-type]

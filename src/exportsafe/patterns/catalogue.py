@@ -109,7 +109,7 @@ class Pattern:
         return functools.partial(self._add, self._operators, operators, priority, takes_complex)
 
     def intercepts(self, *functions: Callable[..., Any], priority: int = 0) -> Callable[[F], F]:
-        """Like `rewrites`, for torch's Python functions and methods, with the arguments as they were written."""
+        """Like `rewrites`, for Python functions and methods, with the arguments as they were written."""
         return functools.partial(self._add, self._functions, functions, priority, True)
 
     def _add(

@@ -169,7 +169,8 @@ class Variations:
         self._tried.add(tuple(self._shapes(call)))
 
     def _resized(self, shapes: Shapes, label: str) -> Attempts:
-        leaves, shrunk = list(self.example.leaves), {}
+        leaves = list(self.example.leaves)
+        shrunk: dict[Any, Any] = {}
         for index, shape in zip(self.example.order, shapes, strict=True):
             leaf = leaves[index]
             if isinstance(leaf, torch.Tensor) and leaf.shape != shape:

@@ -76,7 +76,8 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def reachable(value: Any) -> Iterator[Any]:
     """Each object inside `value`, once, without entering modules."""
-    seen, pending = {}, [value]
+    seen: dict[int, Any] = {}
+    pending = [value]
     while pending and len(seen) < MAX_NODES:
         item = pending.pop()
         if item is None or isinstance(item, (str, int, float)) or id(item) in seen:

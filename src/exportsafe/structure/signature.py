@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from exportsafe.structure.spec import Spec
 
@@ -61,7 +62,7 @@ class Signature:
             data = json.loads(props[METADATA_KEY])
             version = data["version"]
             if version == VERSION:
-                specs = {side: Spec.from_json(data[side]) for side in ("inputs", "outputs")}
+                specs: dict[str, Any] = {side: Spec.from_json(data[side]) for side in ("inputs", "outputs")}
                 return cls(**{name: data[name] for name in cls.__dataclass_fields__ if name in data} | specs)
         except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise ValueError(f"the file's {METADATA_KEY} metadata is damaged: {error!r}") from error

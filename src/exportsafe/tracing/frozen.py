@@ -7,7 +7,7 @@ import dataclasses
 import enum
 import functools
 import types
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +67,7 @@ class FrozenContainer(Frozen):
         items = self.items.values() if isinstance(self.items, dict) else self.items or ()
         return [*items, *self.attributes.values()]
 
-    def form(self) -> Hashable:
+    def form(self) -> tuple[Any, ...]:
         keys = tuple(self.items) if isinstance(self.items, dict) else len(self.items or ())
         return type(self.source), keys, tuple(self.attributes)
 
@@ -79,7 +79,7 @@ class FrozenContainer(Frozen):
             parts[len(parts) - len(self.attributes) :],
         )
         if isinstance(self.source, tuple):
-            return cls._make(items) if hasattr(cls, "_make") else cls(items)  # type: ignore[attr-defined]
+            return cls._make(items) if hasattr(cls, "_make") else cls(items)
         new = cls.__new__(cls)  # type: ignore[call-overload]
         if isinstance(new, collections.defaultdict):
             new.default_factory = self.source.default_factory
@@ -144,7 +144,7 @@ def leaves(frozen: Frozen) -> Iterator[FrozenTensor | FrozenNumber]:
             yield from leaves(part)
 
 
-def skeleton(frozen: Frozen) -> Hashable:
+def skeleton(frozen: Frozen) -> Any:
     """Equal for values that differ only in their tensors and numbers."""
     if isinstance(frozen, (FrozenTensor, FrozenNumber)):
         return type(frozen)

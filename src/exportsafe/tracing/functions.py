@@ -54,13 +54,8 @@ def _stacker(shaped: Callable[[Tensor], Tensor], axis: Callable[[int], int]) -> 
     def run(tensors: Any) -> Any:
         if not has_run(tensors):
             return NotImplemented
-        items = [
-            lists.ComputedRun(x.length, lambda i, x=x: shaped(x.item(i))).stored()
-            if isinstance(x, Run)
-            else shaped(x)
-            for x in tensors
-        ]  # type: ignore[misc]
-        rank = len(items[0].columns[0].shape if isinstance(items[0], Run) else items[0].shape)
+        items = [x.stored() if isinstance(x, Run) else x for x in lists.map_items(tensors, shaped)]
+        rank = items[0].ndim if isinstance(items[0], Tensor) else len(items[0].columns[0].shape)
         return lists.concatenate(items, axis(rank), new_axis=False)
 
     return run

@@ -68,7 +68,7 @@ def _describe(trace: Trace, argument: Any) -> Any:
     return Meta(meta.dtype, tuple(map(trace.facts.simplify, meta.shape)), meta.device)
 
 
-def _key(argument: Any) -> Hashable:
+def _key(argument: Any) -> tuple[Any, ...]:
     if isinstance(argument, (list, tuple)):
         return tuple(map(_key, argument))
     if isinstance(argument, dict):

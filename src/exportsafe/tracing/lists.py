@@ -59,6 +59,15 @@ def computed(length: Any, make: Callable[[Any], Any], rows: torch.Tensor | None 
     return [make(i) for i in range(length)] if isinstance(length, int) else [ComputedRun(length, make, rows)]
 
 
+def map_items(items: Sequence[Any], function: Callable[[Any], Any]) -> list[Any]:
+    """`[function(item) for item in items]`, where the items may hold runs."""
+
+    def map_run(run: Run) -> Run:
+        return ComputedRun(run.length, lambda index: function(run.item(index)))
+
+    return [map_run(item) if isinstance(item, Run) else function(item) for item in items]
+
+
 def item_at(items: Sequence[Any], index: Any) -> Any:
     """`items[index]`, where the index or the list's length is symbolic."""
 
@@ -95,7 +104,7 @@ def concatenate(items: Sequence[Any], dim: int, new_axis: bool) -> torch.Tensor:
     trace = current()
     trace.report("growing-list")
     items = [x.stored() if isinstance(x, Run) and x.rows() is None else x for x in items]
-    rows = [x.rows() if isinstance(x, Run) else x.unsqueeze(0) for x in items]
+    rows: list[Any] = [x.rows() if isinstance(x, Run) else x.unsqueeze(0) for x in items]
     if all(part is not None for part in rows):
         require(length_of(items) > 0, "expected a non-empty list of tensors")
         dim = wrap_dim(dim, rows[-1].ndim - (not new_axis))

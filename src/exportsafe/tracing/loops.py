@@ -134,7 +134,7 @@ def loop(
 ) -> None:
     """Runs `step(index)` at most `count` times, if `entering` and for as long as it returns true.
 
-    With a `site`, the caller honours the lessons `peeled`, `alternating` and `unrolled` that a restart brings.
+    With a `site`, the caller honours the lessons `peeled`, `alternating` and `unrolled`.
     """
     trace = current()
     bounds = [None if count is None else scalars.to_value(trace, count, torch.int64)]

@@ -131,7 +131,6 @@ class Operators(dispatch.DispatchMode):
         return self._decompose(op, args, kwargs) if result is NotImplemented else result
 
     def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
-        trace = self.trace
         call = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
         leaves = argument_leaves(call)
         inputs = [x for x in leaves if isinstance(x, Value)]
@@ -263,10 +262,8 @@ class Operators(dispatch.DispatchMode):
             try:
                 result = function(*args, **kwargs)
             except RuntimeError as error:
-                if (
-                    "symbolic" not in str(error)
-                    and "SymInt" not in str(error)
-                    or isinstance(error, ExportError)
+                if ("symbolic" not in str(error) and "SymInt" not in str(error)) or isinstance(
+                    error, ExportError
                 ):
                     raise error if isinstance(error, ExportError) else rejection(error) from None
                 result, reason = NotImplemented, "torch can decompose it only at fixed sizes"

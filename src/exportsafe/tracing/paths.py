@@ -134,7 +134,11 @@ def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) 
 
 
 def fork(condition: Any, written: bool = False, usual: bool | None = None, explicit: bool = False) -> bool:
-    """The condition's truth on the path being traced. `usual` stands for the example's answer if that is unknown."""
+    """The condition's truth on the path being traced.
+
+    `written` marks a condition in the model's own source. `usual` stands for the example's answer
+    where that is unknown.
+    """
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
     if known is None and not explicit:  # `cond` is asked for by name, so its functions need no source

@@ -150,7 +150,7 @@ def same_value(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def note(kind: str, text: str) -> None:
-    """Tells the user something: kind "precision" for a loss, "unstable" for a result unique only up to sign."""
+    """Tells of a loss (kind "precision"), or of a result that is unique only up to sign ("unstable")."""
     current().notes[kind, text] = None
 
 

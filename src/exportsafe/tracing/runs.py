@@ -54,7 +54,7 @@ class Run:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse_run()
 
-    __eq__ = __lt__ = __gt__ = __bool__ = __iter__ = __getitem__ = __call__ = __index__ = __float__ = _refuse  # type: ignore[assignment]
+    __eq__ = __lt__ = __gt__ = __bool__ = __iter__ = __getitem__ = __call__ = __index__ = __float__ = _refuse
     __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _refuse
 
 

@@ -49,9 +49,9 @@ class StoredRun(Run):
         return self
 
     def rows(self) -> torch.Tensor | None:
-        if not isinstance(self.example, (FrozenTensor, FrozenNumber)) or self.columns[0].stacked is None:
-            return None
-        return as_tensor(self.stored().columns[0].stacked)
+        is_leaf = isinstance(self.example, (FrozenTensor, FrozenNumber))
+        stacked = self.stored().columns[0].stacked if is_leaf else None
+        return None if stacked is None else as_tensor(stacked)
 
     def item(self, index: Any) -> Any:
         trace = current()

@@ -79,7 +79,7 @@ class Traced(torch.Tensor):
         with current().active():
             return op(*args, **(kwargs or {}))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<tensor of {str(self.ref.meta.dtype).removeprefix('torch.')}>"
 
     def __format__(self, spec: str) -> str:

@@ -344,7 +344,7 @@ def write_through(
     if reader is slice_:
         return aten.slice_scatter(parent, part, *arguments)
     if reader is split_with_sizes:
-        sizes, dim = (*arguments, 0)[:2]
+        sizes, dim = arguments[0], arguments[1] if len(arguments) > 1 else 0
         return aten.slice_scatter(parent, part, dim, sum(sizes[:index]), sum(sizes[: index + 1]))
     if op in (aten.view_as_real.default, aten.view_as_complex.default):
         return torch.view_as_real(part) if part.is_complex() else torch.view_as_complex(part)

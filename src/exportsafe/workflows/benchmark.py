@@ -63,7 +63,11 @@ class Benchmark:
             cells = [
                 x.partition(":")[0] if isinstance(x, str) else f"{x * 1e3:.3g} ms" for x in sides.values()
             ]
-            ratio = "{:.2f}x ({:.2f}-{:.2f})".format(timing.speedup, *timing.spread) if timing.spread else ""
+            ratio = (
+                f"{timing.speedup:.2f}x ({spread[0]:.2f}-{spread[1]:.2f})"
+                if (spread := timing.spread)
+                else ""
+            )
             rows.append([name, *cells, ratio])
             reasons += [f"The {side} {x}" for side, x in sides.items() if isinstance(x, str)]
         return "\n".join([table(rows), *reasons])

@@ -127,7 +127,10 @@ def build_with_torchscript(
     }
     for entry in call.inputs:
         axes[entry.name] = {axis: size.name or f"{entry.name}_{axis}" for axis, size in entry.axes.items()}
-    names = {"input_names": [entry.name for entry in call.inputs], "output_names": output_names}
+    names: dict[str, Any] = {
+        "input_names": [entry.name for entry in call.inputs],
+        "output_names": output_names,
+    }
     buffer = io.BytesIO()
     try:
         legacy.export(

@@ -79,7 +79,7 @@ def export(
         runtime.warm_up()
     elif verify:
         warnings.warn(
-            "the file is unverified, since ONNX Runtime is missing: install exportsafe[cpu] or exportsafe[gpu]",
+            "the file is unverified, since ONNX Runtime is missing: install exportsafe[cpu] or [gpu]",
             stacklevel=2,
         )
         verify = False
@@ -130,17 +130,13 @@ def check_options(model: Any, f: Any, options: Mapping[str, Any]) -> None:
 
 def _depends_on_mode(model: Any) -> bool:
     """Only then is the warning worth reading."""
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    return any(
-        m.training
-        and (
-            getattr(m, "track_running_stats", False)
-            or "drop" in type(m).__name__.lower()
-            or isinstance(getattr(m, "dropout", None), float)
-            and m.dropout
-        )
-        for m in modules
-    )
+
+    def depends(module: torch.nn.Module) -> bool:
+        rate = getattr(module, "dropout", None)
+        drops = "drop" in type(module).__name__.lower() or (isinstance(rate, float) and rate > 0)
+        return module.training and (drops or getattr(module, "track_running_stats", False))
+
+    return isinstance(model, torch.nn.Module) and any(map(depends, model.modules()))
 
 
 def _write(

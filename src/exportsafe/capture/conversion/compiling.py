@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import inspect
+import itertools
 import linecache
 import tokenize
 from types import CellType, CodeType, FunctionType
@@ -28,7 +29,7 @@ def is_converted(code: CodeType) -> bool:
 def _class_name(qualified_name: str) -> str:
     """The innermost class around a function, which private names are mangled with."""
     parts = qualified_name.split(".")
-    pairs = zip(parts, parts[1:], strict=False)
+    pairs = itertools.pairwise(parts)
     return next((a for a, b in reversed(list(pairs)) if "<locals>" not in (a, b) and a.isidentifier()), "")
 
 
@@ -158,7 +159,7 @@ def has_source(code: CodeType) -> bool:
 
 
 def convert(function: FunctionType, hooks: Any) -> FunctionType:
-    """A converted twin that shares the function's globals and closure; the function itself if there is none."""
+    """A converted twin with the same globals and closure; the function itself if there is none."""
     original = function.__code__
     if is_converted(original):
         return function

@@ -129,7 +129,7 @@ class FunctionConverter:
             return []
         if isinstance(node, ast.FunctionDef):
             return [FunctionConverter(node, self.class_name).convert()]
-        if isinstance(node, syntax.SCOPES):
+        if isinstance(node, (ast.AsyncFunctionDef, ast.ClassDef)):
             return [node]
         if syntax.blocks_of(node):
             return [self._compound(node, depth, native)]
@@ -209,8 +209,8 @@ class FunctionConverter:
 
     def _simple(self, node: Any) -> ast.stmt:
         expressions = self.expressions
-        if isinstance(node, ast.AnnAssign):  # a nonlocal name cannot be annotated
-            node = ast.Assign([node.target], node.value, lineno=node.lineno)  # type: ignore[list-item]
+        if isinstance(node, ast.AnnAssign) and node.value:  # a nonlocal name cannot be annotated
+            node = ast.Assign([node.target], node.value, lineno=node.lineno)
         if isinstance(node, ast.Assert):
             message = [thunk(expressions.visit(node.msg))] if node.msg else []
             check = ast.Expr(hook("assert_", expressions.condition(node.test), *message))
@@ -230,8 +230,8 @@ class FunctionConverter:
             return ast.Expr(ast.Call(update, [ast.Constant(kind), value], []))
         node = expressions.visit(node)
         if isinstance(node, ast.Assign) and not isinstance(node.value, ast.Tuple):
-            for target in node.targets:
-                node.value = expressions.unpacked(target, node.value)
+            for each in node.targets:
+                node.value = expressions.unpacked(each, node.value)
         return node
 
 

@@ -26,7 +26,7 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def assigned(nodes: Iterable[ast.AST]) -> set[str]:
-    names = set()
+    names: set[str | None] = set()
     for node in walk_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)

@@ -34,8 +34,7 @@ def _scan(call: Call, combine_fn: Any, init: Any, xs: Any, *, dim: int = 0, reve
         return True
 
     def column(index: int) -> torch.Tensor:
-        (run,) = outputs
-        stacked = lists.concatenate([lists.ComputedRun(run.length, lambda i: run.item(i)[index])], 0, True)
+        stacked = lists.concatenate(lists.map_items(outputs, lambda leaves: leaves[index]), 0, True)
         return (stacked.flip(0) if reverse else stacked).movedim(0, dim if dim < stacked.ndim else 0)
 
     loop(step, rows[0].shape[0], places=[carry])

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
@@ -72,7 +72,7 @@ def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 class Calls:
     """`extensions` each give the stand-in for a kind of callee, or None."""
 
-    def __init__(self, hooks: Any, extensions: list[Callable[[Any, Calls], Function | None]]) -> None:
+    def __init__(self, hooks: Any, extensions: Sequence[Callable[[Any, Calls], Function | None]]) -> None:
         self.hooks, self.extensions = hooks, extensions
         self.overrides = {id(original): (original, new) for original, new in library.overrides(self).items()}
 

@@ -44,18 +44,18 @@ def choose(test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -
     return join(lambda: if_true() if fork(test, written=True) else if_false(), if_true.__code__)
 
 
+def _unless(test: Any, stop_on: bool, value: Any, operand: Callable[[], Any]) -> Any:
+    return join(lambda: value if fork(test) == stop_on else operand(), operand.__code__)
+
+
 def _short_circuit(operands: tuple[Callable[[], Any], ...], stop_on: bool) -> Any:
     value = operands[0]()
     for operand in operands[1:]:
         test = truth(value)
         if test is stop_on:
             return value
-        if isinstance(test, bool):
-            value = operand()
-        else:  # one after the other, so that a long chain does not nest
-            value = join(
-                lambda t=test, v=value, o=operand: v if fork(t) == stop_on else o(), operand.__code__
-            )  # type: ignore[misc]
+        # One after the other, so that a long chain does not nest.
+        value = operand() if isinstance(test, bool) else _unless(test, stop_on, value, operand)
     return value
 
 

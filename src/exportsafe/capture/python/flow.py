@@ -109,9 +109,9 @@ class Frame:
                 block()
 
         if isinstance(test, bool):
-            block = then if test else otherwise
-            return None if block is None else block()
-        return self._together(run, then, otherwise)
+            run()
+        else:
+            self._together(run, then, otherwise)
 
     def unless_skipping(self, rest: Block) -> None:
         self.if_(self.skipping.value, None, rest)
@@ -192,10 +192,14 @@ class Frame:
             f"this loop is still running after {MOST_ITERATIONS} iterations", "give it an exit", "tensor-loop"
         )
 
-    def _for_run(self, count: Any, item: Callable[[Any], Any], body: Block) -> None:
-        self._stage(
-            count, self._staying(), self._staying, lambda index: self._iterate(body, item(index)), body
-        )
+    def _for_run(self, count: Any, item: Callable[[Any], Any], body: Block, first: int = 0) -> None:
+        def run(index: Any) -> None:
+            self._iterate(body, item(index + first))
+
+        self._stage(count, self._staying(), self._staying, run, body)
+
+    def _for_item(self, item: Any, body: Block) -> None:
+        self._together(lambda: self._iterate(body, item) if fork(self._staying()) else None, body)
 
     def for_(self, iterable: Any, body: Block, otherwise: Block | None) -> None:
         indexed, guarded = sequences.indexed(iterable), 0
@@ -204,9 +208,7 @@ class Frame:
             if isinstance(item, Run):
                 self._for_run(item.length, item.item, body)
             else:
-                self._together(
-                    lambda item=item: self._iterate(body, item) if fork(self._staying()) else None, body
-                )  # type: ignore[misc]
+                self._for_item(item, body)
             staying = self._staying()
             if staying is False:
                 break
@@ -216,9 +218,7 @@ class Frame:
                 branches = done == 0 and any(node.op in (IF, LOOP) for node in block.nodes[nodes:])
                 least = _FEW if staying is not True else _MANY if branches else None
                 if least is not None and (remaining is None or remaining > least):
-                    self._for_run(
-                        remaining, lambda index, pick=pick, first=done + 1: pick(index + first), body
-                    )  # type: ignore[misc]
+                    self._for_run(remaining, pick, body, done + 1)
                     break
             guarded += staying is not True
             if guarded > MOST_GUARDED or done > MOST_ITERATIONS:

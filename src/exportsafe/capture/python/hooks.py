@@ -30,8 +30,9 @@ from exportsafe.tracing.tensors import Traced, View, cell_of
 from exportsafe.tracing.trace import current
 
 __all__ = [
-    "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect", "compare", "compare_chain",
-    "decided", "fixed", "generate", "in_place", "keep_own_errors", "not_", "printable", "truth", "unpack",
+    "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect",
+    "compare", "compare_chain", "decided", "fixed", "generate", "in_place", "keep_own_errors",
+    "not_", "printable", "truth", "unpack",
 ]  # fmt: skip
 
 call = Calls(sys.modules[__name__], foreign.EXTENSIONS)

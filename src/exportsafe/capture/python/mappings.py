@@ -41,7 +41,7 @@ def _matches(stored: Any, key: Any) -> Any:
         pairs = zip(stored, key, strict=True)
         return len(stored) == len(key) and all_of(
             lambda: True, *(lambda p=pair: _matches(*p) for pair in pairs)
-        )  # type: ignore[misc]
+        )
     if is_symbolic(stored) or is_symbolic(key):
         return (
             isinstance(stored, NUMBERS) and isinstance(key, NUMBERS) and arithmetic(operator.eq, stored, key)

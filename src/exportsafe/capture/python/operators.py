@@ -31,6 +31,11 @@ _IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.it
 _INDEXED = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
 
 
+def _operand(thing: Any) -> Any:
+    """torch's operators take symbolic ints and floats, but no symbolic bool."""
+    return torch.tensor(thing) if isinstance(thing, torch.SymBool) else thing
+
+
 def binary(kind: str, a: Any, b: Any) -> Any:
     a, b = beside_traced(a, b)
     if kind == "Mult" and (isinstance(a, (list, tuple)) or isinstance(b, (list, tuple))):
@@ -43,9 +48,7 @@ def binary(kind: str, a: Any, b: Any) -> Any:
         a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
         if isinstance(a, NUMBERS) and isinstance(b, NUMBERS):
             return arithmetic(_BINARY[kind], a, b)
-        a, b = (
-            torch.scalar_tensor(x, dtype=torch.bool) if isinstance(x, torch.SymBool) else x for x in (a, b)
-        )
+        a, b = _operand(a), _operand(b)
     if (
         kind == "Mod"
         and isinstance(a, str)
@@ -75,7 +78,7 @@ def in_place(kind: str, a: Any, b: Any) -> Any:
     elif isinstance(a, list) and isinstance(b, SYMBOLIC):
         a[:] = sequences.repeat(a, b)
         return a
-    return _IN_PLACE[kind](a, torch.scalar_tensor(b, dtype=torch.bool) if isinstance(b, torch.SymBool) else b)
+    return _IN_PLACE[kind](a, _operand(b))
 
 
 def _holds_unknown(items: Any) -> bool:
@@ -165,7 +168,7 @@ class Items:
             return mappings.look_up(container, key)
         if isinstance(container, Mapping) and mappings.is_symbolic(key):
             return join(lambda: self._lookup(self._key(key)))
-        return container[key] if isinstance(container, type) else self._read(key)
+        return self.container[key] if isinstance(container, type) else self._read(key)
 
     def _lookup(self, key: Any) -> Any:
         try:

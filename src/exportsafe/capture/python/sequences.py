@@ -15,7 +15,7 @@ from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
 from exportsafe.tracing.journal import Spent
-from exportsafe.tracing.lists import ComputedRun, computed, item_at
+from exportsafe.tracing.lists import computed, item_at, map_items
 from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.paths import fork, join, require
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
@@ -94,7 +94,7 @@ def pick(items: Any, index: Any) -> Any:
         return item_at(items, index)
     trace, count = current(), len(items)
     index = trace.wrap(trace.size(index))
-    if not isinstance(index, SYMBOLIC):
+    if primitives.is_static(index):
         return items[index]
     if isinstance(items, (list, tuple)) and {type(item) for item in items} in ({bool}, {int}, {float}):
         trace.report("tensor-lookup")
@@ -243,9 +243,7 @@ def _transposed(rows: Sequence[Any]) -> list[Any]:
     require(length_of(rows) > 0, "nothing to unpack", ValueError)
 
     def column(j: int) -> tuple[Any, ...]:
-        return tuple(
-            ComputedRun(x.length, lambda i, x=x: x.item(i)[j]) if isinstance(x, Run) else x[j] for x in rows
-        )  # type: ignore[misc]
+        return tuple(map_items(rows, lambda row: row[j]))
 
     return [column(j) for j in range(len(item_at(rows, 0)))]
 

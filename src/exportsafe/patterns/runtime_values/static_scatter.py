@@ -48,8 +48,11 @@ def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Te
     def search(part: torch.Tensor) -> torch.Tensor:
         return tracing.onnx_op("NonZero", part, dtype=torch.int64, shape=[1, None]).squeeze(0)
 
-    if tracing.target() == "cpu" and tracing.known(mask.shape[0] >= 8 * _GLANCE * torch.sym_max(count, 128)):
-        early = search(mask[: _GLANCE * count])
+    length = mask.shape[0]
+    if tracing.target() == "cpu" and not tracing.known(length < 8 * _GLANCE * torch.sym_max(count, 128)):
+        # Never more than an eighth of the mask, which is what a fruitless glance adds to the search.
+        glance = torch.sym_min(_GLANCE * count, length // 8)
+        early = search(tracing.onnx_op("Slice", mask, [0], [glance], shape=[None]))
         found = tracing.cond(early.shape[0] >= count, lambda: early, lambda: search(mask))
     else:
         found = search(mask)

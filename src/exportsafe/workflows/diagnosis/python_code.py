@@ -128,8 +128,8 @@ def state_writes(names: Iterable[str], census: Census, sources: Sources) -> Iter
             span = range(function.lineno, (function.end_lineno or 0) + 1)
             ran = any((file, line) in census.lines for line in span)
             for node in ast.walk(function) if ran else ():
-                for name in _changed_attributes(node):
-                    writes.setdefault(name, (file, getattr(node, "lineno", 0)))
+                for changed in _changed_attributes(node):
+                    writes.setdefault(changed, (file, getattr(node, "lineno", 0)))
     for path in names:
         name = next((part for part in reversed(path.split(".")) if part in writes), None)
         evidence = f"{path!r} changes from one call to the next, and the stock graph keeps no state."

@@ -38,8 +38,10 @@ def take_apart(value: Any, leaves: list[Any]) -> Hashable:
         return "plain", value
     if isinstance(value, (torch.Tensor, int, float)):
         leaves.append(value)
-        is_tensor = isinstance(value, torch.Tensor)
-        return "leaf", (value.dtype, value.ndim, value.layout) if is_tensor else type(value)
+        kind: Any = (
+            (value.dtype, value.ndim, value.layout) if isinstance(value, torch.Tensor) else type(value)
+        )
+        return "leaf", kind
     if isinstance(value, slice):
         return "slice", tuple(take_apart(x, leaves) for x in (value.start, value.stop, value.step))
     if isinstance(value, dict):
