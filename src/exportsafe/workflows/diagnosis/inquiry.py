@@ -107,7 +107,9 @@ class Inquiry:
 
     def examine_calls(self, census: Census, options: dict[str, Any]) -> None:
         exports = self.stopped is None or self.stopped.kind != EXPORT
-        probes = self.probes if self.stopped else [fault.probe for fault in self.failures if fault.probe]
+        probes = [fault.probe for fault in self.failures if fault.probe]
+        if self.stopped:  # NaN in an input is the least of this model's troubles
+            probes = [probe for probe in self.probes if probe.kind != NON_FINITE]
         if not (probes := self._fair(probes)):
             return
         with contextlib.closing(Switchboard(self.providers)) as board:

@@ -18,6 +18,8 @@ from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding
 from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
 
+_DATA_DEPENDENT = "data-dependent expression"
+
 
 class Rewriting:
     """Attributes:
@@ -81,7 +83,10 @@ class Rewriting:
 
         if fault.kind == LOAD and self._patterns["missing-kernel"] in search(fault.evidence):
             return "missing-kernel"
-        return fault.pattern or max(self.suspects.get(line_of(fault.location), []), key=fit, default=None)
+        names = self.suspects.get(line_of(fault.location), [])
+        if fault.kind == EXPORT and _DATA_DEPENDENT in fault.evidence:  # no pattern about values explains it
+            names = [x for x in names if x in python_code.PATTERNS or self._outcome(x) == "error"]
+        return fault.pattern or max(names, key=fit, default=None)
 
     def finding(self, fault: Fault, is_right: bool | None) -> Finding:
         """`is_right` tells how our graph did on the fault's input, if there is a graph."""
@@ -90,6 +95,8 @@ class Rewriting:
         pattern = self._patterns.get(name or "")
         subject = spoken_name(fault.operation) if fault.operation else "this"
         cause = pattern.cause if pattern else f"The stock exporter does not handle {subject} as eager does."
+        if not pattern and _DATA_DEPENDENT in fault.evidence:
+            cause = "torch.export must know a number here that depends on a tensor's values."
         cured = is_right if is_right is not None else self.traced or line_of(location) in self.suspects
         cure = pattern.cure if pattern else ""
         if refusal:
