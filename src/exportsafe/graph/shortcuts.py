@@ -74,4 +74,67 @@ def _slice_of_selection(op: Builder, node: Any) -> Replacement:
     return op.Squeeze(cut(x, start, stop, [a + 1 for a in axes]), [axis])
 
 
-SHORTCUTS: dict[str, Rule] = {**dict.fromkeys(_BINARY, _number_with_column), "Slice": _slice_of_selection}
+def _stacking_axis(value: ir.Value, depth: int = _LOOK_BACK) -> int | None:
+    """The axis that the value is given, directly or after more elementwise steps of the same rank."""
+    for user, _ in value.uses() if depth else ():
+        axes = integers(operand(user, 1)) if made_by(user.outputs[0], "Unsqueeze") else None
+        if axes is not None and len(axes) == 1:
+            return axes[0] % ((rank(value) or 0) + 1)
+    steps = [use.node.outputs[0] for use in value.uses() if made_by(use.node.outputs[0], *_ELEMENTWISE)]
+    follows = depth and steps and rank(steps[0]) == rank(value)
+    return _stacking_axis(steps[0], depth - 1) if follows else None
+
+
+def _dropped_axis(value: ir.Value | None) -> int | None:
+    """The axis that a Squeeze, or a Gather at a fixed place, took away to make the value."""
+    node, count = made_by(value, "Squeeze", "Gather"), rank(value)
+    numbers = None if node is None else integers(operand(node, 1))
+    if node is None or count is None or numbers is None or rank(node.inputs[0]) != count + 1:
+        return None
+    return (numbers[0] if node.op_type == "Squeeze" else attribute(node, "axis", 0)) % (count + 1)
+
+
+def _keeps_one(value: ir.Value, axis: int) -> bool:
+    """A Squeeze of a size that may not be 1 has to stay: its failure can stand for an index out of range."""
+    squeeze = made_by(value, "Squeeze")
+    return squeeze is None or (dims(squeeze.inputs[0]) or [])[axis] == 1
+
+
+def _step_of_scan(op: Builder, node: Any) -> Replacement:
+    """In `out[:, t] = f(state, x[:, t])` the axis stays, where each step would drop and restore it."""
+    count, dropped = rank(node.outputs[0]), [_dropped_axis(value) for value in node.inputs]
+    axis = next((axis for axis in dropped if axis is not None), None)
+    if not count or axis is None or _stacking_axis(node.outputs[0]) != axis:
+        return None
+    operands = []
+    for value, own in zip(node.inputs, dropped, strict=True):
+        own_rank = 0 if value is None else rank(value)
+        if own == axis and own_rank == count and _keeps_one(value, axis):
+            source = value.producer()
+            whole, place = source.inputs[0], integers(source.inputs[1])
+            operands.append(whole if source.op_type == "Squeeze" else op.Gather(whole, place, axis=axis))
+        elif own_rank is not None and own_rank <= count - axis:
+            operands.append(value)  # it broadcasts behind the axis
+        else:
+            return None
+    return op.Squeeze(*op.again(*operands), [axis])
+
+
+def _restored_axis(op: Builder, node: Any) -> Replacement:
+    x, axes = node.inputs[0], integers(operand(node, 1))
+    squeeze, axis = made_by(x, "Squeeze"), _dropped_axis(x)
+    if squeeze is None or axis is None or axes not in ([axis], [axis - (rank(x) or 0) - 1]):
+        return None
+    return squeeze.inputs[0] if _keeps_one(x, axis) else None
+
+
+def _binary(op: Builder, node: Any) -> Replacement:
+    return _step_of_scan(op, node) or _number_with_column(op, node)
+
+
+SHORTCUTS: dict[str, Rule] = {
+    **dict.fromkeys(_ELEMENTWISE, _step_of_scan),
+    **dict.fromkeys(_BINARY, _binary),
+    "Slice": _slice_of_selection,
+    "Unsqueeze": _restored_axis,
+}

@@ -1,4 +1,4 @@
-"""Run-time checks cost no copy of an output, and still stop the graph before what they guard."""
+"""Rewrites for speed change no answer, and run-time checks still stop the graph before what they guard."""
 
 import numpy as np
 import pytest
@@ -63,3 +63,27 @@ def test_zeroing_under_a_mask_keeps_the_sign_of_every_zero():
         np.testing.assert_array_equal(
             graph(values, mask)[0].view(np.int32), zero(values, mask).view(torch.int32)
         )
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_steps_of_a_scan_keep_their_axis(axis):
+    def scan(x, gain):
+        state, states = x.select(axis, 0), []
+        for step in range(x.shape[axis]):
+            state = torch.maximum(state * 0.5, x.select(axis, step)).tanh()
+            states.append(state)
+        scaled = [x.select(axis, step) * gain for step in (0, -1)]
+        return torch.stack(states, axis), state.sum(), torch.stack(scaled, axis)
+
+    graph = support.round_trip(scan, [(torch.randn(6, 6, 6), torch.randn(6)) for _ in range(2)])
+    assert graph.operators.count("Unsqueeze") <= 2
+
+
+def test_first_masked_rows_at_any_length_and_density():
+    def first(x, mask):
+        rows = x[mask][:10]
+        return torch.zeros(10, 2).index_copy(0, torch.arange(rows.shape[0]), rows)
+
+    sizes = [(50, 0.5), (0, 1), (5, 1), (9000, 0.9), (9000, 0.01), (9000, 0)]
+    inputs = [(torch.randn(rows, 2), torch.rand(rows) < share) for rows, share in sizes]
+    assert "If" in support.round_trip(first, inputs, ROWS[:1] * 2).operators
