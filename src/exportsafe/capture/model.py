@@ -27,8 +27,9 @@ from exportsafe.runtime.reference import RUNNING
 from exportsafe.structure import Spec, flatten_outputs
 from exportsafe.tracing import scalars
 from exportsafe.tracing.oracle import FixedSize
-from exportsafe.tracing.paths import SAME_FORM, UNCONVERTED, join, notice_dropped, require
+from exportsafe.tracing.paths import SAME_FORM, UNCONVERTED, join, require
 from exportsafe.tracing.program import Value
+from exportsafe.tracing.rejections import notice_dropped
 from exportsafe.tracing.runs import has_run, refuse_run
 from exportsafe.tracing.session import tracing
 from exportsafe.tracing.slots import Mismatch

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 from exportsafe.compat.releases import RELEASE
 
 __all__ = [
-    "check_is_size",
+    "allow_view",
     "has_side_effect",
     "has_static_value",
     "is_compiling",
@@ -37,10 +37,18 @@ def _is_concrete(number: Any) -> bool:
 has_static_value = getattr(symbolic_shapes, "has_static_value", _is_concrete)  # torch 2.7 lacks it
 
 
-def check_is_size(number: Any) -> None:
-    torch_check(number >= 0)
-    if RELEASE in ("2.7", "2.8"):  # these cannot make a view of a length that might be 0 or 1
-        torch._check_is_size(number)
+def allow_view(x: torch.Tensor, dim: int, length: Any) -> None:
+    """Before torch 2.9, a view of run-time length is traced only if it is known whether it is contiguous.
+
+    So it is declared not to be, which is the safe layout to assume. The ONNX exporter drops the
+    declaration; a torch.export program that is run itself refuses a slice of the whole axis.
+    """
+    if RELEASE not in ("2.7", "2.8"):
+        return
+    torch._check_is_size(length)
+    if any(not has_static_value(size) or size != 1 for size in x.shape[:dim]):
+        step = x.stride(dim)
+        torch_check(step * length != step * x.shape[dim])
 
 
 def new_size() -> Any:

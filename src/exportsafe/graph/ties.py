@@ -25,7 +25,7 @@ def move_tie(graph: ir.Graph, inference: Inference) -> None:
     tie: Any = next((node for node in graph if node.meta.get("tie")), None)
     if tie is None or not tie.outputs[0].is_graph_output() or _elements(tie.inputs[0]) < _WORTH_MOVING:
         return
-    result, total = tie.inputs[0], made_by(tie.inputs[1], "Add")
+    result, total = tie.inputs[0], made_by(tie.inputs[1], "Sub")
     last = result.producer()
     if total is None or last is None or last.op_type in _VIEWS or result.is_graph_output():
         return
@@ -45,7 +45,7 @@ def move_tie(graph: ir.Graph, inference: Inference) -> None:
         return
     op = Builder(tie, inference)
     # The checks' side is added last, as ONNX Runtime starts from a node's latest input.
-    tied = op.Reshape(chosen, op.Add(op.Shape(chosen), op.Neg(zero)), allowzero=1)
+    tied = op.Reshape(chosen, op.Sub(op.Shape(chosen), op.Neg(zero)), allowzero=1)
     tied.shape = chosen.shape
     last.replace_input_with(last.inputs.index(chosen), tied)
     graph.remove(last)

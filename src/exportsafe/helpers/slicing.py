@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat.compilers import (
-    check_is_size,
+    allow_view,
     has_static_value,
     is_compiling,
     is_jit_tracing,
@@ -65,9 +65,10 @@ def dynamic_slice(
     offset = 0 if start is None else first.item()
     length = torch.where(span < 0, 0, span).item()
     torch_check(offset >= 0)
-    check_is_size(length)
+    torch_check(length >= 0)
     torch_check(offset <= size)
     torch_check(offset + length <= size)
+    allow_view(x, dim, length)
     return x.narrow(dim, offset, length)  # type: ignore[arg-type]
 
 

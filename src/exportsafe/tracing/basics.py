@@ -12,8 +12,9 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.tracing import scalars, views
 from exportsafe.tracing.oracle import concrete
-from exportsafe.tracing.paths import fork, rejection, require
+from exportsafe.tracing.paths import fork, require
 from exportsafe.tracing.program import CPU, Meta, Value
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import Traced, as_tensor, known_data, meta_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
 

@@ -10,7 +10,7 @@ import torch
 
 from exportsafe.tracing.basics import item
 from exportsafe.tracing.lists import tensor_in
-from exportsafe.tracing.paths import rejection
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.trace import SYMBOLIC, current
 

@@ -12,8 +12,9 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.facts import birth_of
-from exportsafe.tracing.paths import fork, rejection
+from exportsafe.tracing.paths import fork
 from exportsafe.tracing.program import Meta, argument_leaves, contiguous_strides, map_arguments
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import meta_of
 from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of, unwrap
 

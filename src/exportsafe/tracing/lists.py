@@ -13,8 +13,9 @@ from exportsafe.tracing import scalars
 from exportsafe.tracing.basics import default_dtype, item
 from exportsafe.tracing.frozen import FrozenNumber, FrozenRun, FrozenTensor, freeze
 from exportsafe.tracing.loops import loop
-from exportsafe.tracing.paths import fork, join, rejection, require
+from exportsafe.tracing.paths import fork, join, require
 from exportsafe.tracing.program import Meta
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.slots import Mismatch
 from exportsafe.tracing.stored import StoredRun, common_columns, sequence_of

@@ -13,8 +13,9 @@ from exportsafe.tracing import scalars
 from exportsafe.tracing.frozen import Frozen
 from exportsafe.tracing.journal import Knowledge, Place
 from exportsafe.tracing.merge import Merger, freeze_place
-from exportsafe.tracing.paths import SAME_FORM, is_rejection, join, require
+from exportsafe.tracing.paths import SAME_FORM, join, require
 from exportsafe.tracing.program import LOOP, Block, Meta, Value
+from exportsafe.tracing.rejections import is_rejection
 from exportsafe.tracing.slots import Mismatch, Slots
 from exportsafe.tracing.trace import Restart, Trace, current
 

@@ -10,7 +10,7 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.journal import Place
-from exportsafe.tracing.paths import rejection
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import Cell, Traced, View, as_tensor, ref_of, value_of, write
 from exportsafe.tracing.trace import current
 

@@ -15,9 +15,10 @@ from exportsafe.errors import ExportError
 from exportsafe.tracing import basics, mutation, scalars, views
 from exportsafe.tracing.active import OWN_OPERATORS
 from exportsafe.tracing.inference import NoInference, infer
-from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
 from exportsafe.tracing.promotion import is_alias, promote
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import Traced, View, as_tensor, read, ref_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Rule, Trace, kind_of
 

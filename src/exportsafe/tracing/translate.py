@@ -84,7 +84,8 @@ class Translator:
         (shape,) = self._add(scope, "Shape", [result])
         # ONNX Runtime starts from a node's latest input, so this runs the checks before what they guard.
         (zero,) = self._add(scope, "Neg", [scope.token])
-        (shape,) = self._add(scope, "Add", [shape, zero])
+        # Not Add: ONNX Runtime before 1.28 takes the empty shape of a scalar for a zero, and drops the node.
+        (shape,) = self._add(scope, "Sub", [shape, zero])
         (tied,) = self._add(scope, "Reshape", [result, shape], allowzero=1)
         scope.nodes[-1].meta["tie"] = True  # graph.ties moves it where it copies nothing
         return tied

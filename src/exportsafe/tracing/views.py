@@ -13,8 +13,9 @@ import torch
 from exportsafe.compat.shapes import functions
 from exportsafe.tracing import pieces, scalars
 from exportsafe.tracing.inference import broadcast_size
-from exportsafe.tracing.paths import fork, precondition, rejection
+from exportsafe.tracing.paths import fork, precondition
 from exportsafe.tracing.program import Meta, Value, contiguous_strides
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import as_tensor, meta_of, value_of
 from exportsafe.tracing.trace import Trace, current
 

@@ -18,7 +18,8 @@ from exportsafe.errors import ExportError, Location, is_user_file
 from exportsafe.tracing import cond, for_loop
 from exportsafe.tracing.journal import UNUSED
 from exportsafe.tracing.loops import MOST_PEELED
-from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import value_of
 from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
 

@@ -20,7 +20,8 @@ from exportsafe.errors import is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
 from exportsafe.tracing.operators import apply_rules
-from exportsafe.tracing.paths import join, rejection, require
+from exportsafe.tracing.paths import join, require
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.trace import current
 

@@ -12,7 +12,8 @@ import torch
 from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
 from exportsafe.tracing import basics
-from exportsafe.tracing.paths import fork, join, notice_dropped, rejection
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.rejections import notice_dropped, rejection
 from exportsafe.tracing.runs import has_run, length_of
 from exportsafe.tracing.slots import Mismatch
 from exportsafe.tracing.trace import SYMBOLIC, Restart, current

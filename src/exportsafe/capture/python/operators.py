@@ -16,7 +16,8 @@ from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
 from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain, printable
 from exportsafe.capture.python.reductions import fold
 from exportsafe.capture.python.special import special_method
-from exportsafe.tracing.paths import fork, join, rejection
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.tensors import Traced, cell_of
 from exportsafe.tracing.trace import SYMBOLIC, current

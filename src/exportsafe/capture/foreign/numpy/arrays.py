@@ -27,7 +27,7 @@ from exportsafe.capture.foreign.numpy.operands import (
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing import lists
-from exportsafe.tracing.paths import rejection
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import as_tensor, value_of
 from exportsafe.tracing.trace import Restart, current
 
