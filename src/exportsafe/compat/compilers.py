@@ -48,7 +48,7 @@ def allow_view(x: torch.Tensor, dim: int, length: Any) -> None:
     torch._check_is_size(length)
     if any(not has_static_value(size) or size != 1 for size in x.shape[:dim]):
         step = x.stride(dim)
-        torch_check(step * length != step * x.shape[dim])
+        torch_check(step * length < step * x.shape[dim])
 
 
 def new_size() -> Any:
