@@ -38,6 +38,8 @@ def error_text(error):
 
 @pytest.mark.parametrize("name", PATTERNS)
 def test_export_cures_the_original(name):
+    if name == "scripted-code" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     recipe = PATTERNS[name].recipe
     export = functools.partial(support.export, verify=True, providers=support.PROVIDERS)
     graph = assert_right(export, recipe.before, recipe)
