@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 from collections.abc import Iterable, Iterator
 
 from exportsafe.errors import Location
@@ -72,13 +73,20 @@ def _needs_a_number(node: ast.AST) -> bool:
     return name in _NEED_NUMBERS or (root in ("", "math", "np", "numpy") and name not in _STAY_SYMBOLIC)
 
 
+def _only_stops_early(node: ast.AST) -> bool:
+    """A `for` over a plain range with a way out: the blocker is the `if` that leaves it."""
+    if not isinstance(node, ast.For) or not re.fullmatch(r"range\([\w., ]*\)", ast.unparse(node.iter)):
+        return False
+    return any(isinstance(inner, (ast.Break, ast.Return)) for inner in ast.walk(node))
+
+
 def frozen_sizes(applied: Iterable[tuple[str, Location | None]], sources: Sources) -> Iterator[Fault]:
     for pattern in (LOOP, BRANCH, LOOKUP, SIZE):
         for location in (place for name, place in applied if name == pattern and place):
             nodes = list(sources.nodes_at(location))
             asks = {
                 BRANCH: any(isinstance(x, _DECIDING) or getattr(x, "id", "") == "bool" for x in nodes),
-                LOOP: any(isinstance(node, _DECIDING) for node in nodes),
+                LOOP: any(isinstance(node, _DECIDING) and not _only_stops_early(node) for node in nodes),
                 LOOKUP: True,
                 SIZE: any(map(_needs_a_number, nodes)),
             }
