@@ -41,9 +41,9 @@ def torch(session: nox.Session, release: str) -> None:
 
 @nox.session(python="3.10")
 def lowest(session: nox.Session) -> None:
-    """The whole suite on the oldest Python and the lower bounds of pyproject.toml."""
+    """The oldest Python with the lower bounds of pyproject.toml, less what that ONNX Runtime cannot run."""
     install(session, "2.9", *lower_bounds())
-    run_tests(session)
+    run_tests(session, "tests/control", "tests/test_lambdas.py", "tests/test_state.py", FOUNDING_HELPERS[0])
 
 
 @nox.session(python="3.11")

@@ -4,12 +4,13 @@ import importlib.metadata
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 import exportsafe
 from exportsafe import patterns
-from exportsafe.compat import registry
+from exportsafe.compat import registry, releases
 from exportsafe.patterns import catalogue
 
 WITHOUT_AN_INTERNAL = """
@@ -72,3 +73,9 @@ def test_lazy_names_behave_like_others():
     assert set(exportsafe.__all__) <= set(dir(exportsafe))
     assert not hasattr(exportsafe, "exprot")
     assert exportsafe.__version__ == importlib.metadata.version("exportsafe")
+
+
+@pytest.mark.parametrize(("version", "is_old"), [("1.9.0", True), ("1.32.0", False), ("2.0.0.dev1", False)])
+def test_an_old_runtime_is_suspected(monkeypatch, version, is_old):
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [SimpleNamespace(version=version)])
+    assert (version in (releases.old_runtime_advice() or "")) == is_old

@@ -16,6 +16,7 @@ from exportsafe import graph, runtime
 from exportsafe.capture.boundary import Call, describe_call
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import unpack_program
+from exportsafe.compat.releases import old_runtime_advice
 from exportsafe.errors import Location
 from exportsafe.runtime.session import Providers, require
 from exportsafe.workflows.building import Program, build, build_with_torchscript
@@ -187,6 +188,6 @@ def _verify(program: Program, model: Any, call: Call, path: Path, providers: Pro
             location = Location(departure.file, departure.line)
         raise VerificationError(
             program.report,
-            "write that part with other operators, and report this as a bug",
+            old_runtime_advice() or "write that part with other operators, and report this as a bug",
             location=location,
         )
