@@ -84,9 +84,11 @@ def frozen_sizes(applied: Iterable[tuple[str, Location | None]], sources: Source
     for pattern in (LOOP, BRANCH, LOOKUP, SIZE):
         for location in (place for name, place in applied if name == pattern and place):
             nodes = list(sources.nodes_at(location))
+            if any(map(_only_stops_early, nodes)):
+                continue
             asks = {
                 BRANCH: any(isinstance(x, _DECIDING) or getattr(x, "id", "") == "bool" for x in nodes),
-                LOOP: any(isinstance(node, _DECIDING) and not _only_stops_early(node) for node in nodes),
+                LOOP: any(isinstance(node, _DECIDING) for node in nodes),
                 LOOKUP: True,
                 SIZE: any(map(_needs_a_number, nodes)),
             }
