@@ -16,7 +16,7 @@ from exportsafe.runtime.quiet import shortened
 from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Session
 from exportsafe.workflows.diagnosis.findings import RUN, WRONG
-from exportsafe.workflows.diagnosis.probes import EXAMPLE, EXTREME, Probe, check_example
+from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe, check_example
 
 _NOTICEABLE = 0.01
 
@@ -62,8 +62,8 @@ def mismatch(
         return None if judge.count_is_open(want) else f"there are {len(got)} outputs instead of {len(want)}"
     for index, (have, expected) in enumerate(zip(got, want, strict=True)):
         fault = judge.verdict(index, have, expected).fault
-        if not fault and probe.kind == EXTREME and expected.value.isfinite().all():
-            # Lost digits are the point of these probes, and the leniency for generated inputs hides them.
+        if not fault and probe.unusual and (probe.kind == NON_FINITE or expected.value.isfinite().all()):
+            # These probes look for lost digits and lost NaN, which the leniency for generated inputs hides.
             verdict = close_judge.verdict(index, have, expected)
             fault = verdict.fault if verdict.error > _NOTICEABLE else None
         if fault:
