@@ -79,6 +79,8 @@ class Convolved(torch.nn.Module):
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_result_feeds_a_convolution(exporter):
+    if exporter is support.stock_export and torch.__version__ < "2.9":
+        pytest.skip("this torch.export cannot convolve a length that depends on the data")
     model = Convolved().eval()
     picks = ((0, 6), (1, 99), (2, -2), (0, 4))
     inputs = [(torch.randn(3, 2, 9), torch.tensor(i), torch.tensor(n, dtype=torch.int32)) for i, n in picks]
