@@ -181,7 +181,8 @@ class Merger:
 
     def _tensors(self, values: Sequence[Frozen], live: list[Any]) -> Builder:
         tensors = [value for value in live if isinstance(value, FrozenTensor)]
-        first, cells = tensors[0].value, [tensor.cell for tensor in tensors]
+        first = tensors[0].value
+        cells = [tensor.cell for tensor in tensors if 0 not in tensor.shape]  # no write reaches an empty one
         dtype, ranks = first.meta.dtype, {len(getattr(value, "shape", ())) for value in live}
         kinds = {value.kind for value in live if isinstance(value, FrozenNumber)}
         holds_numbers = kinds <= ({bool} if dtype == torch.bool else {int, scalars.kind_of_dtype(dtype)})

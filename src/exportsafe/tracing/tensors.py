@@ -137,9 +137,10 @@ def read(ref: Cell | View) -> Value:
             for retry in ref.value.retries:
                 retry()
             raise ExportError(
-                f"the in-place write at {ref.value.location} reaches this tensor on some paths only",
+                "this in-place write reaches, on some paths only, another tensor that is read later",
                 "write out of place (x = x + y), or clone() the tensor before the branch or loop",
                 "tensor-branch",
+                ref.value.location,
             )
         return ref.value
     parent = read(ref.parent)
