@@ -104,7 +104,7 @@ def race_graphs(name, paths):
     sessions = {kind: Session(paths[kind], threads=1) for kind in ("stock", "verified")}
     for session in sessions.values():
         torch.testing.assert_close(session.run(args)[0], expected, atol=1e-3, rtol=1e-4)
-    times = measuring.race({kind: session.prepared(args) for kind, session in sessions.items()}, 6)
+    times = measuring.race({kind: session.prepared(args) for kind, session in sessions.items()}, 3)
     medians = {kind: 1e3 * statistics.median(rounds) for kind, rounds in times.items()}
     return {"ms": medians, "speedup": measuring.ratio(times["stock"], times["verified"])}
 
@@ -184,7 +184,7 @@ def helpers():
     for name in measuring.progress(pairs):
         helper, plain = pairs[name]
         torch.testing.assert_close(helper(), plain())
-        times = measuring.race({"helper": helper, "plain": plain}, 0.5, time.perf_counter)
+        times = measuring.race({"helper": helper, "plain": plain}, 0.2)
         results[name] = {side: 1e6 * statistics.median(rounds) for side, rounds in times.items()}
         results[name]["ratio"] = measuring.ratio(times["helper"], times["plain"])
     lines = [

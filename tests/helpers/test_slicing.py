@@ -79,7 +79,7 @@ class Convolved(torch.nn.Module):
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_result_feeds_a_convolution(exporter):
-    if exporter is support.stock_export and torch.__version__ < "2.9":
+    if exporter is support.stock_export and torch.__version__ < "2.10":
         pytest.skip("this torch.export cannot convolve a length that depends on the data")
     model = Convolved().eval()
     picks = ((0, 6), (1, 99), (2, -2), (0, 4))
