@@ -86,9 +86,7 @@ def weights(options):
         exporter.export(model, (torch.rand(1, 8192),), f"{folder}/model.onnx", verbose=False)
         size = sum(file.stat().st_size for file in Path(folder).iterdir()) / 2**20
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{options.exporter}: a file of {size:.0f} MiB; the peak is {peak - before:.0f} MiB above the loaded model"
-    )
+    print(f"{options.exporter}: {size:.0f} MiB written, at a peak of {peak - before:.0f} MiB above the model")
 
 
 def main():

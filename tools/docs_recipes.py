@@ -4,7 +4,7 @@ import html
 
 from mkdocs.structure.files import File
 
-from exportsafe.patterns.catalogue import catalogue
+from exportsafe.patterns.catalogue import documented
 from exportsafe.patterns.pages import render
 
 SECTIONS = {
@@ -22,7 +22,7 @@ def index():
     ]
     for outcome, heading in SECTIONS.items():
         lines += ["", f"## {heading}"]
-        for pattern in catalogue().values():
+        for pattern in documented().values():
             if pattern.recipe.outcome == outcome:
                 symptom = " ".join(pattern.recipe.symptom.split())
                 symptom = f"<code>{html.escape(symptom)}</code>" if outcome == "error" else symptom
@@ -31,7 +31,7 @@ def index():
 
 
 def on_files(files, config):
-    pages = {"index": index()} | {name: render(pattern) for name, pattern in catalogue().items()}
+    pages = {"index": index()} | {name: render(pattern) for name, pattern in documented().items()}
     for name, text in pages.items():
         files.append(File.generated(config, f"recipes/{name}.md", content=text))
     return files

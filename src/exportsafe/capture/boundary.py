@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,9 +34,14 @@ class Call:
     inputs: list[Input]
     parameters: list[str]
     by_keys: bool  # some inputs are named by the keys of a dict
+    # Code that knows it is exported drops its eager shortcuts, which may let through inputs that do not
+    # fit each other, such as a mask of ones for another batch size. Such inputs prove nothing.
+    keeps_equal_sizes: bool = False
 
     def admits(self, shapes: Sequence[Sequence[int]]) -> bool:
         """Whether inputs of these shapes keep to the declared ranges and relations."""
+        if self.keeps_equal_sizes and self._parts_equal_sizes(shapes):
+            return False
         roots: dict[str, set[int]] = {}
         for entry, shape in zip(self.inputs, shapes, strict=False):
             for axis, dimension in entry.axes.items():
@@ -53,6 +59,16 @@ class Call:
                 ):
                     roots.setdefault(str(dimension.root), set()).add(size)
         return all(len(sizes) <= 1 for sizes in roots.values())
+
+    def _parts_equal_sizes(self, shapes: Sequence[Sequence[int]]) -> bool:
+        """Whether dynamic sizes of two inputs that are equal in the example differ here."""
+        moves = [
+            (index, entry.example.shape[axis], shape[axis])
+            for index, (entry, shape) in enumerate(zip(self.inputs, shapes, strict=False))
+            for axis in entry.axes
+            if isinstance(entry.example, torch.Tensor)
+        ]
+        return any(a[0] != b[0] and a[1] == b[1] and a[2] != b[2] for a, b in itertools.combinations(moves, 2))
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature | None:

@@ -82,6 +82,7 @@ def capture(
                 f"the output at {list(path)} is left out: it is an object that the model does not take"
                 for path in spec.omitted
             ]
+            call.keeps_equal_sizes = trace.asked_if_exporting
             return Captured(graph, list(trace.applied), warnings)
     raise ExportError(
         "the model's branches and loops did not settle on one graph", location=definition_of(model)

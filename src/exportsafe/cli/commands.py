@@ -22,7 +22,7 @@ from exportsafe.cli.examples import Examples, read_examples
 from exportsafe.cli.loading import existing_file, load_model, users_code
 from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern, catalogue
+from exportsafe.patterns.catalogue import Pattern, documented
 from exportsafe.patterns.pages import render
 from exportsafe.patterns.search import search
 from exportsafe.runtime import preserved
@@ -138,9 +138,9 @@ def verify(options: Options, progress: Progress) -> Outcome:
 
 
 def _recipe_pair(options: Options) -> tuple[Any, Any, Examples]:
-    if options.model not in catalogue():
+    if options.model not in documented():
         raise UsageError(f"{options.model!r} is no pattern's id; give one, or an original and a rewrite")
-    recipe, models = catalogue()[options.model].recipe, []
+    recipe, models = documented()[options.model].recipe, []
     for factory in (recipe.before, recipe.after or recipe.plain):
         if factory is None:
             raise UsageError(f"only exportsafe.export cures {options.model}, so there is no rewrite to time")
@@ -193,7 +193,7 @@ def explain(options: Options, progress: Progress) -> Outcome:
         raise UsageError("give a pattern's id or an error message, as an argument or on standard input")
     found = search(text)[: 1 + _MOST_RELATED]
     if not found and len(text.split()) == 1:
-        close = difflib.get_close_matches(text.strip().lower(), catalogue(), 1)
+        close = difflib.get_close_matches(text.strip().lower(), documented(), 1)
         hint = f"did you mean {close[0]!r}?" if close else "`exportsafe list` shows them all"
         raise UsageError(f"there is no pattern {text.strip()!r}; {hint}")
     if not found:
@@ -205,6 +205,6 @@ def explain(options: Options, progress: Progress) -> Outcome:
 
 
 def list_patterns(options: Options, progress: Progress) -> Outcome:
-    entries = [_summary(pattern) for pattern in catalogue().values()]
+    entries = [_summary(pattern) for pattern in documented().values()]
     rows = [(entry["id"], entry["outcome"], entry["title"]) for entry in entries]
     return Outcome(table([("id", "stock", "what the model does"), *rows]), entries)

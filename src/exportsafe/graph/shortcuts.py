@@ -94,22 +94,23 @@ def _dropped_axis(value: ir.Value | None) -> int | None:
     return (numbers[0] if node.op_type == "Squeeze" else attribute(node, "axis", 0)) % (count + 1)
 
 
-def _keeps_one(value: ir.Value, axis: int) -> bool:
+def _restorable_axis(value: ir.Value) -> int | None:
     """A Squeeze of a size that may not be 1 has to stay: its failure can stand for an index out of range."""
-    squeeze = made_by(value, "Squeeze")
-    return squeeze is None or (dims(squeeze.inputs[0]) or [])[axis] == 1
+    squeeze, axis = made_by(value, "Squeeze"), _dropped_axis(value)
+    return axis if axis is None or squeeze is None or (dims(squeeze.inputs[0]) or [])[axis] == 1 else None
 
 
 def _step_of_scan(op: Builder, node: Any) -> Replacement:
     """In `out[:, t] = f(state, x[:, t])` the axis stays, where each step would drop and restore it."""
-    count, dropped = rank(node.outputs[0]), [_dropped_axis(value) for value in node.inputs]
+    count = rank(node.outputs[0])
+    dropped = [_restorable_axis(value) if value and rank(value) == count else None for value in node.inputs]
     axis = next((axis for axis in dropped if axis is not None), None)
     if not count or axis is None or _stacking_axis(node.outputs[0]) != axis:
         return None
     operands = []
     for value, own in zip(node.inputs, dropped, strict=True):
         own_rank = 0 if value is None else rank(value)
-        if own == axis and own_rank == count and _keeps_one(value, axis):
+        if own == axis:
             source = value.producer()
             whole, place = source.inputs[0], integers(source.inputs[1])
             operands.append(whole if source.op_type == "Squeeze" else op.Gather(whole, place, axis=axis))
@@ -122,10 +123,10 @@ def _step_of_scan(op: Builder, node: Any) -> Replacement:
 
 def _restored_axis(op: Builder, node: Any) -> Replacement:
     x, axes = node.inputs[0], integers(operand(node, 1))
-    squeeze, axis = made_by(x, "Squeeze"), _dropped_axis(x)
+    squeeze, axis = made_by(x, "Squeeze"), _restorable_axis(x)
     if squeeze is None or axis is None or axes not in ([axis], [axis - (rank(x) or 0) - 1]):
         return None
-    return squeeze.inputs[0] if _keeps_one(x, axis) else None
+    return squeeze.inputs[0]
 
 
 def _binary(op: Builder, node: Any) -> Replacement:

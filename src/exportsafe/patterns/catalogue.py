@@ -83,7 +83,13 @@ class Pattern:
             raise ValueError(f"there is already a pattern {self.id!r}")
 
     @property
+    def has_recipe(self) -> bool:
+        return self.example is not None or str(self.module).startswith("exportsafe.")
+
+    @property
     def recipe(self) -> Recipe:
+        if not self.has_recipe:
+            raise AttributeError(f"pattern {self.id!r} was made without an example, so it has no recipe")
         return (
             self.example or importlib.import_module(f"exportsafe.recipes.{self.id.replace('-', '_')}").RECIPE
         )
@@ -142,6 +148,11 @@ def _load() -> None:
 def catalogue() -> dict[str, Pattern]:
     _load()
     return dict(sorted(_PATTERNS.items()))
+
+
+def documented() -> dict[str, Pattern]:
+    """The patterns that have a recipe, which a user's own need not."""
+    return {name: pattern for name, pattern in catalogue().items() if pattern.has_recipe}
 
 
 def _resolve(target: Any) -> Any:

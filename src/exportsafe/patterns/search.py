@@ -7,7 +7,7 @@ import itertools
 import re
 import unicodedata
 
-from exportsafe.patterns.catalogue import Pattern, catalogue
+from exportsafe.patterns.catalogue import Pattern, documented
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OPERATOR = r"(?:aten|prims|torchvision)(?:\.|::)(\w+)"
@@ -23,7 +23,7 @@ _FEW_WORDS = 8
 
 def search(text: str) -> list[Pattern]:
     """The best match first; none if nothing fits."""
-    text, patterns = _COLOUR.sub("", unicodedata.normalize("NFKC", text)), catalogue()
+    text, patterns = _COLOUR.sub("", unicodedata.normalize("NFKC", text)), documented()
     named = [*re.findall(r"\(see:\s+([a-z0-9-]+)\)", text), "-".join(_words(text.replace("_", " ")))]
     if found := [patterns[name] for name in dict.fromkeys(named) if name in patterns]:
         return found
@@ -64,7 +64,7 @@ def _pairs(text: str) -> set[tuple[str, str]]:
 
 def _by_symptom(text: str) -> dict[str, float]:
     """The share of each symptom that the text holds. Wording that many symptoms share counts for little."""
-    symptoms = {name: pattern.recipe.symptom for name, pattern in catalogue().items()}
+    symptoms = {name: pattern.recipe.symptom for name, pattern in documented().items()}
     spread = collections.Counter(pair for symptom in symptoms.values() for pair in _pairs(symptom))
     present, letters = _pairs(text), "".join(_words(text))  # a terminal may wrap a line inside a word
     scores = {}

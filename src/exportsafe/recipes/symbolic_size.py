@@ -22,7 +22,8 @@ def inputs() -> list[tuple[torch.Tensor, ...]]:
 RECIPE = Recipe(
     Before,
     inputs,
-    "Got invalid dimensions for input",
+    "It divides by the root of the example's length, whatever the input's.",
+    outcome="wrong",
     plain=Plain,
     dynamic_shapes=({0: torch.export.Dim.AUTO},),
 )

@@ -179,7 +179,7 @@ class Functions(torch.overrides.TorchFunctionMode):
         return func in _HANDLERS or func in self.trace.settings.function_rules
 
     def _differentiable(self, func: Any, args: Any, kwargs: Any) -> Any:
-        """Autograd sees ATen calls alone, so no rule for the function may stand in for them."""
+        """Autograd sees ATen calls alone, so few rules for the function may stand in for them."""
         if func in gradients.BACKWARD:
             kwargs = gradients.before_backward(func, args, kwargs)
         else:
@@ -187,14 +187,16 @@ class Functions(torch.overrides.TorchFunctionMode):
         with gradients.noting_writes(args[:1]), dispatch.autograd_dispatch(True):
             if func is Tensor.contiguous:
                 return args[0] if views.is_contiguous(args[0]) else args[0].clone()
-            return self._call(func, args, kwargs, use_rules=False)
+            return self._call(func, args, kwargs, differentiated=True)
 
-    def _call(self, func: Any, args: Any, kwargs: Any, use_rules: bool = True) -> Any:
+    def _call(self, func: Any, args: Any, kwargs: Any, differentiated: bool = False) -> Any:
         trace = self.trace
-        rules, handler = trace.settings.function_rules.get(func) if use_rules else None, _HANDLERS.get(func)
+        rules, handler = trace.settings.function_rules.get(func, []), _HANDLERS.get(func)
+        if differentiated:
+            rules = [rule for rule in rules if rule.function in gradients.DIFFERENTIABLE_RULES]
         if rules or handler:
             with trace.active():
-                result = apply_rules(trace, rules or [], args, kwargs)
+                result = apply_rules(trace, rules, args, kwargs)
                 if result is NotImplemented and handler:
                     result = handler(*args, **kwargs)
             if result is not NotImplemented:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,8 +15,16 @@ from exportsafe.tracing.program import argument_leaves
 from exportsafe.tracing.tensors import Traced, as_tensor, cell_of, value_of
 from exportsafe.tracing.trace import current
 
+F = TypeVar("F", bound=Callable[..., Any])
 BACKWARD = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
 _PATTERN = "gradient-in-forward"
+DIFFERENTIABLE_RULES: set[Callable[..., Any]] = set()
+
+
+def differentiable(rule: F) -> F:
+    """Marks a function's rule as one that autograd can follow, being written in plain torch calls."""
+    DIFFERENTIABLE_RULES.add(rule)
+    return rule
 
 
 def _traced(arguments: Any) -> list[Traced]:

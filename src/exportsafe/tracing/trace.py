@@ -108,6 +108,7 @@ class Trace:
         self.in_operator = False  # below autograd
         self.differentiates = False  # the model asked for the gradient of a tensor
         self.is_exporting: Callable[[], bool] = lambda: True  # the answer when the model asks
+        self.asked_if_exporting = False
         self.may_fork: Callable[[sympy.Basic], bool | None] = lambda condition: None  # or else the answer
         self.probe: Any = None  # set while a fake kernel runs
         self.env: Any = None

@@ -78,6 +78,11 @@ def _legacy_tensor(constructor: Any, dtype: torch.dtype | None) -> Callable[...,
     return build
 
 
+def _is_exporting() -> bool:
+    current().asked_if_exporting = True
+    return current().is_exporting()
+
+
 def _check(condition: Any, message: Any = None, *more: Any) -> None:
     text = "a check failed" if truth(condition) is True else message() if callable(message) else message
     primitives.check(condition, str(text or "a check failed"))
@@ -165,7 +170,7 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         **{constructor: _legacy_tensor(constructor, dtype) for constructor, dtype in _LEGACY_TENSORS.items()},
         **dict.fromkeys(dispatch.CHECKS, _check),
         **dict.fromkeys(dispatch.SIZE_CHECKS, _check_is_size),
-        **dict.fromkeys(exporting, lambda: current().is_exporting()),
+        **dict.fromkeys(exporting, _is_exporting),
         **dict.fromkeys((torch.cond, torch.ops.higher_order.cond), cond),
         **dict.fromkeys((torch.while_loop, torch.ops.higher_order.while_loop), while_loop),
         torch.utils.checkpoint.checkpoint: checkpoint,

@@ -10,6 +10,7 @@ from torch import Tensor
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.operands import HALVES, as_dtype, reduce, rule, widened
 from exportsafe.tracing import check, is_static, known, opset, target
+from exportsafe.tracing.gradients import differentiable
 
 PATTERN = Pattern(
     "masked-attention",
@@ -130,6 +131,7 @@ def attention(
 
 
 @PATTERN.intercepts(F.scaled_dot_product_attention)
+@differentiable
 def unfused_attention(
     query: Tensor,
     key: Tensor,

@@ -67,14 +67,6 @@ def convert_angle(name: str, x: Tensor) -> Any:
     return x * (torch.pi / 180 if name == "deg2rad" else 180 / torch.pi)
 
 
-@rule(PATTERN, "sinc")
-def sinc(x: Tensor) -> Any:
-    if x.dtype not in (torch.float64, *HALVES):
-        return NotImplemented
-    angle = widened(x) * torch.pi
-    return torch.where(x == 0, 1, angle.sin() / angle).to(x.dtype)
-
-
 @rule(PATTERN, "leaky_relu")
 def leaky_relu(x: Tensor, slope: Any) -> Any:
     if is_static(slope) and x.dtype != torch.float64:

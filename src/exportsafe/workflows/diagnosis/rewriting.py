@@ -52,7 +52,7 @@ class Rewriting:
 
     def _outcome(self, name: str) -> str:
         pattern = self._patterns.get(name)
-        return pattern.recipe.outcome if pattern else ""
+        return pattern.recipe.outcome if pattern and pattern.has_recipe else ""
 
     def is_likely_error(self, site: Site) -> bool:
         names = self.suspects.get(line_of(site.location), [])
