@@ -11,6 +11,7 @@ from torch.export import Dim
 
 import exportsafe
 from exportsafe import runtime
+from exportsafe.patterns import catalogue
 
 
 class Pair(nn.Module):
@@ -223,3 +224,29 @@ def test_own_pattern_is_applied_and_verified():
 def test_wrong_arguments_are_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         export(**{"model": Pair(), "args": pair(), **options})
+
+
+def test_a_shortcut_for_eager_alone_raises_no_false_alarm():
+    def model(x, mask):
+        if not torch.compiler.is_exporting() and mask.all():
+            return x.clone()  # which lets a mask of any size through
+        return x * mask[torch.arange(x.shape[0])]
+
+    inputs = [(torch.rand(n), torch.ones(n, dtype=torch.bool)) for n in (3, 5)]
+    assert support.round_trip(model, inputs, ({0: "n"}, {0: "m"}), verify=True).program.report.variations
+
+
+def test_an_empty_result_may_have_eagers_default_dtype():
+    def model(x):
+        return torch.tensor([i for i in range(len(x)) if x[i] > 0])
+
+    report = support.export(model, (torch.tensor([1.0, -1.0, 2.0]),), verify=True).program.report
+    assert any("is empty as it should be" in note for note in report.notes)
+
+
+def test_a_pattern_needs_no_recipe(monkeypatch):
+    monkeypatch.setattr(catalogue, "_PATTERNS", dict(catalogue.catalogue()))
+    pattern = exportsafe.Pattern("own-negation", title="Negation", cause="None.", cure="A product.")
+    pattern.rewrites(torch.ops.aten.neg.default)(lambda x: x * -1)
+    assert not list(exportsafe.diagnose(support.as_module(torch.neg), (torch.ones(2),)))
+    assert "own-negation" in catalogue.catalogue().keys() - catalogue.documented().keys()

@@ -1,5 +1,6 @@
 """What `forward` keeps between calls becomes state; what only saves time does not."""
 
+import collections
 import copy
 
 import pytest
@@ -115,10 +116,41 @@ def test_state_of_a_submodule_is_named_by_its_path():
     assert set(support.round_trip(model, STEPS).state) == {"state_in.1.calls"}
 
 
-def test_list_that_grows_between_calls_is_refused():
+def remembers_all(m, x):
+    m.seen.append(x)
+    return torch.stack(list(m.seen)).mean(0)
+
+
+def remembers_three(m, x):
+    m.seen = [*m.seen, x][-3:]
+    return sum(m.seen)
+
+
+def remembers_numbers(m, x):
+    m.seen.append(x[0].item())
+    if len(m.seen) > 2:
+        m.seen.pop(0)
+    return x * max(m.seen)
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "dynamic"),
+    [
+        (remembers_all, [], ({0: "n"},)),
+        (remembers_all, collections.deque(maxlen=3), None),
+        (remembers_three, [torch.ones(2)], None),
+        (remembers_numbers, [], None),
+    ],
+)
+def test_a_history_is_one_stacked_tensor(step, start, dynamic):
+    graph = support.round_trip(Holder(step, seen=copy.deepcopy(start)), STEPS, dynamic, verify=True)
+    assert set(graph.state) == {"state_in.seen"}
+
+
+def test_a_history_of_pairs_is_refused():
     def step(m, x):
-        m.seen.append(x)
-        return torch.stack(m.seen).sum(0)
+        m.seen.append((x, x.sum()))
+        return sum(row * weight for row, weight in m.seen)
 
     with pytest.raises(exportsafe.ExportError, match="'seen' is kept between calls"):
         support.export(Holder(step, seen=[]), STEPS[0])

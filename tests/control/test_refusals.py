@@ -44,8 +44,45 @@ def returns_a_growing_list(x):  # here
 
 def shuffles_a_growing_list(x):
     items = [x * i for i in range(x.sum().long())]
-    items.insert(1, x)  # here
+    items[1:] = [x]  # here
     return torch.stack(items)
+
+
+def changes_items_in_a_loop(x):
+    records = [{"value": x * i} for i in range(x.sum().long())]
+    for record in records:
+        record["value"] = x  # here
+    return records[0]["value"]
+
+
+def changes_the_appended_item(x):
+    span = [0, 0]
+    spans = [span]
+    for i in range(x.sum().long()):
+        if i % 3:
+            span[1] += 1  # here
+        else:
+            span = [i, 0]
+            spans.append(span)
+    return torch.tensor(spans)
+
+
+def extends_the_list_it_loops_over(x):
+    queue = x[x > 1].tolist()
+    for value in queue:  # here
+        if value > 1:
+            queue.append(value / 2)
+    return torch.tensor(queue)
+
+
+def generator_reads_what_changes(x):
+    def totals(values):  # here
+        for _ in range(values.sum().long()):
+            yield values.sum()
+
+    for total in totals(x):
+        x.add_(total)
+    return x
 
 
 def needs_a_python_int(x):
@@ -74,7 +111,11 @@ def swallows_errors(x):
         (two_structures, "different structure"),
         (rank_grows, "rank"),
         (returns_a_growing_list, "known only at run time"),
-        (shuffles_a_growing_list, "insert"),
+        (shuffles_a_growing_list, "changing a slice"),
+        (changes_items_in_a_loop, "also held by"),
+        (changes_the_appended_item, "also held by"),
+        (extends_the_list_it_loops_over, "changes the list"),
+        (generator_reads_what_changes, "changes while it runs"),
         (needs_a_python_int, "plain Python number"),
         (advances_an_iterator, "iterator"),
         (swallows_errors, "plain Python number"),

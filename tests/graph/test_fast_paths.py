@@ -87,3 +87,10 @@ def test_first_masked_rows_at_any_length_and_density():
     sizes = [(50, 0.5), (0, 1), (5, 1), (9000, 0.9), (9000, 0.01), (9000, 0)]
     inputs = [(torch.randn(rows, 2), torch.rand(rows) < share) for rows, share in sizes]
     assert "If" in support.round_trip(first, inputs, ROWS[:1] * 2).operators
+
+
+def test_a_dropped_axis_of_a_smaller_operand_is_not_restored():
+    def model(x, weights):
+        return torch.stack([x * weights[0], x + weights[1]])
+
+    support.round_trip(model, [(torch.rand(1, 3), torch.rand(2, 3))])

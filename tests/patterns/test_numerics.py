@@ -345,3 +345,8 @@ def test_distances():
         return [*(torch.cdist(a[None], b, p) for p in orders), *(F.pdist(a, p) for p in orders)]
 
     round_trip(model, [(torch.randn(n, 3), torch.randn(2, 4, 3)) for n in (5, 1, 30)], ({0: "n"}, None))
+
+
+def test_nothing_divided_by_zero_is_no_error():
+    inputs = [(torch.arange(n), torch.tensor(d)) for n, d in ((5, 2), (0, 0))]
+    round_trip(lambda x, d: (x // d, x % d, x.fmod(d)), inputs, ({0: "n"}, None))

@@ -85,6 +85,7 @@ def test_products_and_linear_algebra():
             F.conv1d(z, w[..., None], w[0]),
             *(torch.linalg.inv(square), torch.linalg.solve(square, z), torch.linalg.solve(square, w[0])),
             *(torch.linalg.cholesky(square), torch.linalg.pinv(w[:2])),
+            *(torch.linalg.eigvalsh(z), torch.linalg.eigvalsh(w, "U"), torch.linalg.svdvals(z[:, :2])),
         ]
 
     round_trip(model, [(noise(n, 3, 3), noise(3, 3, seed=1)) for n in (2, 5)], (ROWS, None), atol=1e-4)

@@ -68,7 +68,8 @@ class Call:
             for axis in entry.axes
             if isinstance(entry.example, torch.Tensor)
         ]
-        return any(a[0] != b[0] and a[1] == b[1] and a[2] != b[2] for a, b in itertools.combinations(moves, 2))
+        pairs = itertools.combinations(moves, 2)
+        return any(a[0] != b[0] and a[1] == b[1] and a[2] != b[2] for a, b in pairs)
 
 
 def signature_of(model: Callable[..., Any]) -> inspect.Signature | None:

@@ -20,6 +20,7 @@ from exportsafe.capture.foreign.numpy.arrays import returned
 from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
 from exportsafe.capture.python.numbers import plain
+from exportsafe.capture.python.sharing import before_change
 from exportsafe.capture.state import State, StatePlan
 from exportsafe.errors import ExportError, Location, is_user_file, raised_at
 from exportsafe.runtime import preserved
@@ -100,6 +101,7 @@ class _Attempt:
             trace.weight_names = {id(tensor): name for name, tensor in named}
             trace.module_names = {id(module): name for name, module in model.named_modules()}
         trace.may_fork, trace.convert = self._answer_without_source, converted
+        trace.journal.before_change = before_change
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 

@@ -208,13 +208,29 @@ def _sigmoid(op: Builder, node: Any) -> Replacement:
     return None
 
 
+def _nothing_to_divide(op: Builder, node: Any) -> Replacement:
+    """The integer kernels reject a divisor of zero even where the dividend is empty."""
+    a, b = node.inputs
+    sizes = dims(a)
+    if sizes is not None and all(isinstance(n, int) and n for n in sizes):
+        return None
+    return op.again(a, op.Where(op.Equal(op.Size(a), 0), op.constant(1, b.dtype), b))
+
+
+def _divide(op: Builder, node: Any) -> Replacement:
+    if node.inputs[0].dtype.is_integer() and not is_constant(node.inputs[1]):
+        return _nothing_to_divide(op, node)
+    return _scale(op, node) if node.op_type == "Div" else None
+
+
 REPAIRS: dict[str, Rule] = {
     **exact_integers.REPAIRS,
     "Add": _add,
     "Clip": _clip,
-    "Div": _scale,
+    "Div": _divide,
     "Expand": _expand,
     "MatMul": _matmul,
+    "Mod": _divide,
     "Mul": _scale,
     "Pow": _power,
     "Range": _range,

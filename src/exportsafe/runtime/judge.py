@@ -60,10 +60,10 @@ class Judge:
 
     def verdict(self, index: int, got: torch.Tensor, want: Output) -> Verdict:
         fault = layout_fault(got, want)
+        if fault and self.generated and not got.numel() and not want.value.numel():
+            return Verdict(caveat=f"is empty as it should be, but {fault}")  # torch.tensor([]) is float32
         if fault and got.shape == want.value.shape:
             return Verdict(torch.inf, fault)
-        if fault and self.generated and not got.numel() and not want.value.numel():
-            return Verdict(caveat=f"is empty as it should be, but {fault}")
         comparison = None if fault else Comparison(got, want, self.generated)
         if comparison is not None and not comparison.agrees and not self.generated:
             approximated = any(map(operators.is_approximated, self.reference.usage.names))

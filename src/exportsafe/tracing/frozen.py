@@ -153,11 +153,24 @@ def skeleton(frozen: Frozen) -> Any:
     return frozen.source if isinstance(frozen.source, str) else id(frozen.source)
 
 
-def refill(frozen: Frozen, new_leaves: Iterator[Any]) -> Any:
+def changeable(frozen: Frozen) -> Iterator[Any]:
+    """The lists, dicts and objects in it, and the runs that stand for such."""
+    if isinstance(frozen, FrozenRun) and any(True for _ in changeable(frozen.stored.example)):
+        yield from (frozen.source, frozen.stored)
+    elif isinstance(frozen, FrozenContainer):
+        if not isinstance(frozen.source, tuple):
+            yield frozen.source
+        for part in frozen.parts():
+            yield from changeable(part)
+
+
+def refill(frozen: Frozen, new_leaves: Iterator[Any], made: list[Any]) -> Any:
+    """Adds each new container to `made`."""
     if isinstance(frozen, (FrozenTensor, FrozenNumber)):
         return next(new_leaves)
     if isinstance(frozen, FrozenContainer):
-        return frozen.rebuild([refill(part, new_leaves) for part in frozen.parts()])
+        made.append(frozen.rebuild([refill(part, new_leaves, made) for part in frozen.parts()]))
+        return made[-1]
     return frozen.source
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
@@ -199,6 +199,7 @@ class Journal:
         self.clock = 1
         self.marks: list[Mark] = [Mark(0, 1)]
         self.undone = 0  # counts rollbacks, for caches of what is known
+        self.before_change: Callable[[Any], None] = lambda container: None
         self._log: list[tuple[Place, Any]] = []
         self._latest: dict[Hashable, int] = {}
         self._births: dict[int, tuple[Any, int]] = {}
@@ -238,6 +239,7 @@ class Journal:
         place.set(value)
 
     def touch_items(self, container: Any) -> None:
+        self.before_change(container)
         if isinstance(container, CONTAINERS):
             self.touch(Contents(container, self.birth(container)))
         elif isinstance(container, np.ndarray):

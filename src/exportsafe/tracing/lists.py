@@ -86,6 +86,7 @@ def item_at(items: Sequence[Any], index: Any) -> Any:
             position = position - length
         raise rejection(IndexError("list index out of range"))
 
+    items = list(items)
     return join(
         lambda: scan(items, index, False) if fork(index >= 0) else scan(items[::-1], -1 - index, True)
     )
@@ -97,7 +98,27 @@ def tolist(x: torch.Tensor) -> Any:
         with dispatch.real_tensors():
             return data.tolist()
     snapshot = as_tensor(value_of(x))
-    return computed(x.shape[0], lambda i: tolist(snapshot[i]), snapshot) if x.ndim else item(x)
+    if not x.ndim:
+        return item(x)
+
+    def row(index: Any) -> Any:
+        made = tolist(snapshot[index])
+        for run in runs:
+            run.hand_out(_nested_lists(made))
+        return made
+
+    runs: list[Run] = []
+    rows = computed(x.shape[0], row, snapshot)
+    runs += rows if has_run(rows) else ()
+    return current().journal.born(rows)
+
+
+def _nested_lists(items: Any) -> list[Any]:
+    return (
+        [items, *(inner for item in items for inner in _nested_lists(item))]
+        if isinstance(items, list)
+        else []
+    )
 
 
 def concatenate(items: Sequence[Any], dim: int, new_axis: bool) -> torch.Tensor:

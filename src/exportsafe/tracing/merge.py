@@ -31,18 +31,12 @@ Builder = Callable[[], Any]
 _PLAIN = (str, bytes, torch.dtype, torch.device, range, type(None))
 
 
-class _Bounded(list):
-    """The items of a deque that drops old ones, which a list of run-time length would not do."""
-
-
 def freeze_place(trace: Trace, place: Place, since: int) -> Frozen:
     value = place.get()
     if isinstance(place, Cell) and isinstance(value, Value):
         return freeze_value(trace, value, value, place)
     if isinstance(place, Contents) and isinstance(place.container, set):
         return Frozen(value)
-    if isinstance(place, Contents) and getattr(place.container, "maxlen", None) is not None:
-        value = _Bounded(value)
     return Frozen(value) if isinstance(value, Clobbered) else freeze(trace, value, since)
 
 
@@ -253,4 +247,12 @@ class Merger:
             builders = [*(self.value(column(index)) for index in range(shared)), run.build]
         else:
             raise _differ(live)
-        return lambda: self.trace.journal.born(first.rebuild([build() for build in builders]))
+
+        def build() -> Any:
+            merged = self.trace.journal.born(first.rebuild([build() for build in builders]))
+            if not isinstance(merged, tuple):
+                sources = [None if value.source is UNUSED else value.source for value in values]
+                self.trace.kinship.merge(merged, sources, self, self.retry)
+            return merged
+
+        return build

@@ -5,6 +5,7 @@ Such a list stays a real Python list, in which a `Run` stands for any number of 
 
 from __future__ import annotations
 
+import collections
 from typing import Any, NoReturn
 
 import torch
@@ -37,6 +38,13 @@ class Run:
         """`index` lies in range(length)."""
         raise NotImplementedError
 
+    def hand_out(self, containers: list[Any]) -> None:
+        """Notes that these are copies of the parts of one item."""
+        trace = current()
+        for container in containers:
+            if not isinstance(container, tuple):
+                trace.kinship.derive(trace.journal.born(container), [self], family=containers)
+
     def rows(self) -> torch.Tensor | None:
         """The items stacked along a new first axis, where that is at hand."""
         return None
@@ -60,7 +68,7 @@ class Run:
 
 def has_run(thing: Any) -> bool:
     trace = running()
-    if trace is None or not trace.has_runs or not isinstance(thing, (list, tuple)):
+    if trace is None or not trace.has_runs or not isinstance(thing, (list, tuple, collections.deque)):
         return False
     return any(isinstance(item, Run) for item in thing)
 

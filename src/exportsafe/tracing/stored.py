@@ -16,7 +16,16 @@ from typing import Any
 import torch
 
 from exportsafe.tracing import scalars
-from exportsafe.tracing.frozen import Frozen, FrozenNumber, FrozenRun, FrozenTensor, leaves, refill, skeleton
+from exportsafe.tracing.frozen import (
+    Frozen,
+    FrozenNumber,
+    FrozenRun,
+    FrozenTensor,
+    changeable,
+    leaves,
+    refill,
+    skeleton,
+)
 from exportsafe.tracing.program import CPU, LOOP, Block, Meta, Value
 from exportsafe.tracing.runs import Run
 from exportsafe.tracing.slots import Mismatch, Slot, Slots, empty_sequence, zeros
@@ -54,10 +63,11 @@ class StoredRun(Run):
         return None if stacked is None else as_tensor(stacked)
 
     def item(self, index: Any) -> Any:
-        trace = current()
-        return refill(
-            self.example, iter([self._entry(trace, column, index) for column in self.stored().columns])
-        )
+        trace, made = current(), list[Any]()
+        entries = [self._entry(trace, column, index) for column in self.stored().columns]
+        item = refill(self.example, iter(entries), made)
+        self.hand_out(made)
+        return item
 
     def _entry(self, trace: Trace, column: Column, index: Any) -> Any:
         shape = tuple(trace.new_size() if size is None else size for size in column.shape)
@@ -169,6 +179,7 @@ class MergedRun:
         self.example, self.columns = _example(parts[0]), common_columns(parts, slots.visible)
         self.cells = [part.stored.witness for part in parts if isinstance(part, FrozenRun)]
         self.cells += [leaf.cell for part in parts for leaf in leaves(part) if isinstance(leaf, FrozenTensor)]
+        self.originals = [thing for part in parts for thing in changeable(part)]
         bounds = [_bound(tail) for tail in present]
         self.bound = None if slots.is_loop or None in bounds else max(b for b in bounds if b is not None)
         slots.signature.append(tuple((column.kind, column.shape) for column in self.columns))
@@ -255,4 +266,5 @@ class MergedRun:
             columns.append(dataclasses.replace(column, sequence=sequence.value, stacked=stacked))
         witness = Cell(self.length.value, trace.journal.clock, self.cells)
         self.built = StoredRun(length, self.example, columns, witness, self.bound)
+        trace.kinship.derive(self.built, self.originals)
         return self.built

@@ -16,6 +16,7 @@ from exportsafe.errors import ExportError, Location, caller
 from exportsafe.tracing.active import run_as, running
 from exportsafe.tracing.facts import Facts
 from exportsafe.tracing.journal import Journal, Knowledge, Mark
+from exportsafe.tracing.kinship import Kinship
 from exportsafe.tracing.program import CONSTANT, Block, Meta, Node, Value
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ class Lessons:
     unrolled: set[Hashable] = field(default_factory=set)
     loop_variables: set[str] = field(default_factory=set)  # unset only if a loop never runs
     written_arrays: set[Location] = field(default_factory=set)  # NumPy arrays that get traced values
+    listed_generators: set[Hashable] = field(default_factory=set)  # they run to their end when called
     failed_lowerings: dict[Any, str] = field(default_factory=dict)
 
 
@@ -85,6 +87,7 @@ class Trace:
         self.counter = 0
         self.journal = Journal()
         self.facts = Facts(self.journal)
+        self.kinship = Kinship()
         self.memo: dict[Hashable, Any] = {}
         self.bindings: dict[sympy.Symbol, tuple[Value, int | None]] = {}
         self.examples: dict[sympy.Symbol, int] = {}  # the example's size for each input dimension

@@ -9,10 +9,10 @@ from typing import Any
 from exportsafe.capture.conversion import syntax
 from exportsafe.capture.conversion.expressions import Expressions
 from exportsafe.capture.conversion.syntax import FRAME, at, hook, method, name, thunk
+from exportsafe.capture.conversion.yields import LISTING, YIELDS, as_listing
 
 # Statements after an early exit nest inside it up to this depth, and then follow it side by side.
 _DEEPEST_TAIL = 4
-_YIELDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _TRIES = (ast.Try, getattr(ast, "TryStar", ast.Try))
 
 
@@ -25,9 +25,10 @@ class FunctionConverter:
         self.globals = syntax.declared(function.body, ast.Global)
         self.nonlocals = syntax.declared(function.body, ast.Nonlocal)
         everything = (*positional, *arguments.kwonlyargs, arguments.vararg, arguments.kwarg)
-        self.parameters = {argument.arg for argument in everything if argument}
+        self.in_order = [argument.arg for argument in everything if argument]
+        self.parameters = set(self.in_order)
         self.locals = (syntax.assigned(function.body) | self.parameters) - self.globals - self.nonlocals
-        self.is_generator = syntax.contains(function.body, _YIELDS)
+        self.is_generator = syntax.contains(function.body, YIELDS)
         self.has_frame = bool(self.nonlocals or self.globals)
         self._numbers = itertools.count()
 
@@ -47,7 +48,10 @@ class FunctionConverter:
         self.has_frame |= self.uses_jumps
         if self.uses_jumps and not syntax.always_jumps(body):
             body = [*body, at(ast.Return(None), body[-1])]
+        listing = as_listing(function, self.in_order) if self.is_generator else None
         converted = self.block(body, 0, native=self.is_generator)
+        if listing is not None:
+            converted = [at(statement, function) for statement in self._either(listing, converted)]
         head: list[ast.stmt] = self._declarations(self.globals | self.nonlocals)
         if self.has_frame:
             head += [
@@ -67,6 +71,13 @@ class FunctionConverter:
         tail = [at(ast.Return(method(FRAME, "result")), body[-1])] if self.uses_jumps else []
         function.body = [*(at(statement, function) for statement in head), *converted, *tail]
         return function
+
+    def _either(self, listing: ast.FunctionDef, lazy: list[ast.stmt]) -> list[ast.stmt]:
+        """A generator's two forms. The lazy one is tried first."""
+        items = hook("listed", name(LISTING), *map(name, self.in_order))
+        watched = ast.With([ast.withitem(hook("listed_on_failure", name(LISTING)))], lazy)
+        choice = ast.If(hook("is_listed", name(LISTING)), [ast.Expr(ast.YieldFrom(items))], [watched])
+        return [FunctionConverter(listing, self.class_name).convert(), choice]
 
     def _declarations(self, names: set[str]) -> list[ast.stmt]:
         outer, module = sorted(names - self.globals), sorted(names & self.globals)
@@ -114,7 +125,7 @@ class FunctionConverter:
         return out or [ast.Pass()]
 
     def statement(self, node: Any, depth: int, native: bool) -> list[ast.stmt]:
-        native = native and (syntax.may_jump(node) or syntax.contains([node], _YIELDS))
+        native = native and (syntax.may_jump(node) or syntax.contains([node], YIELDS))
         if isinstance(node, (ast.If, *syntax.LOOPS)) and not native:
             out: list[ast.stmt] = []
             call = (
@@ -192,7 +203,8 @@ class FunctionConverter:
         if orelse:
             node.orelse = orelse
         if isinstance(node, (ast.If, ast.While)):
-            node.test = self.expressions.condition(node.test)
+            test = self.expressions.condition(node.test)
+            node.test = hook("plain_test", test) if isinstance(node, ast.While) else test
         elif isinstance(node, ast.For):
             node.target, node.iter = visit(node.target), hook("fixed", visit(node.iter))
         elif isinstance(node, ast.With):

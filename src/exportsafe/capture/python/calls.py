@@ -13,14 +13,14 @@ from typing import Any
 import torch
 
 from exportsafe.capture import conversion
-from exportsafe.capture.python import library, mappings, reductions, sequences
+from exportsafe.capture.python import library, list_methods, mappings, sequences
 from exportsafe.capture.python.numbers import printable
 from exportsafe.compat import dispatch, modules
 from exportsafe.errors import is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
 from exportsafe.tracing.operators import apply_rules
-from exportsafe.tracing.paths import join, require
+from exportsafe.tracing.paths import join
 from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, refuse_run
 from exportsafe.tracing.trace import current
@@ -49,7 +49,6 @@ _KEYED = {
     "__setitem__",
     "__contains__",
 }
-_FINE_WITH_RUNS = {"append", "extend", "copy", "clear"}
 _CARRIERS = (print, dict, getattr, hasattr, id, repr, callable)  # these do not look inside a list
 _CACHED = type(functools.lru_cache(len))
 
@@ -204,10 +203,10 @@ class Calls:
             )
         if name not in _READERS:
             journal.touch_items(container)
-        if name == "extend":
+        if name in ("extend", "extendleft"):
             args = (list(sequences.parts(args[0])),)
-        if has_run(container) and name not in _FINE_WITH_RUNS and (name, *args[:1]) != ("insert", 0):
-            return _run_method(container, name, args)
+        if has_run(container) or (name.startswith("extend") and has_run(args[0])):
+            return list_methods.call(container, name, args)
         try:
             result = method(*args, **kwargs)
         except (ValueError, LookupError) as error:
@@ -228,18 +227,3 @@ def _sole_reference() -> int:
 
 
 _SOLE_REFERENCE = _sole_reference()
-
-
-def _run_method(items: Any, method: str, args: tuple[Any, ...]) -> Any:
-    if method in ("index", "count") and len(args) == 1:
-        hits = reductions.matches(items, args[0])
-        require(method == "count" or hits.any().item(), "the value is not in the list", ValueError)
-        return (hits.sum() if method == "count" else hits.argmax()).item()
-    if method == "reverse":
-        items[:] = sequences.reversed_(items)
-        return None
-    if method != "pop" or args not in ((), (-1,), (0,)):
-        refuse_run(f"{method}() of")
-    taken = sequences.pick(items, args[0] if args else -1)
-    items[:] = sequences.take_slice(items, slice(1, None) if args == (0,) else slice(None, -1))
-    return taken

@@ -16,7 +16,7 @@ from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable
 from exportsafe.tracing.loops import loop
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import IF, LOOP
-from exportsafe.tracing.runs import Run
+from exportsafe.tracing.runs import Run, has_run
 from exportsafe.tracing.trace import current, unwrap
 
 Block = Callable[..., Any]
@@ -204,11 +204,15 @@ class Frame:
     def for_(self, iterable: Any, body: Block, otherwise: Block | None) -> None:
         indexed, guarded = sequences.indexed(iterable), 0
         block, nodes = self.trace.block, len(self.trace.block.nodes)
+        listed = list(iterable) if isinstance(iterable, list) else None
         for done, item in enumerate(sequences.parts(iterable)):
             if isinstance(item, Run):
                 self._for_run(item.length, item.item, body)
             else:
                 self._for_item(item, body)
+            if listed is not None and has_run(iterable) and list(map(id, iterable)) != list(map(id, listed)):
+                cause = "this loop changes the list that it goes through, whose length depends on the input"
+                raise ExportError(cause, "loop with `while` and an index, or over a copy", "growing-list")
             staying = self._staying()
             if staying is False:
                 break

@@ -20,7 +20,9 @@ from exportsafe.capture.python.conditions import (
     not_,
     truth,
 )
+from exportsafe.capture.python.distinct import set_
 from exportsafe.capture.python.flow import Frame, collect, generate
+from exportsafe.capture.python.generators import is_listed, listed, listed_on_failure, plain_test
 from exportsafe.capture.python.numbers import printable
 from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
 from exportsafe.capture.python.sequences import fixed, unpack
@@ -31,8 +33,8 @@ from exportsafe.tracing.trace import current
 
 __all__ = [
     "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect",
-    "compare", "compare_chain", "decided", "fixed", "generate", "in_place", "keep_own_errors",
-    "not_", "printable", "truth", "unpack",
+    "compare", "compare_chain", "decided", "fixed", "generate", "in_place", "is_listed", "keep_own_errors",
+    "listed", "listed_on_failure", "not_", "plain_test", "printable", "truth", "unpack",
 ]  # fmt: skip
 
 call = Calls(sys.modules[__name__], foreign.EXTENSIONS)
@@ -55,7 +57,7 @@ def to_dict(pairs: list[Any]) -> dict[Any, Any]:
 
 
 def to_set(members: list[Any]) -> set[Any]:
-    return new(set(fixed(members)))
+    return set_(members)
 
 
 def together(run: Callable[[], Any]) -> Any:

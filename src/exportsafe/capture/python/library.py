@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from exportsafe.capture.python import flow, numbers, operators, reductions, sequences
+from exportsafe.capture.python import distinct, flow, numbers, operators, reductions, sequences
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.compat import dispatch
 from exportsafe.tracing import primitives
@@ -46,11 +46,6 @@ def _type_of(*args: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], (*SYMBOLIC, Traced)):
         return torch.Tensor if isinstance(args[0], Traced) else kind_of(args[0])
     return type(*args)
-
-
-def _next(iterator: Any, *default: Any) -> Any:
-    sequences.spend(iterator)
-    return next(iterator, *default)
 
 
 def _set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -121,6 +116,12 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
             return build_tensor(items).cumsum(0).tolist()
         return current().journal.born(itertools.accumulate(sequences.fixed(items), *args, **options))
 
+    def groupby(iterable: Any, key: Any = None) -> Any:
+        items, key = list(sequences.parts(iterable)), key and call(key)
+        if has_run(items):
+            return reductions.groups(items, key)
+        return current().journal.born(itertools.groupby(items, key))
+
     def checkpoint(function: Any, *args: Any, **options: Any) -> Any:
         return call(function)(*args, **{k: v for k, v in options.items() if k not in _CHECKPOINT_OPTIONS})
 
@@ -144,7 +145,8 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         iter: lambda *args: current().journal.born(
             iter(*args) if len(args) > 1 or not sequences.is_dynamic(args[0]) else sequences.fixed(args[0])
         ),
-        next: _next,
+        next: sequences.first,
+        set: distinct.set_,
         map: map_,
         filter: filter_,
         sorted: functools.partial(reductions.sorted_, call=call),
@@ -157,6 +159,8 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         functools.reduce: reduce,
         itertools.product: sequences.product,
         itertools.chain: sequences.chain,
+        itertools.pairwise: sequences.pairwise,
+        itertools.groupby: groupby,
         itertools.accumulate: accumulate,
         divmod: lambda a, b: (operators.binary("FloorDiv", a, b), operators.binary("Mod", a, b)),
         pow: lambda a, b, *modulus: pow(a, b, *modulus) if modulus else operators.binary("Pow", a, b),

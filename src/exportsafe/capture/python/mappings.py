@@ -23,6 +23,9 @@ class SymbolicKey:
     expression: Any
     kind: type
 
+    def __repr__(self) -> str:
+        return f"<run-time {self.kind.__name__}>"
+
 
 def is_symbolic(key: Any) -> bool:
     return isinstance(key, SYMBOLIC) or (isinstance(key, tuple) and any(map(is_symbolic, key)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,8 +12,9 @@ import torch
 
 from exportsafe.capture.foreign.numpy.arrays import Scalar, adopt, beside_traced, start_again_with_stand_in
 from exportsafe.capture.foreign.numpy.operands import is_traced
-from exportsafe.capture.python import mappings, sequences
+from exportsafe.capture.python import mappings, sequences, sharing
 from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
+from exportsafe.capture.python.distinct import Distinct
 from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain, printable
 from exportsafe.capture.python.reductions import fold
 from exportsafe.capture.python.special import special_method
@@ -29,7 +31,7 @@ _ORDER = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE":
 _METHODS = _NAMES | _ORDER
 _BINARY = {kind: getattr(operator, f"__{name}__") for kind, name in _METHODS.items()}
 _IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.items()}
-_INDEXED = (list, tuple, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
+_INDEXED = (list, tuple, deque, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
 
 
 def _operand(thing: Any) -> Any:
@@ -74,6 +76,9 @@ def in_place(kind: str, a: Any, b: Any) -> Any:
         start_again_with_stand_in(a)
     b = beside_traced(a, b)[1]
     current().journal.touch_items(a)
+    if isinstance(a, deque) and kind == "Add":
+        current().convert(a.extend)(b)
+        return a
     if isinstance(a, list) and kind == "Add":
         b = sequences.parts(b)
     elif isinstance(a, list) and isinstance(b, SYMBOLIC):
@@ -111,7 +116,7 @@ def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, range) and isinstance(item := plain(item), torch.SymInt) and container:
         inside = (item >= min(container)) & (item <= max(container))
         return inside & ((item - container.start) % abs(container.step) == 0)
-    if isinstance(container, (list, tuple)) and _holds_unknown([item, *container]):
+    if isinstance(container, (list, tuple, deque)) and _holds_unknown([item, *container]):
         return fold(container, False, lambda found, other: any_of(lambda: found, lambda: _equal(item, other)))
     if isinstance(container, (Mapping, set, frozenset, type({}.keys()))) and mappings.is_symbolic(item):
         return join(lambda: mappings.resolve(container, item) in container)
@@ -133,6 +138,8 @@ def compare(kind: str, a: Any, b: Any) -> Any:
     if kind in ("In", "NotIn", "Is", "IsNot"):
         result = _contains(b, a) if kind.endswith("In") else _identical(a, b)
         return not_(result) if "Not" in kind else result
+    if isinstance(a, Distinct) or isinstance(b, Distinct):
+        refuse_run("comparing a set made of")
     if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)) and _holds_unknown((*a, *b)):
         if kind in ("Eq", "NotEq"):
             return _sequences_equal(a, b) if kind == "Eq" else not_(_sequences_equal(a, b))
@@ -162,7 +169,11 @@ class Items:
         if isinstance(container, _INDEXED):
             if isinstance(key, slice):
                 return current().journal.born(sequences.take_slice(container, key))
-            return sequences.pick(container, plain(key))
+            index = plain(key)
+            item = sequences.pick(container, index)
+            if has_run(container):
+                sharing.note_home(item, container, index)
+            return item
         if isinstance(container, Mapping) and isinstance(key, Scalar):
             key = key.item()
         if mappings.is_table(container, key):
@@ -192,8 +203,6 @@ class Items:
         current().journal.touch_items(container)
         if isinstance(container, list) and not isinstance(key, slice):
             key = plain(key)
-            if has_run(container):
-                refuse_run("deleting an item of")
             if isinstance(key, SYMBOLIC):
                 return sequences.pick([(i,) for i in range(len(container))], key)[0].__index__()
         elif has_run(container):
@@ -201,9 +210,13 @@ class Items:
         return self._key(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if isinstance(self.container, list) and has_run(self.container) and not isinstance(key, slice):
+        if (
+            isinstance(self.container, (list, deque))
+            and has_run(self.container)
+            and not isinstance(key, slice)
+        ):
             current().journal.touch_items(self.container)
-            self.container[:] = sequences.replaced(self.container, plain(key), value)
+            sequences.refill(self.container, sequences.replaced(self.container, plain(key), value))
             return
         key = self._before_write(key)
         if type(self.container) in (dict, list) or not hasattr(type(self.container), "__setitem__"):
@@ -212,7 +225,14 @@ class Items:
             self.call(self.container.__setitem__)(key, value)
 
     def __delitem__(self, key: Any) -> None:
-        del self.container[self._before_write(key)]
+        if (
+            isinstance(self.container, (list, deque))
+            and has_run(self.container)
+            and not isinstance(key, slice)
+        ):
+            self.call(self.container.pop)(key)
+        else:
+            del self.container[self._before_write(key)]
 
 
 def decided(subject: Any) -> Any:

@@ -11,7 +11,7 @@ from exportsafe.capture.python import sequences
 from exportsafe.capture.python.conditions import any_of, not_, truth
 from exportsafe.capture.python.numbers import NUMBERS, extreme, plain
 from exportsafe.tracing import primitives
-from exportsafe.tracing.lists import build_tensor, computed, item_at
+from exportsafe.tracing.lists import build_tensor, computed, item_at, map_items
 from exportsafe.tracing.paths import fork, join, require
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.trace import SYMBOLIC, current
@@ -86,6 +86,24 @@ def _position(order: torch.Tensor, index: Any) -> Any:
     position = order[index].item()
     primitives.assume(position >= 0)
     return position
+
+
+def groups(items: list[Any], key: Callable[[Any], Any] | None) -> list[Any]:
+    """`itertools.groupby`, with each group as a list."""
+    keys = map_items(items, key) if key else items
+    count = length_of(items)
+
+    def opens(index: Any) -> Any:
+        return any_of(lambda: index == 0, lambda: truth(item_at(keys, index) != item_at(keys, index - 1)))
+
+    starts = build_tensor([*computed(count, opens), True], torch.int64).nonzero()[:, 0]
+
+    def group(index: Any) -> tuple[Any, list[Any]]:
+        start, stop = _position(starts, index), _position(starts, index + 1)
+        return item_at(keys, start), sequences.take_slice(items, slice(start, stop))
+
+    primitives.assume(starts.shape[0] >= 1)
+    return computed(starts.shape[0] - 1, group)
 
 
 def matches(items: list[Any], wanted: Any) -> torch.Tensor:

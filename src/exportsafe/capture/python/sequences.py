@@ -14,7 +14,7 @@ from exportsafe.capture.python.numbers import plain, to_int
 from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
-from exportsafe.tracing.journal import Spent
+from exportsafe.tracing.journal import Contents, Spent
 from exportsafe.tracing.lists import computed, item_at, map_items
 from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.paths import fork, join, require
@@ -23,6 +23,8 @@ from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
 
 
 def spend(iterator: Any) -> None:
+    if ("cut", id(iterator)) in current().memo:
+        refuse_run("going on after next() with")
     journal = current().journal
     current().lazy_iterators.pop(id(iterator), None)
     journal.set(Spent(False, journal.birth(iterator), "an iterator"), True)
@@ -198,15 +200,17 @@ def _materialised(iterable: Any) -> Any:
     endless = isinstance(iterable, (itertools.count, itertools.cycle, itertools.repeat))
     return (
         list(parts(iterable))
-        if isinstance(iterable, Iterator) and current().has_runs and not endless and _may_hold_runs(iterable)
+        if isinstance(iterable, Iterator) and not endless and _may_hold_runs(iterable)
         else iterable
     )
 
 
 def _may_hold_runs(iterator: Any) -> bool:
-    return getattr(getattr(iterator, "gi_code", None), "co_filename", "").startswith(
-        os.path.dirname(__file__)
-    )
+    code = getattr(iterator, "gi_code", None)
+    if code is None:
+        return False
+    is_listed = any(inner in current().lessons.listed_generators for inner in code.co_consts)
+    return is_listed or (current().has_runs and code.co_filename.startswith(os.path.dirname(__file__)))
 
 
 def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any]) -> Any:
@@ -302,6 +306,38 @@ def replaced(items: list[Any], index: Any, value: Any) -> list[Any]:
     require((index >= -count) & (index < count), "list assignment index out of range", IndexError)
     position = index if primitives.known(index >= 0) else index % count
     return computed(count, lambda i: join(lambda: value if fork(i == position) else item_at(snapshot, i)))
+
+
+def refill(container: Any, items: list[Any]) -> None:
+    """Sets the items of a list or deque. A deque cannot tell how many items a run stands for."""
+    limit = getattr(container, "maxlen", None)
+    if limit is not None and has_run(items):
+        items = take_slice(items, slice(-limit, None)) if limit else []
+    journal = current().journal
+    journal.set(Contents(container, journal.birth(container)), items)
+
+
+def pairwise(iterable: Any) -> Any:
+    items = _materialised(iterable)
+    if not is_dynamic(items):
+        return current().journal.born(itertools.pairwise(items))
+    items = list(parts(items))
+    return zip_(items, take_slice(items, slice(1, None)))
+
+
+def first(iterator: Any, *default: Any) -> Any:
+    """`next(iterator)`."""
+    if isinstance(iterator, list) and has_run(iterator):  # what zip, enumerate or reversed made of one
+        refuse_run("next() of")
+    spend(iterator)
+    item = next(iterator, *default)
+    if not isinstance(item, Run):
+        return item
+    items = [item, *iterator]
+    current().remember(("cut", id(iterator)), iterator)
+    if not default:
+        require(length_of(items) > 0, "the iterator is empty", StopIteration)
+    return join(lambda: item_at(items, 0) if fork(length_of(items) > 0) else default[0])
 
 
 def listed(iterable: Any = ()) -> list[Any]:

@@ -11,7 +11,7 @@ from exportsafe.patterns.signal.planes import complex_rule, join, split
 aten = torch.ops.aten
 PATTERN = Pattern(
     "complex-linear-algebra",
-    title="inv, solve, cholesky, pinv and matrix_exp of complex matrices",
+    title="inv, solve, cholesky, pinv, eigvalsh, svdvals and matrix_exp of complex matrices",
     cause="They have no lowering.",
     cure="Each entry a + bi becomes the block [[a, -b], [b, a]], and the real matrix is used.",
 )
@@ -61,6 +61,18 @@ def solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
 def cholesky(a: Tensor, *, upper: bool = False) -> Tensor:
     lower = _from_blocks(torch.linalg.cholesky(_blocks(a.mH if upper else a)))
     return lower.mH if upper else lower
+
+
+@complex_rule(PATTERN, "linalg_eigvalsh")
+def eigenvalues(a: Tensor, triangle: str) -> Tensor:
+    """The real matrix has each of them twice, as it has the singular values."""
+    real, imag = split(a.mH if triangle.upper() == "U" else a)
+    return torch.linalg.eigvalsh(_blocks(join(real, imag.tril(-1))))[..., ::2]
+
+
+@complex_rule(PATTERN, "linalg_svdvals")
+def singular_values(a: Tensor, *, driver: str | None = None) -> Tensor:
+    return torch.linalg.svdvals(_blocks(a))[..., ::2]
 
 
 @complex_rule(PATTERN, "linalg_pinv.atol_rtol_tensor")

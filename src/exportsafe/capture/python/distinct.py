@@ -1,0 +1,36 @@
+"""`set()` of numbers whose count is known only at run time."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+
+from exportsafe.capture.python import sequences
+from exportsafe.tracing.lists import build_tensor, item_at
+from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.runs import has_run, length_of, refuse_run
+from exportsafe.tracing.trace import current
+
+
+class Distinct(list[Any]):
+    """Can be counted, searched and looped over, in ascending order: Python leaves a set's order open."""
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        refuse_run("this use of a set made of")
+
+    add = discard = update = union = intersection = difference = issubset = issuperset = _refuse
+    __and__ = __or__ = __sub__ = __xor__ = pop = remove = _refuse
+
+
+def set_(iterable: Any = ()) -> Any:
+    items = list(sequences.parts(iterable))
+    if not has_run(items):
+        return current().journal.born(set(items))
+
+    def members() -> torch.Tensor:
+        if fork(length_of(items) > 0) and not isinstance(item_at(items, 0), (int, torch.SymInt)):
+            refuse_run("a set of anything but integers from")
+        return build_tensor(items, torch.int64).unique()
+
+    return Distinct(join(members).tolist())

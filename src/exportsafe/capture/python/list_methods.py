@@ -1,0 +1,69 @@
+"""The methods of a list or deque whose length is known only at run time."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from exportsafe.capture.python import reductions, sequences
+from exportsafe.capture.python.numbers import plain
+from exportsafe.tracing import primitives
+from exportsafe.tracing.paths import require
+from exportsafe.tracing.runs import refuse_run
+from exportsafe.tracing.trace import current
+
+
+def _find(items: list[Any], wanted: Any) -> Any:
+    hits = reductions.matches(items, wanted)
+    require(hits.any().item(), "the value is not in the list", ValueError)
+    position = hits.argmax().item()
+    primitives.assume(position >= 0)
+    return position
+
+
+def _before(items: list[Any], index: Any) -> list[Any]:
+    return [] if primitives.known(index == 0) else sequences.take_slice(items, slice(index))
+
+
+def _from(items: list[Any], index: Any) -> list[Any]:
+    return items if primitives.known(index == 0) else sequences.take_slice(items, slice(index, None))
+
+
+def _without(items: list[Any], index: Any) -> list[Any]:
+    if primitives.known(index == -1):
+        return _before(items, -1)
+    position = index if primitives.known(index >= 0) else index % sequences.length(items)
+    return [*_before(items, position), *_from(items, position + 1)]
+
+
+def call(container: Any, method: str, args: tuple[Any, ...]) -> Any:
+    items, result = list(container), None
+    is_bounded = getattr(container, "maxlen", None) is not None
+    match (method, *args):
+        case ("index", wanted):
+            return _find(items, wanted)
+        case ("count", wanted):
+            return reductions.matches(items, wanted).sum().item()
+        case ("copy",):
+            return current().journal.born(copy.copy(container))
+        case ("clear",):
+            items = []
+        case ("append", item):
+            items = [*items, item]
+        case ("extend", more):
+            items = [*items, *more]
+        case ("appendleft", item):
+            items = _before([item, *items], container.maxlen) if is_bounded else [item, *items]
+        case ("insert", index, item) if not is_bounded:
+            items = [*_before(items, plain(index)), item, *_from(items, plain(index))]
+        case ("reverse",):
+            items = sequences.reversed_(items)
+        case ("remove", wanted):
+            items = _without(items, _find(items, wanted))
+        case ("pop" | "popleft", *where):
+            index = plain(where[0]) if where else -1 if method == "pop" else 0
+            result, items = sequences.pick(items, index), _without(items, index)
+        case _:
+            refuse_run(f"{method}() of")
+    sequences.refill(container, items)
+    return result
