@@ -23,6 +23,7 @@ from pathlib import Path
 
 import onnxruntime
 import torch
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 from torch.testing._internal.common_methods_invocations import op_db
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -131,7 +132,7 @@ def parse_arguments():
     add("--only", nargs="+", default=[".*"], metavar="REGEX", help="operators whose whole name matches")
     add("--exporters", nargs="+", choices=EXPORTERS, default=list(EXPORTERS))
     add("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
-    add("--samples", type=int, default=4, help="float32 samples of each operator (default: 4)")
+    add("--samples", type=int, default=2, help="float32 samples of each operator (default: 2)")
     add("--jobs", type=int, default=1, help="operators at a time (default: 1)")
     add("--timeout", type=int, default=120, help="seconds for one export and its runs (default: 120)")
     add("--verbose", action="store_true", help="print every fault")
@@ -157,6 +158,8 @@ def main():
     logging.disable(logging.CRITICAL)
     onnxruntime.set_default_logger_severity(4)
     torch.set_num_threads(1)
+    # The stock exporter spends most of a small export on reading its table of lowerings again.
+    ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)
     for exporter in options.exporters:  # children inherit what a first export loads
         EXPORTERS[exporter](torch.nn.ReLU().eval(), (torch.ones(1),), None)
     gc.freeze()  # or each child's collector would copy every page

@@ -95,11 +95,14 @@ def _with_edges(inputs, values):
 
 
 def _resized(inputs, size, new_size):
-    """Cuts or repeats every axis that has this size."""
+    """Cuts or repeats every axis that has this size. Repeats are scaled, or they would make ties."""
 
     def resize(x):
         for axis in (axis for axis, own in enumerate(x.shape) if own == size):
             x = x.index_select(axis, torch.arange(new_size) % size)
+            if x.is_floating_point() and new_size > size:
+                repeats = x.narrow(axis, size, new_size - size)
+                repeats *= 1 - torch.rand(repeats.shape) / 2
         return x
 
     return tuple(map(resize, inputs))
