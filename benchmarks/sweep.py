@@ -159,7 +159,7 @@ def main():
     onnxruntime.set_default_logger_severity(4)
     torch.set_num_threads(1)
     # The stock exporter spends most of a small export on reading its table of lowerings again.
-    ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
     for exporter in options.exporters:  # children inherit what a first export loads
         EXPORTERS[exporter](torch.nn.ReLU().eval(), (torch.ones(1),), None)
     gc.freeze()  # or each child's collector would copy every page

@@ -134,17 +134,27 @@ def remembers_numbers(m, x):
 
 
 @pytest.mark.parametrize(
-    ("step", "start", "dynamic"),
+    ("step", "start"),
     [
-        (remembers_all, [], ({0: "n"},)),
-        (remembers_all, collections.deque(maxlen=3), None),
-        (remembers_three, [torch.ones(2)], None),
-        (remembers_numbers, [], None),
+        (remembers_all, []),
+        (remembers_all, collections.deque(maxlen=3)),
+        (remembers_three, [torch.ones(2)]),
+        (remembers_numbers, []),
     ],
 )
-def test_a_history_is_one_stacked_tensor(step, start, dynamic):
-    graph = support.round_trip(Holder(step, seen=copy.deepcopy(start)), STEPS, dynamic, verify=True)
+def test_a_history_is_one_stacked_tensor(step, start):
+    graph = support.round_trip(Holder(step, seen=copy.deepcopy(start)), STEPS, verify=True)
     assert set(graph.state) == {"state_in.seen"}
+
+
+def test_a_history_may_hold_tensors_of_several_sizes():
+    def step(m, x):
+        m.seen.append(x)
+        return torch.cat(m.seen[-2:]).cumsum(0) * len(m.seen)
+
+    inputs = [(torch.rand(n, 2),) for n in (3, 1, 0, 4)]
+    graph = support.round_trip(Holder(step, seen=[]), inputs, ({0: "n"},), verify=True)
+    assert set(graph.state) == {"state_in.seen.values", "state_in.seen.shapes"}
 
 
 def test_a_history_of_pairs_is_refused():

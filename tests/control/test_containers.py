@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 
 import pytest
 import support
@@ -129,6 +130,34 @@ def groups_and_pairs(x):
 @program
 def first_match(x):
     return x[next((i for i, row in enumerate(x) if row[0] > 0), -1)]
+
+
+@program
+def writes_ahead_of_enumerate(x):
+    values = x[:, 0].tolist()
+    for i, value in enumerate(values):
+        if i + 1 < len(values):
+            values[i + 1] += value
+    return torch.tensor(values)
+
+
+@program
+def sorts_by_tuples(x):
+    ranked = [(int(row[0] > 0), row[1].item(), i) for i, row in enumerate(x)]
+    ranked.sort(reverse=True)
+    return x[[i for _, _, i in ranked]]
+
+
+@program
+def chains_and_combines(x):
+    doubled = list(itertools.chain.from_iterable((row, row * 2) for row in x))
+    return sum(a * b for a, b in itertools.combinations(doubled, 2))
+
+
+@program
+def integer_functions_of_a_size(x):
+    n = len(x)
+    return math.lcm(n, 4), math.gcd(n, 6), math.comb(n, 3), math.factorial(n)
 
 
 def chunks(x, size):

@@ -283,3 +283,13 @@ def test_writing_many_rows_of_a_fixed_size():
     x, rows = torch.randn(100, 64), torch.randn(80, 64)
     graph = support.round_trip(lambda x, i, v: x.index_put((i,), v), [(x, torch.randperm(100)[:80], rows)])
     np.testing.assert_array_equal(graph(x, torch.tensor([3, -97] * 40), rows)[0][3], rows[-1])
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min", "prod"])
+def test_segment_reduce(reduce):
+    def model(x, lengths):
+        by_offsets = torch.segment_reduce(x, reduce, offsets=lengths.cumsum(0))
+        return torch.segment_reduce(x, reduce, lengths=lengths), by_offsets
+
+    inputs = [(torch.randn(sum(n), 2), torch.tensor(n)) for n in ([1, 2, 3], [4, 0, 2, 1])]
+    support.round_trip(model, inputs, ({0: "rows"}, {0: "segments"}))

@@ -176,3 +176,16 @@ def test_gradients_of_resizing():
         lambda x, w: F.interpolate(x[0], size=4, mode="linear", align_corners=True),
     ]
     round_trip(gradients(functions), [(torch.randn(1, 2, 5, 6), torch.ones(1))], atol=1e-4)
+
+
+@pytest.mark.parametrize("bounds", [(-8, 7), (0, 255)])
+def test_fake_quantization(bounds):
+    def model(x, scales, zeros):
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 2, *bounds),
+            torch.fake_quantize_per_tensor_affine(x, scales[0], zeros[0], *bounds),
+            torch.fake_quantize_per_channel_affine(x, scales, zeros, 1, *bounds),
+        )
+
+    zeros = torch.tensor([0, 3, 1], dtype=torch.int32)
+    round_trip(model, [(torch.randn(2, 3, 5) * spread, torch.rand(3), zeros) for spread in (1, 50)])

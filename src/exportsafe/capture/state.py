@@ -16,17 +16,17 @@ import numpy as np
 import torch
 
 from exportsafe.capture.boundary import Call
+from exportsafe.capture.history import History
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime import preserved
 from exportsafe.structure import Spec, flatten
 from exportsafe.tracing import scalars
 from exportsafe.tracing.journal import UNBOUND, Entry, Knowledge, Place, Spent
-from exportsafe.tracing.lists import build_tensor, concatenate
 from exportsafe.tracing.liveness import Liveness
-from exportsafe.tracing.paths import fork, join
+from exportsafe.tracing.paths import fork
 from exportsafe.tracing.program import Meta, Value
-from exportsafe.tracing.runs import has_run, length_of
+from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.tensors import Traced, as_tensor, meta_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
 
@@ -84,7 +84,7 @@ class Attribute:
     spec: Spec
     leaves: list[Leaf]
     late: bool  # it has this form only after the first call
-    stacked: bool = False  # a list or deque of varying length, whose items are the rows of the one leaf
+    history: History | None = None  # for a list or deque of varying length
 
 
 @dataclass
@@ -126,20 +126,26 @@ class StatePlan:
             elif not experiment.matters([name]):
                 self.ignored.add(name)  # a log that nothing reads
             elif attribute is not None and self._is_history(name, attribute, second[name][0]):
-                leaf = attribute.leaves[0]
-                rows = Leaf(name, leaf.dtype, [None, *leaf.shape], leaf.kind)
-                self.attributes[name] = Attribute(attribute.spec, [rows], late=False, stacked=True)
+                self.attributes[name] = _as_history(name, attribute, second[name][0])
             else:
                 raise self.refuse(name, "its structure changes from call to call")
 
     def _is_history(self, name: str, attribute: Attribute, later: list[Any]) -> bool:
-        """A list or deque of numbers, or of tensors of one dtype and shape."""
+        """A list or deque of numbers, or of tensors of one dtype and rank."""
         table, key = _tables(self.model).get(name, ({}, ""))
         items = table.get(key)
         if type(items) not in (list, collections.deque) or any(len(p) != 1 for p in attribute.spec.paths):
             return False
-        forms = {(type(x), getattr(x, "dtype", None), getattr(x, "shape", None)) for x in (*items, *later)}
+        forms = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in (*items, *later)}
         return len(forms) == 1
+
+
+def _as_history(name: str, attribute: Attribute, later: list[Any]) -> Attribute:
+    shapes = [*(leaf.shape for leaf in attribute.leaves), *(getattr(x, "shape", ()) for x in later)]
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
+    history = History(attribute.leaves[-1].dtype, shape, attribute.leaves[-1].kind is not None)
+    leaves = [Leaf(name + suffix, *form, None) for suffix, form in history.layout().items()]
+    return Attribute(attribute.spec, leaves, late=False, history=history)
 
 
 class _Experiment:
@@ -213,17 +219,13 @@ class State:
         self.inputs: dict[str, tuple[Value, torch.Tensor]] = {}  # with the value for the first call
         with dispatch.real_tensors():
             for name, attribute in plan.attributes.items():
+                starts = [] if attribute.late else plan.initial[name][0]
+                starts = attribute.history.pack_values(starts) if attribute.history else starts
                 for index, leaf in enumerate(attribute.leaves):
                     blank = torch.zeros(
                         [1 if size is None else size for size in leaf.shape], dtype=leaf.dtype
                     )
-                    if attribute.stacked:
-                        start = torch.cat(
-                            [torch.as_tensor(x, dtype=leaf.dtype)[None] for x in plan.initial[name][0]]
-                            or [blank[:0]]
-                        )
-                    else:
-                        start = blank if attribute.late else plan.initial[name][0][index]
+                    start = blank if attribute.late else starts[index]
                     self._declare(leaf, torch.as_tensor(start, dtype=leaf.dtype).detach())
             if any(attribute.late for attribute in plan.attributes.values()):
                 self._declare(Leaf(STARTED, torch.bool, [], bool), torch.tensor(False))
@@ -244,9 +246,6 @@ class State:
         for name, attribute in plan.attributes.items():
             if attribute.late and not started:
                 continue
-            if attribute.stacked:
-                self._install_rows(attribute.leaves[0], *tables[name])
-                continue
             leaves = []
             for leaf in attribute.leaves:
                 value = self.inputs[leaf.name][0]
@@ -254,25 +253,19 @@ class State:
                 leaves.append(shared.setdefault(leaf.identity, made) if leaf.identity else made)
             path, _, key = name.rpartition(".")
             table: Any = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
-            trace.journal.set(Entry(table, key), attribute.spec.unflatten(leaves))
+            if attribute.history is None:
+                held = attribute.spec.unflatten(leaves)
+            else:
+                held = trace.journal.born(copy.copy(table[key]))
+                held.clear()
+                held.extend(attribute.history.unpack(*leaves))
+            trace.journal.set(Entry(table, key), held)
 
-    def _install_rows(self, leaf: Leaf, table: dict[str, Any], key: str) -> None:
-        rows = as_tensor(self.inputs[leaf.name][0])
-        history = self.trace.journal.born(copy.copy(table[key]))
-        history.clear()
-        if None not in leaf.shape[1:] or fork(rows.shape[0] > 0):  # no rows, no sizes to agree with
-            history.extend(rows.unbind(0) if leaf.kind is None else rows.tolist())
-        self.trace.journal.set(Entry(table, key), history)
-
-    def _stack_rows(self, leaf: Leaf) -> torch.Tensor:
-        table, key = _tables(self.plan.model)[leaf.name]
-        items = table[key]
-        if type(items) not in (list, collections.deque):
-            raise self.plan.refuse(leaf.name, "its structure differs between paths or calls")
-        if leaf.kind is not None:
-            return build_tensor(list(items), leaf.dtype)
-        empty = as_tensor(self.inputs[leaf.name][0])[:0]
-        return join(lambda: concatenate(list(items), 0, True) if fork(length_of(items) > 0) else empty)
+    def _pack(self, name: str, history: History) -> list[torch.Tensor]:
+        table, key = _tables(self.plan.model)[name]
+        if type(table[key]) not in (list, collections.deque):
+            raise self.plan.refuse(name, "its structure differs between paths or calls")
+        return history.pack(list(table[key]))
 
     def collect(self) -> list[torch.Tensor]:
         """At the end of a path: the state's new values, in the order of its inputs."""
@@ -291,8 +284,9 @@ class State:
                 self._notice(name, leaves, spec)
         outputs, reached = [], set()
         for name, attribute in plan.attributes.items():
-            if attribute.stacked:
-                outputs.append(self._output(name, attribute.leaves[0], self._stack_rows(attribute.leaves[0])))
+            if attribute.history is not None:
+                pairs = zip(attribute.leaves, self._pack(name, attribute.history), strict=True)
+                outputs += [self._output(name, *pair) for pair in pairs]
                 continue
             leaves, spec = now.get(name, _flatten(None))
             unset = attribute.late and spec != attribute.spec and not self._differs(name, leaves, spec)

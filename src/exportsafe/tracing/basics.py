@@ -237,6 +237,7 @@ RESULTS: dict[Any, Callable[..., Any]] = {
     aten.unsafe_split.Tensor: split,
     # torch's own definition branches on an empty batch, which the ONNX operator takes as it is.
     aten.batch_norm.default: lambda *args: aten.native_batch_norm(*args[:-1])[0],
+    aten._has_same_storage_numel.default: lambda x, other: True,  # forward-mode autograd asks
     aten.resolve_conj.default: lambda x: x,
     aten.resolve_neg.default: lambda x: x,
     aten.equal.default: lambda a, b: fork(equal(a, b)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 
 from exportsafe.capture import conversion
-from exportsafe.capture.python import library, list_methods, mappings, sequences
+from exportsafe.capture.python import flow, library, list_methods, mappings, sequences
 from exportsafe.capture.python.numbers import printable
 from exportsafe.compat import dispatch, modules
 from exportsafe.errors import is_user_file
@@ -180,6 +181,8 @@ class Calls:
         owner = function.__self__
         if isinstance(owner, torch.Size) and function.__name__ == "numel":
             return lambda: math.prod(owner)
+        if owner is itertools.chain:  # from_iterable
+            return lambda iterables: flow.generate(iterables, sequences.listed)
         if isinstance(owner, str) and function.__name__ == "format":
             return lambda *args, **named: function(
                 *map(printable, args), **{k: printable(v) for k, v in named.items()}
@@ -206,7 +209,7 @@ class Calls:
         if name in ("extend", "extendleft"):
             args = (list(sequences.parts(args[0])),)
         if has_run(container) or (name.startswith("extend") and has_run(args[0])):
-            return list_methods.call(container, name, args)
+            return list_methods.call(container, name, args, kwargs)
         try:
             result = method(*args, **kwargs)
         except (ValueError, LookupError) as error:

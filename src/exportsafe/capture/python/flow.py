@@ -207,7 +207,7 @@ class Frame:
         listed = list(iterable) if isinstance(iterable, list) else None
         for done, item in enumerate(sequences.parts(iterable)):
             if isinstance(item, Run):
-                self._for_run(item.length, item.item, body)
+                self._for_run(item.length, sequences.live_items(iterable) or item.item, body)
             else:
                 self._for_item(item, body)
             if listed is not None and has_run(iterable) and list(map(id, iterable)) != list(map(id, listed)):

@@ -159,6 +159,8 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         functools.reduce: reduce,
         itertools.product: sequences.product,
         itertools.chain: sequences.chain,
+        itertools.combinations: sequences.combinations,
+        torch.Size: lambda sizes=(): torch.Size(map(numbers.plain, sequences.fixed(sizes))),
         itertools.pairwise: sequences.pairwise,
         itertools.groupby: groupby,
         itertools.accumulate: accumulate,

@@ -36,7 +36,7 @@ def _without(items: list[Any], index: Any) -> list[Any]:
     return [*_before(items, position), *_from(items, position + 1)]
 
 
-def call(container: Any, method: str, args: tuple[Any, ...]) -> Any:
+def call(container: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     items, result = list(container), None
     is_bounded = getattr(container, "maxlen", None) is not None
     match (method, *args):
@@ -56,6 +56,8 @@ def call(container: Any, method: str, args: tuple[Any, ...]) -> Any:
             items = _before([item, *items], container.maxlen) if is_bounded else [item, *items]
         case ("insert", index, item) if not is_bounded:
             items = [*_before(items, plain(index)), item, *_from(items, plain(index))]
+        case ("sort",):
+            items = reductions.sorted_(items, **kwargs, call=current().convert)
         case ("reverse",):
             items = sequences.reversed_(items)
         case ("remove", wanted):

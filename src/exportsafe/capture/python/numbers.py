@@ -193,10 +193,29 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     )
 
 
-def _gcd(*numbers: Any) -> Any:
-    if primitives.is_static(*numbers):
-        return math.gcd(*numbers)
-    return functools.reduce(lambda a, b: through_tensors(torch.gcd, a, b, dtype=torch.int64), numbers)
+def _on_integers(name: str) -> Callable[..., Any]:
+    def compute(*numbers: Any) -> Any:
+        if primitives.is_static(*numbers):
+            return getattr(math, name)(*numbers)
+        return functools.reduce(
+            functools.partial(through_tensors, getattr(torch, name), dtype=torch.int64), numbers
+        )
+
+    return compute
+
+
+def _factorial(n: Any) -> Any:
+    if primitives.is_static(n):
+        return math.factorial(n)
+    require((n >= 0) & (n <= 20), "factorial() of a negative number, or beyond 64 bits", ValueError)
+    return (torch.arange(n) + 1).prod().item()
+
+
+def _comb(n: Any, k: Any) -> Any:
+    if primitives.is_static(n, k):
+        return math.comb(n, k)
+    require(n >= 0, "n must be a non-negative integer", ValueError)
+    return functools.reduce(lambda total, i: total * (n - i) // (i + 1), range(k), 1)
 
 
 _SAME_NAME = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh"
@@ -215,7 +234,10 @@ OVERRIDES: dict[Any, Callable[..., Any]] = {
     torch.SymInt.bit_length: bit_length,
     math.isqrt: _isqrt,
     math.isclose: _isclose,
-    math.gcd: _gcd,
+    math.gcd: _on_integers("gcd"),
+    math.lcm: _on_integers("lcm"),
+    math.factorial: _factorial,
+    math.comb: _comb,
     **{getattr(math, name): _real(name) for name in _SAME_NAME.split()},
     **{getattr(math, name): _real(name, whole=True) for name in ("floor", "ceil", "trunc")},
     **{

@@ -59,11 +59,21 @@ def all_(iterable: Any) -> Any:
     return not_(_search(iterable, False))
 
 
-def _scores(items: list[Any], key: Callable[[Any], Any]) -> torch.Tensor:
-    scores = computed(length_of(items), lambda i: plain(key(item_at(items, i))))
-    if not isinstance(item_at(scores, 0), NUMBERS):
-        refuse_run("ordering by a key that is not a number")
-    return build_tensor(scores, torch.float64)
+def _order(items: list[Any], key: Callable[[Any], Any], descending: bool) -> torch.Tensor:
+    """The positions in a stable sort. A key is a number, or a tuple of them."""
+
+    def score(index: Any) -> list[Any]:
+        found = key(item_at(items, index))
+        parts = list(map(plain, found if isinstance(found, (tuple, list)) else [found]))
+        if not all(isinstance(part, NUMBERS) for part in parts):
+            refuse_run("ordering by anything but numbers in")
+        return parts
+
+    scores = build_tensor(computed(length_of(items), score), torch.float64)
+    order = torch.arange(scores.shape[0])
+    for column in reversed(scores.unbind(1)):
+        order = order[column[order].sort(descending=descending, stable=True).indices]
+    return order
 
 
 def sorted_(
@@ -76,7 +86,7 @@ def sorted_(
     def ordered() -> list[Any]:
         if not fork(length_of(items) > 0):
             return []
-        order = _scores(items, call(key) if key else plain).sort(descending=reverse, stable=True).indices
+        order = _order(items, call(key) if key else lambda item: item, reverse)
         return computed(length_of(items), lambda i: item_at(items, _position(order, i)))
 
     return current().journal.born(join(ordered))
@@ -125,8 +135,7 @@ def extremum(largest: bool, call: Callable[[Any], Any]) -> Callable[..., Any]:
         if default and not fork(length_of(items) > 0):
             return default["default"]
         if key is not None and has_run(items):
-            scores = _scores(items, call(key))
-            return item_at(items, (scores.argmax() if largest else scores.argmin()).item())
+            return item_at(items, _position(_order(items, call(key), largest), 0))
         if key is not None or not any(isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) for x in items):
             return (max if largest else min)(sequences.fixed(items), key=key and call(key))
         require(length_of(items) > 0, "the sequence is empty", ValueError)

@@ -227,19 +227,37 @@ def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any]) ->
 
 
 def _combine(iterables: Sequence[Any], combine: Callable[..., Any], strict: bool = False) -> list[Any]:
-    readers, lengths = [], []
+    readers, live, lengths = [], [], []
     for iterable in iterables:
         size, read = indexed(iterable) or (None, None)
         if read is None:
             items = list(parts(iterable))
             size, read = length_of(items), lambda i, items=items: pick(items, i)
         readers.append(read)
+        live.append(_live_reader(iterable, size) if type(iterable) is list else live_items(iterable) or read)
         lengths += [] if size is None else [size]
     count = lengths[0]
     for other in lengths[1:]:
         require(not strict or other == count, "zip() arguments differ in length", ValueError)
         count = count if primitives.known(count <= other) else torch.sym_min(count, other)
-    return computed(count, lambda i: combine(*(read(i) for read in readers)))
+    result = computed(count, lambda i: combine(*(read(i) for read in readers)))
+    current().remember(("live", id(result)), (result, lambda i: combine(*(read(i) for read in live))))
+    return result
+
+
+def _live_reader(items: list[Any], size: Any) -> Callable[[Any], Any]:
+    def read(index: Any) -> Any:
+        require(
+            length_of(items) == size, "this graph needs a list to keep its length while it is looped over"
+        )
+        return pick(items, index)
+
+    return read
+
+
+def live_items(iterable: Any) -> Callable[[Any], Any] | None:
+    """For what `zip` or `enumerate` gave: reads from the lists as they are by then, as Python does."""
+    return current().memo.get(("live", id(iterable)), (None, None))[1]
 
 
 def _transposed(rows: Sequence[Any]) -> list[Any]:
@@ -298,6 +316,14 @@ def chain(*iterables: Any) -> Any:
     if has_run(iterables):
         refuse_run("chaining")
     return current().journal.born(part for iterable in iterables for part in parts(iterable))
+
+
+def combinations(iterable: Any, r: int) -> Any:
+    pool = list(parts(iterable))
+    if not has_run(pool):
+        return current().journal.born(itertools.combinations(pool, r))
+    picks = torch.combinations(torch.arange(length_of(pool)), r)
+    return computed(picks.shape[0], lambda i: tuple(item_at(pool, j) for j in picks[i].tolist()))
 
 
 def replaced(items: list[Any], index: Any, value: Any) -> list[Any]:

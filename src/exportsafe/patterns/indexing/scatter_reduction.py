@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -81,3 +82,23 @@ def scatter_reduce(
     include_self: bool = True,
 ) -> torch.Tensor:
     return _scatter(x, dim, index, src, reduce, include_self)
+
+
+_SEGMENT_REDUCTIONS = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf, "prod": 1.0}
+
+
+@PATTERN.rewrites(aten.segment_reduce.default)
+def segment_reduce(x: torch.Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
+    lengths, offsets = given.get("lengths"), given.get("offsets")
+    if axis != 0 or (initial is not None and reduce == "mean"):
+        return NotImplemented
+    if lengths is None:
+        x, lengths = x[offsets[0] : offsets[-1]], offsets.diff()  # type: ignore[index, union-attr]
+    check(lengths.sum() == x.shape[0], "the segments' lengths must add up to the size of the data")
+    start = x.new_full(
+        (lengths.shape[0], *x.shape[1:]), _SEGMENT_REDUCTIONS[reduce] if initial is None else initial
+    )
+    segment = torch.repeat_interleave(lengths, output_size=x.shape[0])
+    index = segment.view(-1, *[1] * (x.ndim - 1)).expand(x.shape)
+    reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    return _scatter(start, 0, index, x, reduce, include_self=reduce != "mean")

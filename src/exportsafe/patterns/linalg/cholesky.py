@@ -57,6 +57,8 @@ def _unrolled(a: Tensor) -> tuple[Tensor, Tensor]:
 
 @PATTERN.rewrites(aten.linalg_cholesky_ex.default)
 def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
+    if tracing.known(a.shape[-1] == 0):
+        return a.clone(), a.new_zeros(a.shape[:-2], dtype=torch.int32)
     stack = stacks.stacked(a.mT if upper else a, square=True)
     count, size = stack.shape[:2]
     small = tracing.is_static(size) and 0 < size <= _LARGEST_UNROLLED

@@ -71,6 +71,10 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
     return tuple(line.expand(shape).clone() for line in spread)
 
 
+def _triangle_indices(indices: Callable[..., Tensor]) -> Function:
+    return lambda n, k=0, m=None: indices(*number((n, n if m is None else m, k))).unbind(0)
+
+
 def _filled(value: int) -> Function:
     return lambda shape, dtype=float: _full(shape, value, dtype or float)
 
@@ -90,5 +94,7 @@ FUNCTIONS: dict[str, Function] = {
     "linspace": _linspace,
     "eye": _eye,
     "identity": lambda n, dtype=float: _eye(n, dtype=dtype),
+    "triu_indices": _triangle_indices(torch.triu_indices),
+    "tril_indices": _triangle_indices(torch.tril_indices),
     "meshgrid": _meshgrid,
 }
