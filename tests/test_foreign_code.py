@@ -316,3 +316,9 @@ def test_state_in_a_scripted_module_is_refused_at_its_line(model, line):
     with pytest.raises(ExportError, match="the attribute") as raised:
         export(torch.jit.script(model()), batches(2)[0])
     assert raised.value.location.source == line
+
+
+def test_forward_mode_derivative():
+    support.round_trip(
+        lambda x: torch.func.jvp(torch.sin, (x,), (x * 2,))[1], [(torch.randn(3),), (torch.rand(3),)]
+    )

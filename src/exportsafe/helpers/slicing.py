@@ -43,6 +43,8 @@ def dynamic_slice(
             a: Any = start.item() if type(start) is Tensor else start
             b: Any = stop.item() if type(stop) is Tensor else stop
             if type(a) in _PLAIN and type(b) in _PLAIN and type(dim) is int and type(x) is Tensor:
+                if dim == 0:
+                    return x[a:b]
                 cut: Any = (slice(a, b),)
                 return x[_BEFORE[dim] + cut] if dim >= 0 else x[(..., *cut, *_BEFORE[~dim])]
         except (RuntimeError, IndexError):
@@ -82,7 +84,7 @@ def dynamic_select(x: torch.Tensor, dim: int, index: Bound) -> torch.Tensor:
         try:
             number = index.item() if type(index) is Tensor else index
             if type(number) is int and type(dim) is int and type(x) is Tensor:
-                return x.select(dim, number)
+                return x[number] if dim == 0 else x.select(dim, number)
         except (RuntimeError, IndexError):
             pass
     dim = axis_of("dynamic_select", "x", x, dim)
