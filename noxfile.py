@@ -6,7 +6,7 @@ import nox
 import tomllib
 
 nox.options.default_venv_backend = "uv|virtualenv"
-TOOLS = ("pytest", "pytest-xdist", "hypothesis", "expecttest")
+TOOLS = ("pytest", "pytest-xdist", "hypothesis", "expecttest", "mkdocs")
 FOUNDING_HELPERS = [f"tests/helpers/test_{name}.py" for name in ("buffers", "slicing", "resizing", "dicts")]
 
 

@@ -21,8 +21,9 @@ results with eager PyTorch. Integers must be equal. The absolute and relative to
 | shapes | Dynamic axes, with each size made smaller, larger and 1. |
 
 An operator gets its worst verdict. **wrong**: the file gives another answer. **fails**: it does not load,
-or stops on an input that eager takes. **refused**: the export stops. A result that is unique only up to
-sign or order counts as wrong if it differs from eager's.
+or stops on an input that eager takes. **refused**: the export stops. The comparison makes no allowance for
+what torch leaves open, so these [known differences](limits.md#differences-from-eager) count as wrong too:
+the index of a tie, a sign or an order, and how far an infinity spreads inside an algorithm.
 
 {summary}
 

@@ -39,7 +39,7 @@ class History:
         return {"": (self.dtype, [None, *self.shape])}
 
     def pack_values(self, items: Sequence[Any]) -> list[torch.Tensor]:
-        """For real items, outside the trace."""
+        """For the items that the model starts with."""
         tensors = [torch.as_tensor(item, dtype=self.dtype) for item in items]
         values = torch.cat([torch.zeros(0, dtype=self.dtype), *(x.flatten() for x in tensors)])
         if not self.is_ragged:
@@ -53,7 +53,7 @@ class History:
 
         def packed() -> list[torch.Tensor]:
             if not fork(length_of(items) > 0):
-                return [torch.zeros(0, *shape[1:], dtype=dtype) for dtype, shape in self.layout().values()]  # type: ignore[call-overload]
+                return self.pack_values([])
             if not self.is_ragged:
                 return [concatenate(items, 0, new_axis=True)]
             values = concatenate(map_items(items, torch.flatten), 0, new_axis=False)

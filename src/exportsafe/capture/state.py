@@ -144,7 +144,7 @@ def _as_history(name: str, attribute: Attribute, later: list[Any]) -> Attribute:
     shapes = [*(leaf.shape for leaf in attribute.leaves), *(getattr(x, "shape", ()) for x in later)]
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
     history = History(attribute.leaves[-1].dtype, shape, attribute.leaves[-1].kind is not None)
-    leaves = [Leaf(name + suffix, *form, None) for suffix, form in history.layout().items()]
+    leaves = [Leaf(name + suffix, dtype, sizes, None) for suffix, (dtype, sizes) in history.layout().items()]
     return Attribute(attribute.spec, leaves, late=False, history=history)
 
 

@@ -326,7 +326,7 @@ def combinations(iterable: Any, r: int) -> Any:
     return computed(picks.shape[0], lambda i: tuple(item_at(pool, j) for j in picks[i].tolist()))
 
 
-def replaced(items: list[Any], index: Any, value: Any) -> list[Any]:
+def replaced(items: Sequence[Any], index: Any, value: Any) -> list[Any]:
     """The list after `items[index] = value`."""
     snapshot, count = list(items), length_of(items)
     require((index >= -count) & (index < count), "list assignment index out of range", IndexError)
