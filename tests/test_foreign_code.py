@@ -319,6 +319,4 @@ def test_state_in_a_scripted_module_is_refused_at_its_line(model, line):
 
 
 def test_forward_mode_derivative():
-    support.round_trip(
-        lambda x: torch.func.jvp(torch.sin, (x,), (x * 2,))[1], [(torch.randn(3),), (torch.rand(3),)]
-    )
+    round_trip(lambda x: torch.func.jvp(torch.sin, (x,), (x * 2,))[1], [(torch.randn(3),), (torch.rand(3),)])

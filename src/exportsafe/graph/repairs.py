@@ -218,9 +218,10 @@ def _nothing_to_divide(op: Builder, node: Any) -> Replacement:
 
 
 def _divide(op: Builder, node: Any) -> Replacement:
-    if node.inputs[0].dtype.is_integer() and not is_constant(node.inputs[1]):
+    hidden = _scale(op, node) if node.op_type == "Div" else None
+    if hidden is None and node.inputs[0].dtype.is_integer() and not is_constant(node.inputs[1]):
         return _nothing_to_divide(op, node)
-    return _scale(op, node) if node.op_type == "Div" else None
+    return hidden
 
 
 REPAIRS: dict[str, Rule] = {

@@ -155,6 +155,8 @@ def _class_of(function: FunctionType) -> str:
 
 
 def has_source(code: CodeType) -> bool:
+    if code.co_filename == "<string>":  # Python 3.13 keeps the text of `python -c` under exec's name
+        return _definition(code, _class_name(getattr(code, "co_qualname", ""))) is not None
     return 0 < code.co_firstlineno <= len(linecache.getlines(code.co_filename))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.compat.behaviour import angle_reads_sign_bit
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.operands import (
     HALVES,
@@ -40,7 +41,8 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
 @rule(PATTERN, "angle")
 @floating
 def angle(x: Tensor) -> Tensor:
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+    negative = is_negative(x) if angle_reads_sign_bit() else x < 0
+    return torch.where(x.isnan(), x, negative.to(x.dtype) * math.pi)
 
 
 @rule(PATTERN, "sign sgn")

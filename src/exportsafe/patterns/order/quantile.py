@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
+from exportsafe.compat.behaviour import quantile_ranks_in_float64
 from exportsafe.patterns.order.order_statistic import PATTERN
 from exportsafe.patterns.order.ranking import along, pick, ranking
 
@@ -35,6 +36,7 @@ def _quantile(
         lanes = x.unsqueeze(-1).transpose(dim, -1) if keepdim else x.movedim(dim, -1)
     axis, last = lanes.ndim - 1, lanes.shape[-1] - 1
     ordered = pick(lanes, axis, ranking(lanes, axis))
+    q = q.double() if quantile_ranks_in_float64() else q
     if skips_nan:
         ranks = (q * ((lanes == lanes).sum(-1, keepdim=True) - 1)).clamp(min=0)
     else:
@@ -44,7 +46,7 @@ def _quantile(
     else:
         below, above = (pick(ordered, axis, rank.long()) for rank in (ranks.floor(), ranks.ceil()))
         weight = ranks - ranks.floor() if interpolation == "linear" else torch.full_like(ranks, 0.5)
-        gap = above - below
+        weight, gap = weight.to(x.dtype), above - below
         result = torch.where(weight < 0.5, below + weight * gap, above - (1 - weight) * gap)
     return result.movedim(-1, 0) if q.ndim else result.squeeze(-1)
 
