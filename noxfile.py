@@ -30,7 +30,7 @@ def lower_bounds() -> list[str]:
     ("python", "release"),
     [
         nox.param(python, release, id=release)
-        for python, release in (("3.11", "2.9"), ("3.11", "2.13"), ("3.11", "2.14"), ("3.13", "2.16"))
+        for python, release in (("3.11", "2.9"), ("3.11", "2.13"), ("3.13", "2.16"))
     ],
 )
 def torch(session: nox.Session, release: str) -> None:

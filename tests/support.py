@@ -23,6 +23,13 @@ class Function(torch.nn.Module):
         return self.function(*args)
 
 
+def with_named_arguments(function, count):
+    """torch.export 2.9 cannot write a guard on an entry of *args."""
+    names = ", ".join(f"args_{number}" for number in range(count))
+    forward = eval(f"lambda self, {names}: function({names})", {"function": function})
+    return type("Function", (torch.nn.Module,), {"forward": forward})().eval()
+
+
 def as_module(model):
     return model if isinstance(model, torch.nn.Module) else Function(model).eval()
 
@@ -93,9 +100,8 @@ def export(model, args, dynamic_shapes=None, **options):
 
 
 def stock_export(model, args, dynamic_shapes=None, **options):
-    if not isinstance(model, torch.nn.Module) and dynamic_shapes is not None:
-        dynamic_shapes = (tuple(dynamic_shapes),)  # the entries of *args
-    model, args = as_module(model), copy.deepcopy(args)
+    model = model if isinstance(model, torch.nn.Module) else with_named_arguments(model, len(args))
+    args = copy.deepcopy(args)
     return Graph(
         torch.onnx.export(model, args, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False, **options)
     )

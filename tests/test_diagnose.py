@@ -44,7 +44,7 @@ class FiveBlockers(nn.Module):
     def trim(self, x):
         half = x.shape[0] / 2
         keep = int(x.shape[0] * 0.7)  # blocker: symbolic-size
-        return x[:keep].sum(0) * half
+        return x.sum(0) * keep * half
 
     def solve(self, x):
         gram = x.T @ x + torch.eye(3)

@@ -72,6 +72,8 @@ def test_stock_exporter_still_shows_the_symptom(name):
     ],
 )
 def test_rewrite_exports_with_the_stock_exporter(name, version):
+    if (name, version) == ("tensor-loop", "after") and torch.__version__ < "2.10":
+        pytest.skip("this torch.onnx.export has no lowering of torch.while_loop")
     recipe = PATTERNS[name].recipe
     rewrite = getattr(recipe, version)
     graph = assert_right(support.stock_export, rewrite, recipe)

@@ -64,10 +64,7 @@ def test_a_check_is_never_dropped(test):
         return x * 2
 
     good, bad = torch.ones(3), -torch.ones(1)
-    refusal = r"would drop the check.*exportsafe\.export"
-    if torch.__version__ < "2.10":
-        refusal += "|name 'L' is not defined"  # this torch fails first, in its own guard on the size
-    with pytest.raises(Exception, match=refusal):
+    with pytest.raises(Exception, match=r"would drop the check.*exportsafe\.export"):
         support.stock_export(model, (good,), (ROWS,))
     program = torch.export.export(support.as_module(model), (good,), dynamic_shapes=((ROWS,),))
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")

@@ -92,8 +92,8 @@ def test_every_member_is_called():
 
 
 def test_every_member_keeps_its_sizes_dynamic_in_torch_export():
-    model, other = support.as_module(model_of(ALL)), sample(2, 7)
-    program = torch.export.export(model, sample(3, 5), dynamic_shapes=(SHAPES,))
+    model, other = support.with_named_arguments(model_of(ALL), 2), sample(2, 7)
+    program = torch.export.export(model, sample(3, 5), dynamic_shapes=SHAPES)
     torch.testing.assert_close(support.leaves(program.module()(*other)), support.leaves(model(*other)))
 
 

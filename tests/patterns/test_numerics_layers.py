@@ -151,8 +151,9 @@ def test_gradients_of_activations_and_norms():
         lambda x, w: attend(x[None, None], w[None, None], w[None, None], is_causal=True),
         lambda x, w: torch.cdist(x, w).amax(1) + x.norm(dim=1) + x[:, 1:3].mean(1),
     ]
-    inputs = [(torch.randn(n, 4), torch.randn(4, 4)) for n in (5, 3)]
-    round_trip(gradients(functions), inputs, ({0: "n"}, None), atol=1e-4)
+    dynamic = torch.__version__ >= "2.10"  # before that, autograd fixes the sizes of a batched product
+    inputs = [(torch.randn(n, 4), torch.randn(4, 4)) for n in (5, 3 if dynamic else 5)]
+    round_trip(gradients(functions), inputs, ({0: "n"} if dynamic else None, None), atol=1e-4)
 
 
 def test_gradients_of_windows():

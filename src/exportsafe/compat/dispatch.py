@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import logging
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -93,8 +95,17 @@ class FakeTensors:
         return FakeTensor(self.mode, torch.empty_strided(shape, strides, dtype=dtype, device="meta"), device)
 
     def call(self, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        with self.mode, enable_python_dispatcher():
-            return op(*args, **kwargs)
+        thread, logger = threading.get_ident(), logging.getLogger(FakeTensor.__module__)
+
+        def is_of_another_thread(record: logging.LogRecord) -> bool:
+            return record.thread != thread
+
+        logger.addFilter(is_of_another_thread)  # torch logs each failure, and those here are expected
+        try:
+            with self.mode, enable_python_dispatcher():
+                return op(*args, **kwargs)
+        finally:
+            logger.removeFilter(is_of_another_thread)
 
 
 def schema(op: OpOverload) -> torch.FunctionSchema:

@@ -10,7 +10,7 @@ class Before(torch.nn.Module):
 
 class Plain(torch.nn.Module):
     def forward(self, audio: torch.Tensor) -> torch.Tensor:
-        positions = torch.arange(audio.shape[0])
+        positions = torch.arange(audio.shape[0], dtype=audio.dtype)
         return audio * 10 ** (-2 * positions / positions[-1].clamp(min=1))
 
 

@@ -18,7 +18,8 @@ class After(torch.nn.Module):
 
 class Plain(torch.nn.Module):
     def forward(self, boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        kept = boxes[scores > 0.5][:100]
+        selected = scores > 0.5
+        kept = boxes[selected & (selected.cumsum(0) <= 100)]
         torch._check(kept.shape[0] <= 100)
         return boxes.new_zeros(100, 4).index_put((torch.arange(kept.shape[0]),), kept)
 

@@ -19,6 +19,7 @@ from exportsafe.tracing.tensors import meta_of
 from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of, unwrap
 
 _MOST_PROBES = 24
+_MOST_DEAD_ENDS = 200  # old kernels test a size with `and`, which makes each failure a path of its own
 _STATIC_RESULTS: dict[Hashable, Any] = {}
 _MOST_REMEMBERED = 4096
 _BLIND_TO_FLOATS = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul", "div")}
@@ -192,7 +193,7 @@ def _probe_all(trace: Trace, op: Any, call: Any) -> Any:
             script.pop()
         if not script:
             break
-        if len(outcomes) + len(errors) >= _MOST_PROBES:
+        if len(outcomes) >= _MOST_PROBES or len(errors) >= _MOST_DEAD_ENDS:
             raise NoInference(f"the shape of {op} depends on too many conditions")
         script[-1] = False
     for fault in errors:

@@ -69,6 +69,8 @@ class Traced(torch.Tensor):
         strides = [trace.wrap(size) for size in contiguous_strides(meta.shape)]
         tensor = dispatch.storageless_tensor(cls, shape, strides, meta.dtype, meta.device)
         tensor.ref, tensor.birth = ref, trace.journal.clock
+        if trace.differentiates:  # torch 2.9 loses the attributes of a tensor that only autograd holds
+            trace.journal.born(tensor)
         return tensor
 
     def __init__(self, ref: Cell | View) -> None:

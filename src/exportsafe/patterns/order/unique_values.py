@@ -60,7 +60,7 @@ def _of_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
 
 @PATTERN.rewrites(aten._unique2.default)
 def unique(x: Tensor, in_order: bool, wants_inverse: bool, wants_counts: bool) -> Any:
-    if x.ndim and not x.is_floating_point() and tracing.target() != "cuda":
+    if x.ndim and x.dtype == torch.int64 and tracing.target() != "cuda":
         return NotImplemented
     return _of_values(x, True, wants_inverse, wants_counts)
 
