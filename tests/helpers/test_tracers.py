@@ -56,6 +56,7 @@ def test_results_stay_on_the_inputs_device():
 def test_compiles_as_one_graph(dynamic, monkeypatch):
     if torch.__version__ < "2.10":  # later releases take fullgraph=True to mean this
         monkeypatch.setattr("torch._dynamo.config.capture_dynamic_output_shape_ops", True)
+        monkeypatch.setattr("torch._dynamo.config.capture_scalar_outputs", True)
     torch.compiler.reset()
     compiled = torch.compile(Everything(), fullgraph=True, backend="aot_eager", dynamic=dynamic)
     assert_same(compiled, [sample(5, 3, 2.0), sample(7 if dynamic else 5, -5, 0.7)])

@@ -64,14 +64,14 @@ def dynamic_slice(
         return x[(_ALL,) * dim + (slice(start, stop),)]
     first = _position(0 if start is None else start, size)
     span = _position(size if stop is None else stop, size) - first
-    offset = 0 if start is None else _number(first)
-    length = _number(torch.where(span < 0, 0, span))
+    offset = 0 if start is None else first.item()
+    length = torch.where(span < 0, 0, span).item()
     torch_check(offset >= 0)
     torch_check(length >= 0)
     torch_check(offset <= size)
     torch_check(offset + length <= size)
     allow_view(x, dim, length)
-    return x.narrow(dim, offset, length)
+    return x.narrow(dim, offset, length)  # type: ignore[arg-type]
 
 
 def dynamic_select(x: torch.Tensor, dim: int, index: Bound) -> torch.Tensor:
@@ -97,14 +97,10 @@ def dynamic_select(x: torch.Tensor, dim: int, index: Bound) -> torch.Tensor:
         return _select(x, dim, index)
     wrapped = _wrap(index, size)
     # The stock exporter drops the checks. Gather then refuses `size`, but would wrap a negative index again.
-    position = _number(torch.where(wrapped < 0, _as_tensor(size), wrapped))
+    position = torch.where(wrapped < 0, _as_tensor(size), wrapped).item()
     torch_check(position >= 0)
     torch_check(position < size)
-    return x.select(dim, position)
-
-
-def _number(scalar: torch.Tensor) -> Any:
-    return scalar.tolist()  # before 2.10, torch.compile takes this, but not item()
+    return x.select(dim, position)  # type: ignore[arg-type]
 
 
 def _select(x: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
