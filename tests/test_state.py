@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import enum
 
 import pytest
 import support
@@ -69,6 +70,25 @@ def shifting(m, x):
     return result
 
 
+def switches_mode(m, x):
+    result = x * {"idle": 1, "alert": 2, "calming": 3}[m.mode]
+    if x[0] < 0:
+        m.mode = "alert"
+    elif m.mode != "idle":
+        m.mode = "calming" if m.mode == "alert" else "idle"
+    m.status = "negative" if x[1] < 0 else "fine"
+    return result
+
+
+Phase = enum.Enum("Phase", "FIRST LATER")
+
+
+def leaves_a_phase(m, x):
+    result = x if m.phase is Phase.FIRST else -x
+    m.phase = Phase.LATER
+    return result
+
+
 def lazy_table(m, x):
     if m.table is None:
         m.table = torch.arange(2.0)
@@ -92,6 +112,8 @@ def only_written(m, x):
         (first_call_flag, {"first": True, "mean": torch.zeros(2)}, {"first", "mean"}),
         (reset_to_none, {"total": None}, {"total", "_started"}),
         (shifting, dict.fromkeys(("older", "newer"), torch.zeros(2)), {"older", "newer"}),
+        (switches_mode, {"mode": "idle", "status": ""}, {"mode"}),
+        (leaves_a_phase, {"phase": Phase.FIRST}, {"phase"}),
         (lazy_table, {"table": None}, set()),
         (only_written, {"last": None, "log": []}, set()),
     ],

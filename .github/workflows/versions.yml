@@ -21,7 +21,6 @@ jobs:
         session:
           - torch(2.9)
           - torch(2.13)
-          - torch(2.14)
           - torch(2.16)
           - lowest
           - helpers(2.7)

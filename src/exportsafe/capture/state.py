@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,7 @@ from exportsafe.tracing.tensors import Traced, as_tensor, meta_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
 
 STARTED = "_started"  # whether the attributes that are None at first hold tensors by now
+_MOST_MODES = 16
 _OWN = vars(torch.nn.Module()).keys() - {"training"}
 
 
@@ -84,6 +86,7 @@ class Attribute:
     spec: Spec
     leaves: list[Leaf]
     late: bool  # it has this form only after the first call
+    modes: list[Any] | None = None  # for a string or an enum: the values so far, which the one leaf indexes
     history: History | None = None  # for a list or deque of varying length
 
 
@@ -109,8 +112,11 @@ class StatePlan:
             f"'{name}' is kept between calls, but {problem}", cure, "model-state", self.location
         )
 
-    def adopt(self, changed: dict[str, tuple[Attribute | None, bool]]) -> None:
-        """Sorts the changed attributes, each given with its form and whether data decides its value."""
+    def adopt(self, changed: dict[str, tuple[Attribute | None, bool]], modes: dict[str, Any]) -> None:
+        """Sorts the changed attributes, each given with its form and whether data decides its value.
+
+        `modes` are those that the model reads as a string or an enum, with their first values.
+        """
         experiment = _Experiment(self.model, self.call)
         first, second = experiment.after_two_calls(list(changed))
         settled = {name for name in changed if _all_same(first[name], second[name])}
@@ -121,6 +127,9 @@ class StatePlan:
         for name, (attribute, _) in changed.items():
             if name in caches:
                 self.ignored.add(name)
+            elif name in modes:
+                leaves = [Leaf(name, torch.int64, [], int)]
+                self.attributes[name] = Attribute(flatten(0, numbers=True)[1], leaves, False, [modes[name]])
             elif attribute is not None and first[name][1] == second[name][1]:
                 self.attributes[name] = attribute
             elif not experiment.matters([name]):
@@ -220,6 +229,7 @@ class State:
         with dispatch.real_tensors():
             for name, attribute in plan.attributes.items():
                 starts = [] if attribute.late else plan.initial[name][0]
+                starts = [0] if attribute.modes else starts
                 starts = attribute.history.pack_values(starts) if attribute.history else starts
                 for index, leaf in enumerate(attribute.leaves):
                     blank = torch.zeros(
@@ -253,7 +263,10 @@ class State:
                 leaves.append(shared.setdefault(leaf.identity, made) if leaf.identity else made)
             path, _, key = name.rpartition(".")
             table: Any = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
-            if attribute.history is None:
+            if attribute.modes:
+                *others, last = attribute.modes
+                held = next((mode for i, mode in enumerate(others) if fork(leaves[0] == i)), last)
+            elif attribute.history is None:
                 held = attribute.spec.unflatten(leaves)
             else:
                 held = trace.journal.born(copy.copy(table[key]))
@@ -266,6 +279,24 @@ class State:
         if type(table[key]) not in (list, collections.deque):
             raise self.plan.refuse(name, "its structure differs between paths or calls")
         return history.pack(list(table[key]))
+
+    def _mode_number(self, name: str, modes: list[Any]) -> int:
+        table, key = _tables(self.plan.model)[name]
+        if not _is_mode(table[key]) or len(modes) > _MOST_MODES:
+            raise self.plan.refuse(name, f"it is not always one of up to {_MOST_MODES} strings or enums")
+        if table[key] not in modes:
+            modes.append(table[key])
+            raise Restart
+        return modes.index(table[key])
+
+    def _modes(self) -> dict[str, Any]:
+        tables = _tables(self.plan.model)
+        return {
+            name: tables[name][0][tables[name][1]]
+            for name, (attribute, _) in self.changed.items()
+            if attribute is None and name in tables and _is_mode(tables[name][0][tables[name][1]])
+            if (id(tables[name][0]), tables[name][1]) in self.trace.modes_read
+        }
 
     def collect(self) -> list[torch.Tensor]:
         """At the end of a path: the state's new values, in the order of its inputs."""
@@ -284,6 +315,9 @@ class State:
                 self._notice(name, leaves, spec)
         outputs, reached = [], set()
         for name, attribute in plan.attributes.items():
+            if attribute.modes:
+                outputs.append(torch.tensor(self._mode_number(name, attribute.modes)))
+                continue
             if attribute.history is not None:
                 pairs = zip(attribute.leaves, self._pack(name, attribute.history), strict=True)
                 outputs += [self._output(name, *pair) for pair in pairs]
@@ -308,7 +342,7 @@ class State:
         """After the trace: starts over if it found more state, or state that nothing reads."""
         plan = self.plan
         if self.changed:
-            plan.adopt(self.changed)
+            plan.adopt(self.changed, self._modes())
             if self.changed.keys() & plan.attributes.keys():
                 raise Restart
         passed_on = [
@@ -386,6 +420,10 @@ class State:
                 leaf.shape[axis] = None
                 raise Restart
         return tensor
+
+
+def _is_mode(value: Any) -> bool:
+    return value is None or isinstance(value, (str, enum.Enum))
 
 
 def _may_be_state(place: Place) -> bool:

@@ -106,6 +106,7 @@ class Trace:
         self.running_rules: list[Rule] = []
         self.applied: dict[tuple[str, Location | None], None] = {}
         self.notes: dict[tuple[str, str], None] = {}
+        self.modes_read: set[tuple[int, str]] = set()  # modules' attributes that gave a string or an enum
         self.has_runs = False
         self.fixable_runs: list[Hashable] = []  # lists that can be held to their usual length instead
         self.in_operator = False  # below autograd

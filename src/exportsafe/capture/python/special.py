@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
+
+import torch
 
 from exportsafe.errors import is_user_file
 from exportsafe.tracing.trace import current
@@ -34,4 +37,7 @@ def attribute(thing: Any, name: str) -> Any:
             if not hasattr(type(thing), "__getattr__"):
                 raise
             return type(thing).__getattr__(thing, name)
-    return getattr(thing, name)
+    value = getattr(thing, name)
+    if isinstance(value, (str, enum.Enum)) and isinstance(thing, torch.nn.Module):
+        current().modes_read.add((id(vars(thing)), name))
+    return value
