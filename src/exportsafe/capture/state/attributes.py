@@ -1,0 +1,45 @@
+"""The attributes of a model and its submodules, as flat lists that can be compared."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from exportsafe.structure import Spec, flatten
+from exportsafe.tracing.journal import UNBOUND
+from exportsafe.tracing.runs import has_run
+
+_OWN = vars(torch.nn.Module()).keys() - {"training"}
+
+
+def attribute_tables(model: Any) -> dict[str, tuple[dict[str, Any], str]]:
+    """Where each attribute of each submodule is kept."""
+    found = {}
+    for path, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
+        for table in (vars(module), vars(module).get("_buffers"), vars(module).get("_parameters")):
+            for name in table.keys() - _OWN if isinstance(table, dict) else ():
+                found[f"{path}.{name}".lstrip(".")] = table, name
+    return dict(sorted(found.items()))
+
+
+def flat(value: Any) -> tuple[list[Any], Spec | None]:
+    """No spec for what a graph cannot hold."""
+    try:
+        return ([], None) if has_run(value) else flatten(None if value is UNBOUND else value, numbers=True)
+    except (ValueError, TypeError, RuntimeError):
+        return [], None
+
+
+def survey(model: Any) -> dict[str, tuple[list[Any], Spec | None]]:
+    return {name: flat(table[key]) for name, (table, key) in attribute_tables(model).items()}
+
+
+def same_leaf(a: Any, b: Any) -> bool:
+    if isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor):
+        return a.shape == b.shape and a.dtype == b.dtype and bool(((a == b) | ((a != a) & (b != b))).all())
+    return type(a) is type(b) and (a == b or (a != a and b != b))
+
+
+def all_same(a: tuple[list[Any], Any], b: tuple[list[Any], Any]) -> bool:
+    return a[1] == b[1] and all(map(same_leaf, a[0], b[0]))
