@@ -87,7 +87,7 @@ class StatePlan:
     def _is_history(self, name: str, attribute: Attribute, later: list[Any]) -> bool:
         """A list or deque of numbers, or of tensors of one dtype and rank."""
         table, key = attribute_tables(self.model).get(name, ({}, ""))
-        items = table.get(key)
+        items: Any = table.get(key)
         if type(items) not in (list, collections.deque) or any(len(p) != 1 for p in attribute.spec.paths):
             return False
         forms = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in (*items, *later)}

@@ -59,11 +59,8 @@ class State:
         self.inputs[leaf.name] = value, start
 
     def install(self) -> None:
-        trace, plan, tables = (
-            self.trace,
-            self.plan,
-            attribute_tables(self.plan.model) if self.plan.attributes else {},
-        )
+        trace, plan = self.trace, self.plan
+        tables = attribute_tables(plan.model) if plan.attributes else {}
         started = STARTED in self.inputs and fork(scalars.to_number(trace, self.inputs[STARTED][0]))
         shared: dict[Any, Any] = {}  # a tensor that two attributes hold stays one tensor
         for name, attribute in plan.attributes.items():
