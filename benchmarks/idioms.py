@@ -81,7 +81,7 @@ def regulate_length(tokens):
     return Idiom(
         lambda x, counts: torch.repeat_interleave(x, counts, dim=0),
         lambda n: (randn(tokens, n(384)), randint(12, (tokens,))),
-        ({0: "tokens"}, {0: "tokens"}),
+        ({0: "tokens", 1: "width"}, {0: "tokens"}),
     )
 
 
