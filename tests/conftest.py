@@ -3,6 +3,8 @@ import support
 import torch
 from hypothesis import HealthCheck, settings
 
+from exportsafe.patterns import catalogue
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -23,3 +25,9 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def own_catalogue(monkeypatch):
+    """A pattern that one test creates is gone for the next."""
+    monkeypatch.setattr(catalogue, "_PATTERNS", catalogue.catalogue())

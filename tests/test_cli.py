@@ -295,5 +295,7 @@ def test_every_symptom_finds_its_recipe_and_every_page_runs():
         if pattern.example is None:
             for block in re.findall(r"```python\n(.*?)```", render(pattern), re.DOTALL):
                 names = {"__name__": "__main__"}
-                exec(block, names)
+                exec(
+                    block.replace('"recipe::', '"page::'), names
+                )  # or it would replace the recipe's operator
                 assert any(callable(value) for value in names.values()), name

@@ -244,8 +244,7 @@ def test_an_empty_result_may_have_eagers_default_dtype():
     assert any("is empty as it should be" in note for note in report.notes)
 
 
-def test_a_pattern_needs_no_recipe(monkeypatch):
-    monkeypatch.setattr(catalogue, "_PATTERNS", dict(catalogue.catalogue()))
+def test_a_pattern_needs_no_recipe():
     pattern = exportsafe.Pattern("own-negation", title="Negation", cause="None.", cure="A product.")
     pattern.rewrites(torch.ops.aten.neg.default)(lambda x: x * -1)
     assert not list(exportsafe.diagnose(support.as_module(torch.neg), (torch.ones(2),)))
