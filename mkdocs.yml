@@ -2,6 +2,8 @@ site_name: exportsafe
 theme:
   name: readthedocs
   highlightjs: false
+extra_css:
+  - tables.css
 hooks:
   - tools/docs_recipes.py
 validation:
