@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
@@ -23,6 +23,11 @@ class Marker:
 
 UNBOUND = Marker("<unbound>")
 UNUSED = Marker("<unused>")  # never read on this path, so it may stand for any value
+
+
+def same_items(a: Collection[Any], b: Collection[Any]) -> bool:
+    """The same objects in the same order. `==` would ask tensors and runs for their values."""
+    return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
 
 
 class Place:
@@ -133,7 +138,7 @@ class Contents(Place):
     def same(self, old: Any, new: Any) -> bool:
         if isinstance(old, dict):
             return old.keys() == new.keys() and all(old[key] is new[key] for key in old)
-        return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
+        return same_items(old, new)
 
 
 class Elements(Place):

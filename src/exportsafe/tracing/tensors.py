@@ -114,6 +114,11 @@ def _weight_cell(trace: Trace, tensor: torch.Tensor) -> Cell:
     return trace.weights[id(tensor)][0]
 
 
+def is_written_weight(thing: Any) -> bool:
+    weight = current().weights.get(id(thing))
+    return weight is not None and getattr(weight[0].value, "id", 0) >= 0
+
+
 def ref_of(tensor: torch.Tensor) -> Cell | View:
     return tensor.ref if isinstance(tensor, Traced) else _weight_cell(current(), tensor)
 

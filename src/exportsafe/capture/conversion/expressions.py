@@ -133,7 +133,7 @@ class Expressions(ast.NodeTransformer):
         items = self._each(
             node.elt, node.generators, "generate" if isinstance(node, ast.GeneratorExp) else "collect"
         )
-        return hook("to_set", items) if isinstance(node, ast.SetComp) else items
+        return hook("set_", items) if isinstance(node, ast.SetComp) else items
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
 

@@ -12,7 +12,7 @@ from exportsafe.capture.python.alternatives import Alternatives
 from exportsafe.capture.python.conditions import all_of, not_, truth
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
-from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable
+from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable, same_items
 from exportsafe.tracing.loops import loop
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import IF, LOOP
@@ -210,7 +210,7 @@ class Frame:
                 self._for_run(item.length, sequences.live_items(iterable) or item.item, body)
             else:
                 self._for_item(item, body)
-            if listed is not None and has_run(iterable) and list(map(id, iterable)) != list(map(id, listed)):
+            if listed is not None and has_run(iterable) and not same_items(iterable, listed):
                 cause = "this loop changes the list that it goes through, whose length depends on the input"
                 raise ExportError(cause, "loop with `while` and an index, or over a copy", "growing-list")
             staying = self._staying()

@@ -10,8 +10,9 @@ from typing import Any
 from exportsafe.capture.python.conditions import truth
 from exportsafe.capture.python.sharing import reachable
 from exportsafe.errors import ExportError, Location
+from exportsafe.tracing.journal import same_items
 from exportsafe.tracing.paths import join
-from exportsafe.tracing.tensors import Traced, cell_of
+from exportsafe.tracing.tensors import Traced, cell_of, is_written_weight
 from exportsafe.tracing.trace import Restart, current
 
 _CURE = "write its loop where its items are used"
@@ -43,11 +44,11 @@ def listed(listing: FunctionType, *args: Any) -> Iterator[Any]:
 
     def snapshot() -> list[Any]:
         things = list(reachable([listing, *args]))
-        written = [cell_of(x).value for x in things if isinstance(x, Traced) or _is_written_weight(x)]
+        written = [cell_of(x).value for x in things if isinstance(x, Traced) or is_written_weight(x)]
         return things + written
 
     def check() -> None:
-        if list(map(id, snapshot())) != list(map(id, before)):
+        if not same_items(snapshot(), before):
             cause = "this generator loops on a tensor, and what it can read changes while it runs"
             code = listing.__code__
             raise ExportError(cause, _CURE, "tensor-loop", Location(code.co_filename, code.co_firstlineno))
@@ -58,8 +59,3 @@ def listed(listing: FunctionType, *args: Any) -> Iterator[Any]:
     for item in items:
         yield item
         check()
-
-
-def _is_written_weight(thing: Any) -> bool:
-    weight = current().weights.get(id(thing))
-    return weight is not None and getattr(weight[0].value, "id", 0) >= 0

@@ -34,7 +34,7 @@ from exportsafe.tracing.trace import current
 __all__ = [
     "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect",
     "compare", "compare_chain", "decided", "fixed", "generate", "in_place", "is_listed", "keep_own_errors",
-    "listed", "listed_on_failure", "not_", "plain_test", "printable", "truth", "unpack",
+    "listed", "listed_on_failure", "not_", "plain_test", "printable", "set_", "truth", "unpack",
 ]  # fmt: skip
 
 call = Calls(sys.modules[__name__], foreign.EXTENSIONS)
@@ -54,10 +54,6 @@ def new(container: Any) -> Any:
 
 def to_dict(pairs: list[Any]) -> dict[Any, Any]:
     return new(dict(fixed(pairs)))
-
-
-def to_set(members: list[Any]) -> set[Any]:
-    return set_(members)
 
 
 def together(run: Callable[[], Any]) -> Any:

@@ -209,12 +209,12 @@ class Items:
             refuse_run("changing a slice of")
         return self._key(key)
 
+    def _is_item_among_runs(self, key: Any) -> bool:
+        is_changeable = isinstance(self.container, (list, deque))
+        return is_changeable and has_run(self.container) and not isinstance(key, slice)
+
     def __setitem__(self, key: Any, value: Any) -> None:
-        if (
-            isinstance(self.container, (list, deque))
-            and has_run(self.container)
-            and not isinstance(key, slice)
-        ):
+        if self._is_item_among_runs(key):
             current().journal.touch_items(self.container)
             sequences.refill(self.container, sequences.replaced(self.container, plain(key), value))
             return
@@ -225,11 +225,7 @@ class Items:
             self.call(self.container.__setitem__)(key, value)
 
     def __delitem__(self, key: Any) -> None:
-        if (
-            isinstance(self.container, (list, deque))
-            and has_run(self.container)
-            and not isinstance(key, slice)
-        ):
+        if self._is_item_among_runs(key):
             self.call(self.container.pop)(key)
         else:
             del self.container[self._before_write(key)]

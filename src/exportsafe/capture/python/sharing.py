@@ -14,6 +14,7 @@ import torch
 from exportsafe.capture.conversion import is_converted
 from exportsafe.capture.python import sequences
 from exportsafe.errors import ExportError
+from exportsafe.tracing.journal import same_items
 from exportsafe.tracing.lists import ComputedRun
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.runs import Run, length_of
@@ -71,14 +72,15 @@ def before_change(container: Any) -> None:
 
 def note_home(item: Any, items: Any, index: Any) -> None:
     """`item` is `items[index]`, and a copy if that lies in a run. A change to it must reach the list."""
-    kinship, snapshot = current().kinship, list(items)
+    kinship = current().kinship
     if kinship.of(item) is None and not isinstance(item, tuple):
         return
+    snapshot = list(items)
 
     def put_back() -> Any:
         if any(part is item for part in items):
             return items
-        if list(map(id, items)) != list(map(id, snapshot)):
+        if not same_items(items, snapshot):
             return None
         position = join(lambda: index + length_of(snapshot) if fork(index < 0) else index)
         before, after = (

@@ -21,7 +21,7 @@ from exportsafe.tracing.journal import Entry, Knowledge, Place, Spent
 from exportsafe.tracing.liveness import Liveness
 from exportsafe.tracing.paths import fork
 from exportsafe.tracing.program import Meta, Value
-from exportsafe.tracing.tensors import Traced, as_tensor, meta_of, value_of
+from exportsafe.tracing.tensors import Traced, as_tensor, is_written_weight, meta_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
 
 STARTED = "_started"  # whether the attributes that are None at first hold tensors by now
@@ -181,8 +181,7 @@ class State:
         def changed(old: Any, new: Any) -> bool:
             if isinstance(new, (Traced, *SYMBOLIC)) or not isinstance(new, torch.Tensor):
                 return isinstance(new, (Traced, *SYMBOLIC)) or not same_leaf(old, new)
-            cell = self.trace.weights.get(id(new), [None])[0]
-            return old is not new or (cell is not None and getattr(cell.value, "id", 0) >= 0)
+            return old is not new or is_written_weight(new)
 
         return form != spec or any(map(changed, before, leaves))
 
