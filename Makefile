@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint test-gpu test-models bench bench-cost sweep docs
+.PHONY: demo test lint test-gpu test-models zoo bench bench-cost sweep docs
 
 # torch comes first and by exact version, so that nothing else pulls in another build.
 $(VENV)/.ready: pyproject.toml
@@ -44,6 +44,11 @@ sweep: $(VENV)/.ready
 
 test-models: .venv-models/.ready
 	.venv-models/bin/python benchmarks/export_models.py --docs docs/models.md
+
+# torch's databases of samples import expecttest. An interrupted run goes on from out/zoo.jsonl.
+zoo: .venv-models/.ready
+	.venv-models/bin/pip install -q expecttest
+	OMP_NUM_THREADS=1 .venv-models/bin/python benchmarks/zoo --jobs 2 --results out/zoo.jsonl --docs docs/zoo.md
 
 bench-cost: .venv-models/.ready
 	.venv-models/bin/python benchmarks/cost.py --docs docs/benchmarks.md

@@ -28,6 +28,7 @@ nav:
       - Signal and special functions: signal.md
       - Operators: operators.md
       - Models: models.md
+      - Model zoos: zoo.md
       - Versions: versions.md
       - Benchmarks: benchmarks.md
   - Internals:

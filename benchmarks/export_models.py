@@ -8,11 +8,10 @@ A model's file has `Model`, `inputs()` (the first is the example, and all must m
 """
 
 import argparse
+import collections
 import copy
 import importlib.util
 import logging
-import multiprocessing
-import os
 import re
 import sys
 import time
@@ -20,6 +19,7 @@ import warnings
 from pathlib import Path
 
 import torch
+from zoo.forking import run_in_children
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -57,23 +57,10 @@ def judge(case, exporter):
 
 
 def judge_in_child(case, exporter, timeout):
-    def work():
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        sender.send(judge(case, exporter))
-
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=work)
-    child.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(timeout) else (f"over {timeout} s", None)
-    except EOFError:
-        return "crash", None
-    finally:
-        child.kill()
-        child.join()
+    (child,) = run_in_children(collections.deque([(exporter, lambda: [judge(case, exporter)])]), timeout)
+    if child.messages:
+        return child.messages[0]
+    return f"over {timeout} s" if child.timed_out else "crash", None
 
 
 def main():

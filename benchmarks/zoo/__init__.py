@@ -1,0 +1,1 @@
+"""The sweep of model zoos and layers that `make zoo` runs."""
