@@ -9,6 +9,7 @@ from torch import Tensor
 
 from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.numerics.float_encoding import encode
 from exportsafe.patterns.numerics.operands import (
     as_dtype,
     axes_of,
@@ -25,7 +26,6 @@ PATTERN = Pattern(
     cause="ONNX cannot read the bits of a float, so most have no lowering, and signbit misses -0.0.",
     cure="Sign, exponent and mantissa are found by exact arithmetic. Every NaN counts as positive.",
 )
-_MANTISSA_BITS, _LOWEST_EXPONENT = 52, -1021  # of float64, with exponents as frexp counts them
 
 
 @rule(PATTERN, "signbit")
@@ -73,22 +73,12 @@ def nextafter(x: Tensor, goal: Tensor) -> Tensor:
     return torch.where((x != goal) & ~goal.isnan(), moved, goal).to(dtype)
 
 
-def _bits(x: Tensor) -> Tensor:
-    """A float64's bits as an int64."""
-    size = x.abs()
-    exponent = torch.where(size == 0, _LOWEST_EXPONENT, _split(size)[1].clamp(min=_LOWEST_EXPONENT))
-    fraction = _scaled(size, _MANTISSA_BITS + 1 - exponent).long()  # its leading 1 carries into the exponent
-    bits = (exponent.long() - _LOWEST_EXPONENT) * 2**_MANTISSA_BITS + fraction
-    bits = torch.where(size < math.inf, bits, 0x7FF * 2**_MANTISSA_BITS + x.isnan() * 2**51)
-    return bits + is_negative(x) * -(2**63)
-
-
 @rule(PATTERN, "hash_tensor")
 def hash_tensor(x: Tensor, dim: Sequence[int], *, keepdim: bool = False, mode: int = 0) -> Tensor:
     """The exclusive or of the elements' bits: each bit of the result is the parity of a count."""
     if mode != 0:
         raise ExportError(f"hash_tensor has no ONNX form for mode={mode}", "use mode=0", PATTERN.id)
-    bits, axes = _bits(x.double()) if x.is_floating_point() else x.long(), axes_of(x, dim)
+    bits, axes = encode(x.double()) if x.is_floating_point() else x.long(), axes_of(x, dim)
     places = torch.ones((), dtype=torch.int64, device=x.device) << torch.arange(64, device=x.device)
     is_set = bits[..., None] & places != 0
     parity = is_set.sum(axes, keepdim) % 2 if axes else is_set

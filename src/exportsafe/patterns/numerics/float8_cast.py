@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe import tracing
+from exportsafe.compat import dispatch
+from exportsafe.patterns.catalogue import Pattern
+
+PATTERN = Pattern(
+    "float8-cast",
+    title="A cast to float8 that overflows",
+    cause="ONNX's Cast stops at the largest float8, where torch gives infinity or NaN for most formats.",
+    cure="The Cast saturates only for the formats in which torch does.",
+)
+FORMATS = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
+_E5M2_OVERFLOW = 61440  # halfway from the largest float8 to the next power of two
+
+
+@functools.cache
+def _saturates(dtype: torch.dtype) -> bool:
+    """This has changed between releases, so the installed torch is asked."""
+    with dispatch.real_tensors():
+        return bool(torch.tensor(1e9, dtype=torch.float32, device="cpu").to(dtype).float().isfinite())
+
+
+@PATTERN.rewrites(torch.ops.aten._to_copy.default)
+def to_float8(x: Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    if dtype not in FORMATS or dtype == x.dtype or _saturates(dtype):
+        return NotImplemented
+    source = x.to(device or x.device, torch.float32)
+    # ONNX Runtime makes NaN of an e5m2 that rounds up to infinity, so such values are infinite beforehand.
+    # The product also keeps this Cast from being merged with another, which would saturate.
+    overflows = source.abs() >= _E5M2_OVERFLOW
+    source = source * torch.where(overflows, torch.inf, source.new_ones(()))
+    return tracing.onnx_op("Cast", source, dtype=dtype, to=dtype, saturate=0, version=19)
