@@ -25,7 +25,7 @@ def _x(*sizes):
 
 
 def _spatial(rank):
-    return _x(4, *(7, 6, 5)[:rank])
+    return _x(4, *(8, 6, 4)[:rank])
 
 
 def _classes(count, *sizes):
@@ -75,6 +75,8 @@ def layer_calls():
             (2,),
             getattr(F, f"max_pool{rank}d")(_spatial(rank), 2, return_indices=True),
         )
+    for rank in (2, 3):  # the database's pooling regions are float64, which eager rejects
+        calls[f"FractionalMaxPool{rank}d"] = ((2, 3, None, False, torch.rand(2, 4, rank)), (_spatial(rank),))
     return calls
 
 

@@ -17,6 +17,7 @@ _NEEDED = {
     "attn_layer_indices": [1],
     "vocabulary_map": {"<image>": FIRST_MOVED_TOKEN},
     "vocab_size": VOCABULARY,
+    "image_token_index": VOCABULARY - 1,
     "num_experts": 4,
     "n_routed_experts": 4,
     "n_shared_experts": 1,
@@ -62,18 +63,19 @@ class Plan:
     divisor: int = 1
     fewer_layers: bool = True
     smaller_inputs: bool = True
+    cache: bool = True
 
 
 # Equal widths satisfy most relations between attributes, and divided ones keep the ratios. A wide
 # head leaves room for the sections of a rotary embedding, which some models fix in their code.
 LADDER = (
     Plan("narrow", width=32),
-    Plan("narrow, all layers", width=32, fewer_layers=False, smaller_inputs=False),
+    Plan("narrow, full inputs, no cache", width=32, smaller_inputs=False, cache=False),
+    Plan("narrow, all layers", width=32, fewer_layers=False),
     Plan("wide heads", width=256),
     Plan("middling heads", width=128),
     Plan("divided by 8", divisor=8),
     Plan("divided by 4", divisor=4, smaller_inputs=False),
-    Plan("fewer layers"),
     Plan("full width", fewer_layers=False, smaller_inputs=False),
 )
 
@@ -162,6 +164,10 @@ class Shrinker:
                 arguments["out_indices"] = value
             elif value is None and name in _NEEDED:
                 arguments[name] = copy.copy(_NEEDED[name])
+            elif value is None and name == "head_dim" and self.plan.width:
+                arguments[name] = self.plan.width // self.plan.heads
+            elif name == "use_cache" and not self.plan.cache:
+                arguments[name] = False
             elif not name.startswith("_"):
                 small = self._resized(name, copy.deepcopy(value), values)
                 # What the constructor worked out from other sizes, it has to work out again.

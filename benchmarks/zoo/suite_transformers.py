@@ -71,11 +71,11 @@ def _attempt(model_class, default, plan):
     """A case, or None, and the errors met on the way."""
     description, failures = f"{model_class.__name__}, {plan.name}", []
     try:
+        arguments = transformers_inputs.argument_lists(model_class)
         model = Call(_build_model(model_class, Shrinker(plan).shrink(default))).eval()
-        makers = transformers_inputs.candidates(model.net)
     except Exception as error:
         return None, [(description, error)]
-    for make in makers:
+    for make in transformers_inputs.makers(model.net, arguments):
         try:
             calibrate_batch_norms(model, example := make(EXAMPLE))
             return make_case(
@@ -96,7 +96,7 @@ def build(model_type):
     messages = {model_class: [] for model_class in classes}
     for plan, model_class in itertools.product(LADDER, classes):
         seen = messages[model_class]
-        if len(seen) == 5 and len(set(seen)) == 1:  # an error that outlasts five plans is not about sizes
+        if len(seen) == 6 and len(set(seen)) == 1:  # an error that outlasts six plans is not about sizes
             continue
         case, errors = _attempt(model_class, default, plan)
         if case:

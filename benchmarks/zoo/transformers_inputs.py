@@ -215,9 +215,10 @@ class Inputs:
         return torch.randn(self.size.batch, *self._choose((length, channels), (length,)))
 
 
-def candidates(model):
-    """Makers of inputs to try, those with the most arguments first."""
-    parameters = inspect.signature(model.forward).parameters
+def argument_lists(model_class):
+    """The sets of arguments to try, the fullest first."""
+    parameters = inspect.signature(model_class.forward).parameters
+    parameters = dict(list(parameters.items())[1:])
     required = [
         n for n, p in parameters.items() if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
     ]
@@ -228,7 +229,7 @@ def candidates(model):
         return [name for name in names if name in parameters and hasattr(Inputs, name)]
 
     has_text = "input_ids" in parameters
-    main = accepted(*([model.main_input_name] if isinstance(model.main_input_name, str) else []))
+    main = accepted(*([model_class.main_input_name] if isinstance(model_class.main_input_name, str) else []))
     decoder = accepted("decoder_input_ids")
     text = accepted("input_ids", "attention_mask", "bbox") if has_text else []
     media = [accepted(name, *_COMPANIONS.get(name, ())) for name in _MEDIA if name in parameters]
@@ -241,8 +242,12 @@ def candidates(model):
     groups = [tuple(dict.fromkeys(required + group + decoder)) for group in groups if group or required]
     if not groups:
         raise NotImplementedError(f"no generic input for {next(iter(parameters), 'forward')}")
+    return list(dict.fromkeys(groups))
+
+
+def makers(model, lists):
     return [
         Inputs(model, names, layout)
-        for names in dict.fromkeys(groups)
+        for names in lists
         for layout in range(3 if set(names) & {*_MEDIA, "past_values", "grid_thw"} else 1)
     ]
