@@ -20,7 +20,7 @@ LAYERS = [
     ("graph", "runtime"),
     ("structure",),
     ("errors",),
-    ("compat", "launch", "legacy"),
+    ("compat", "launch", "legacy", "source_files"),
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 MAY_USE_INTERNALS = ("compat", "legacy", "recipes")  # legacy stands alone; recipes show what users write

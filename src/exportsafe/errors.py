@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 import linecache
-import os
 import sys
-import sysconfig
 import traceback
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from types import FrameType
 
-import torch
+from torch.onnx.errors import OnnxExporterError
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_PACKAGE = os.path.dirname(__file__) + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_TORCH_MODEL_CODE = tuple(
-    os.path.join(_TORCH, part) for part in ("nn", "distributions", "functional.py", "masked", "signal", "ao")
-)
-_TOOLING = ("sympy", "onnxscript", "onnx_ir", "numpy", "scipy")
-_EXAMPLES = os.path.join(_PACKAGE, "recipes", "")
+from exportsafe.source_files import is_block, is_installed, is_user_file
 
 
 @dataclass(frozen=True)
 class Location:
-    """A line of the user's code, and the path of the module that was running it."""
+    """A line of the user's code, and the path of the module that was running it.
+
+    For a line in an installed library, `callers` are the calls that led there, from the user's own line on.
+    """
 
     file: str
     line: int
     module: str = ""
+    callers: tuple[tuple[str, int], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def source(self) -> str:
@@ -40,7 +34,7 @@ class Location:
         return f"{self.file}:{self.line}"
 
 
-class ExportError(RuntimeError):
+class ExportError(OnnxExporterError):
     """The model cannot be exported faithfully. Names the line, the cause and the cure."""
 
     def __init__(
@@ -58,41 +52,42 @@ class ExportError(RuntimeError):
             text += f" (see: {self.pattern})"
         if self.location and self.location.source:
             text += f"\n    {self.location.source}"
+        if self.location and self.location.callers:
+            calls = (Location(*place) for place in self.location.callers)
+            text += "\nreached from:" + "".join(f"\n  {call}: {call.source}" for call in calls)
         return text
 
 
-def is_standard_library(file: str) -> bool:
-    return file.startswith("<frozen") or (file.startswith(_STANDARD_LIBRARY) and "-packages" not in file)
-
-
-def is_ours(file: str) -> bool:
-    """Recipes ship inside the package, but play the part of a user's model."""
-    return file.startswith(_PACKAGE) and not file.startswith(_EXAMPLES)
-
-
-@functools.lru_cache(maxsize=4096)
-def is_user_file(file: str) -> bool:
-    tooling = any(f"{os.sep}{name}{os.sep}" in file for name in _TOOLING)
-    return not (is_ours(file) or file.startswith(_TORCH) or is_standard_library(file) or tooling)
-
-
-def is_model_code(file: str) -> bool:
-    """The user's code, and the parts of torch that are written like it."""
-    return is_user_file(file) or file.startswith(_TORCH_MODEL_CODE)
-
-
-def _first_user_line(frames: Iterable[tuple[FrameType, int]]) -> Location | None:
+def _locate(frames: Iterator[tuple[FrameType, int | None]]) -> Location | None:
+    """`frames` run from the innermost outwards, each with its line, or None for the one that it is at."""
+    places: list[tuple[str, int]] = []
+    block_in = None
     for frame, line in frames:
-        if is_user_file(frame.f_code.co_filename):
-            return Location(frame.f_code.co_filename, line)
-    return None
+        file = frame.f_code.co_filename
+        if not is_user_file(file):
+            continue
+        if file != block_in:
+            places.append((file, line or frame.f_lineno))
+        if not is_installed(file):
+            break
+        block_in = file if is_block(frame.f_code.co_name) else None
+    return Location(*places[0], callers=tuple(places[:0:-1])) if places else None
+
+
+def _stack(frame: FrameType | None) -> Iterator[tuple[FrameType, None]]:
+    while frame is not None:
+        yield frame, None
+        frame = frame.f_back
 
 
 def caller() -> Location | None:
     """The innermost running line outside torch and exportsafe."""
-    return _first_user_line(traceback.walk_stack(sys._getframe(1)))
+    return _locate(_stack(sys._getframe(1)))
 
 
 def raised_at(error: BaseException) -> Location | None:
     """The innermost line of the error's traceback outside torch and exportsafe."""
-    return _first_user_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    frames = list(traceback.walk_tb(error.__traceback__))
+    if not any(is_user_file(frame.f_code.co_filename) for frame, _ in frames):
+        return None
+    return _locate(iter([*reversed(frames), *_stack(frames[0][0].f_back)]))

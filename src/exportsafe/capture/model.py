@@ -16,15 +16,17 @@ import torch
 from exportsafe.capture.assembly import assemble
 from exportsafe.capture.boundary import Call
 from exportsafe.capture.conversion import has_source, is_converted
+from exportsafe.capture.failures import TraceFailed, explain
 from exportsafe.capture.foreign.numpy.arrays import returned
 from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
 from exportsafe.capture.python.numbers import plain
 from exportsafe.capture.python.sharing import before_change
 from exportsafe.capture.state import State, StatePlan
-from exportsafe.errors import ExportError, Location, is_user_file, raised_at
+from exportsafe.errors import ExportError, Location
 from exportsafe.runtime import preserved
 from exportsafe.runtime.reference import RUNNING
+from exportsafe.source_files import is_installed, is_user_file
 from exportsafe.structure import Spec, flatten_outputs
 from exportsafe.tracing import scalars
 from exportsafe.tracing.oracle import FixedSize
@@ -78,6 +80,9 @@ def capture(
                 graph = assemble(trace, attempt.inputs, attempt.state.inputs, outputs, spec, output_names)
             except Restart:
                 continue
+            except TraceFailed as failure:
+                assert failure.__cause__ is not None
+                raise explain(failure.__cause__, model, call, definition_of(model)) from failure.__cause__
             warnings += [text for kind, text in trace.notes if kind != "unstable"]
             warnings += [
                 f"the output at {list(path)} is left out: it is an object that the model does not take"
@@ -120,11 +125,7 @@ class _Attempt:
             raise
         except Exception as error:
             notice_dropped(self.trace, error)
-            cause, cure = (
-                f"{type(error).__name__} while tracing: {error}",
-                "check that the model runs eagerly on the example",
-            )
-            raise ExportError(cause, cure, location=raised_at(error) or definition_of(self.model)) from error
+            raise TraceFailed from error
         assert self.spec is not None
         return [value_of(leaf) for leaf in leaves], self.spec
 
@@ -149,7 +150,7 @@ class _Attempt:
             self.spec, self.dtypes = spec, dtypes
         if (spec, dtypes) != (self.spec, self.dtypes):
             detours = self.trace.units[0].detours()
-            if any(not point.written or "-packages" in str(point.location) for point in detours):
+            if any(not point.written or is_installed(str(point.location)) for point in detours):
                 cause = (
                     "the result has another structure or dtype"  # and the branch is not the user's to change
                 )

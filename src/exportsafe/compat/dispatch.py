@@ -24,6 +24,7 @@ __all__ = ["HigherOrderOperator", "OpOverload", "OpOverloadPacket", "pytree"]
 _Key = torch._C.DispatchKey
 _AUTOGRAD_KEYS = (_Key.AutogradFunctionality, _Key.AutogradOther, _Key.ADInplaceOrView)
 no_torch_function = torch._C.DisableTorchFunction
+no_subclass_function = torch._C.DisableTorchFunctionSubclass
 disabled_torch_function = torch._C._disabled_torch_function_impl
 # Named here so that a torch without one of them fails at import, and not in the middle of the user's model.
 _NEEDED_LATER = (
@@ -132,6 +133,12 @@ def _composite_kernel(op: OpOverload) -> Callable[..., Any]:
 
 def is_higher_order_function(callee: Any) -> bool:
     return inspect.isfunction(callee) and (callee.__module__ or "").startswith("torch._higher_order_ops.")
+
+
+def undispatched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that picks between two functions by a flag, as `F.max_pool2d` does: one of the two."""
+    choices = torch._jit_internal.boolean_dispatched.get(function) if inspect.isfunction(function) else None
+    return function if choices is None else choices["if_false"]
 
 
 def python_kernel(op: OpOverload) -> Callable[..., Any] | None:

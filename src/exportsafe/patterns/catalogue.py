@@ -83,8 +83,12 @@ class Pattern:
             raise ValueError(f"there is already a pattern {self.id!r}")
 
     @property
+    def is_built_in(self) -> bool:
+        return str(self.module).startswith("exportsafe.")
+
+    @property
     def has_recipe(self) -> bool:
-        return self.example is not None or str(self.module).startswith("exportsafe.")
+        return self.example is not None or self.is_built_in
 
     @property
     def recipe(self) -> Recipe:
@@ -115,7 +119,12 @@ class Pattern:
         return functools.partial(self._add, self._operators, operators, priority, takes_complex)
 
     def intercepts(self, *functions: Callable[..., Any], priority: int = 0) -> Callable[[F], F]:
-        """Like `rewrites`, for Python functions and methods, with the arguments as they were written."""
+        """Like `rewrites`, for Python functions and methods.
+
+        A call is bound by the function's own signature, and matched to the rule's parameters by name, or
+        else by position. A call that sets a parameter which the rule lacks does not reach the rule. A rule
+        with `*args` gets the arguments as they were written.
+        """
         return functools.partial(self._add, self._functions, functions, priority, True)
 
     def _add(
@@ -126,7 +135,7 @@ class Pattern:
         takes_complex: bool,
         function: F,
     ) -> F:
-        rule = Rule(self.id, function, takes_complex)
+        rule = Rule(self.id, function, takes_complex, self.is_built_in)
         table += [(target, rule, priority) for target in targets]
         return function
 

@@ -138,7 +138,7 @@ class Snapshot:
             self._undo.append(functools.partial(_restore_collection, item, list(item)))
             held += item
         elif isinstance(item, tuple):
-            held += item
+            held += tuple.__iter__(item)  # a subclass need not have a length
         if isinstance(item, torch.nn.Module):
             for name, value in eager.script_attributes(item).items():
                 self._undo.append(functools.partial(_restore_script_attribute, item, name, value))

@@ -10,7 +10,7 @@ import sympy
 import torch
 
 from exportsafe.compat import dispatch
-from exportsafe.tracing import scalars, views
+from exportsafe.tracing import aliases, scalars, views
 from exportsafe.tracing.oracle import concrete
 from exportsafe.tracing.paths import fork, require
 from exportsafe.tracing.program import CPU, Meta, Value
@@ -134,16 +134,6 @@ def _lift(x: torch.Tensor) -> torch.Tensor:
     return as_tensor(current().constant(data))
 
 
-def reshape(x: torch.Tensor, shape: Any) -> torch.Tensor:
-    return (x if views.can_view(x, shape) else contiguous(x)).view(shape)
-
-
-def contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> torch.Tensor:
-    if memory_format == torch.contiguous_format and views.is_contiguous(x):
-        return x
-    return as_tensor(value_of(x).retyped(meta_of(x).dense()))
-
-
 def clone(x: torch.Tensor, memory_format: Any = None) -> Value:
     return value_of(x).retyped(meta_of(x).dense())
 
@@ -227,9 +217,7 @@ RESULTS: dict[Any, Callable[..., Any]] = {
     aten._is_any_true.default: lambda x: x.any(),
     aten.lift_fresh.default: _lift,
     aten.lift_fresh_copy.default: lambda x: _lift(x).clone(),
-    aten.reshape.default: reshape,
-    aten._reshape_alias.default: lambda x, shape, strides: x.view(shape),
-    aten.contiguous.default: contiguous,
+    **aliases.RESULTS,
     aten.narrow.default: narrow,
     aten.narrow.Tensor: narrow,
     aten.unbind.int: unbind,
@@ -238,8 +226,6 @@ RESULTS: dict[Any, Callable[..., Any]] = {
     # torch's own definition branches on an empty batch, which the ONNX operator takes as it is.
     aten.batch_norm.default: lambda *args: aten.native_batch_norm(*args[:-1])[0],
     aten._has_same_storage_numel.default: lambda x, other: True,  # forward-mode autograd asks
-    aten.resolve_conj.default: lambda x: x,
-    aten.resolve_neg.default: lambda x: x,
     aten.equal.default: lambda a, b: fork(equal(a, b)),
     aten.size.default: _plain_sizes,
     aten.sym_size.int: lambda x, dim: x.shape[dim],

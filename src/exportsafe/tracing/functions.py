@@ -9,13 +9,13 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing import basics, gradients, indexing, lists, mutation, views
-from exportsafe.tracing.operators import apply_rules
+from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, views
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import argument_leaves, map_arguments
+from exportsafe.tracing.rules import apply_rules
 from exportsafe.tracing.runs import Run, has_run, refuse_run
-from exportsafe.tracing.tensors import Traced, known_data, meta_of
+from exportsafe.tracing.tensors import Address, Traced, known_data, meta_of
 from exportsafe.tracing.trace import Trace, current, unwrap
 
 Tensor = torch.Tensor
@@ -100,7 +100,8 @@ def _no_data(x: Tensor, *args: Any) -> Any:
         return NotImplemented
     raise ExportError(
         "this reads the memory of a tensor, which exists only when the graph runs",
-        "use torch's operators instead",
+        "use torch's operators instead, in the model or in a rule: exportsafe.Pattern(...).intercepts",
+        "custom-operator",
     )
 
 
@@ -118,12 +119,12 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     Tensor.tolist: lists.tolist,
     Tensor.numpy: _to_numpy,
     Tensor.__array__: lambda x, dtype=None: _to_numpy(x).astype(dtype or _to_numpy(x).dtype),
-    Tensor.data_ptr: lambda x: id(mutation.ref_of(x)),
+    Tensor.data_ptr: lambda x: Address(id(mutation.ref_of(x))),
     Tensor.__dlpack__: _no_data,
     Tensor.stride: _stride,
     Tensor.storage_offset: lambda x: current().wrap(meta_of(x).offset),
-    Tensor.is_contiguous: lambda x, memory_format=torch.contiguous_format: views.is_contiguous(x),
-    Tensor.contiguous: basics.contiguous,
+    Tensor.is_contiguous: aliases.is_contiguous,
+    Tensor.contiguous: aliases.contiguous,
     Tensor.data.__get__: lambda x: x.detach(),  # type: ignore[attr-defined]
     Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     Tensor.new_tensor: lambda x, data, dtype=None, device=None, **options: _from_data(
@@ -152,6 +153,12 @@ def _as_number(argument: Any) -> Any:
     return basics.item(argument) if is_number else argument
 
 
+def _only_keeps_its_class(cls: Any) -> bool:
+    """A subclass with torch's default hook would make each result an instance of itself."""
+    hook = getattr(cls.__torch_function__, "__func__", None)
+    return cls is not Tensor and hook is Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
+
+
 class Functions(torch.overrides.TorchFunctionMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
@@ -171,6 +178,9 @@ class Functions(torch.overrides.TorchFunctionMode):
             self.trace.differentiates = True
             if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
                 return args[0]  # the model's own tensors stay as they are
+        if any(map(_only_keeps_its_class, types)):
+            with dispatch.no_subclass_function():
+                return self.__torch_function__(func, (), args, kwargs)
         if func in _CONVERSIONS:
             return self._call(func, args, kwargs)
         return join(lambda: self._call(func, args, kwargs), rigid=True)
@@ -196,7 +206,7 @@ class Functions(torch.overrides.TorchFunctionMode):
             rules = [rule for rule in rules if rule.function in gradients.DIFFERENTIABLE_RULES]
         if rules or handler:
             with trace.active():
-                result = apply_rules(trace, rules, args, kwargs)
+                result = apply_rules(trace, rules, args, kwargs, func)
                 if result is NotImplemented and handler:
                     result = handler(*args, **kwargs)
             if result is not NotImplemented:

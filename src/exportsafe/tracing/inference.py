@@ -114,6 +114,16 @@ def broadcast_shape(trace: Trace, shapes: Sequence[Sequence[Any]]) -> tuple[Any,
     return tuple(broadcast_size(trace, [s[-k] for s in shapes if len(s) >= k]) for k in range(rank, 0, -1))
 
 
+def is_defined(trace: Trace, size: Any) -> bool:
+    """Whether the graph can compute the size yet."""
+    return isinstance(size, int) or size.free_symbols <= trace.bindings.keys()
+
+
+def infer_static(trace: Trace, op: Any, call: Any) -> Any:
+    """`infer` for arguments and keywords that hold a Meta of fixed sizes in place of each tensor."""
+    return _remembered(trace, op, call)
+
+
 def infer(trace: Trace, op: Any, args: Any, kwargs: Any) -> Any:
     """The operator's result, with a Meta in place of each tensor."""
     call = map_arguments(lambda x: _describe(trace, x), (tuple(args), kwargs))

@@ -11,16 +11,17 @@ from typing import Any
 import torch
 
 from exportsafe.compat import dispatch, torchlib
-from exportsafe.errors import ExportError
-from exportsafe.tracing import basics, mutation, scalars, views
+from exportsafe.errors import ExportError, Location
+from exportsafe.tracing import aliases, basics, layout, mutation, scalars, views
 from exportsafe.tracing.active import OWN_OPERATORS
 from exportsafe.tracing.inference import NoInference, infer
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
 from exportsafe.tracing.promotion import is_alias, promote
 from exportsafe.tracing.rejections import rejection
+from exportsafe.tracing.rules import apply_rules
 from exportsafe.tracing.tensors import Traced, View, as_tensor, read, ref_of, value_of
-from exportsafe.tracing.trace import SYMBOLIC, Rule, Trace, kind_of
+from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of
 
 aten = torch.ops.aten
 MOST_FOLDED = 4096  # elements of a constant that is computed while tracing
@@ -38,33 +39,19 @@ class _Traits:
 @functools.cache
 def _traits(op: Any) -> _Traits:
     schema, composite = dispatch.schema(op), dispatch.is_composite(op)
-    aliases = any(result.alias_info for result in schema.returns)
+    is_declared = any(result.alias_info for result in schema.returns)
     mutates = bool(mutation.written_arguments(op))
-    may_alias = composite and not mutates and (aliases or _MAYBE_ALIASING in op.tags)
+    may_alias = (
+        composite and not mutates and (is_declared or _MAYBE_ALIASING in op.tags or op in aliases.UNDECLARED)
+    )
     foldable = torch.Tag.nondeterministic_seeded not in op.tags and "empty" not in schema.name
-    return _Traits(mutates, aliases and not mutates and not composite, may_alias, foldable)
+    return _Traits(mutates, is_declared and not mutates and not composite, may_alias, foldable)
 
 
 def involves_complex(args: Any, kwargs: Any) -> bool:
     """Whether a call has a complex tensor, number or dtype among its arguments."""
     dtypes = (x.dtype if isinstance(x, torch.Tensor) else x for x in argument_leaves((args, kwargs)))
     return any(isinstance(x, complex) or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes)
-
-
-def apply_rules(trace: Trace, rules: list[Rule], args: Any, kwargs: Any) -> Any:
-    """The result of the first rule that accepts. A rule never applies to its own calls."""
-    for rule in rules:
-        if any(rule is running for running in trace.running_rules):
-            continue
-        trace.running_rules.append(rule)
-        try:
-            result = rule.function(*args, **kwargs)
-        finally:
-            trace.running_rules.pop()
-        if result is not NotImplemented:
-            trace.report(rule.pattern)
-            return result
-    return NotImplemented
 
 
 def _with_defaults(
@@ -82,6 +69,7 @@ class Operators(dispatch.DispatchMode):
         super().__init__()
         self.trace = trace
         self._decomposing: list[tuple[Any, Any]] = []
+        self._computing = False  # inside an operator whose result is a new tensor
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "profiler":
@@ -99,9 +87,11 @@ class Operators(dispatch.DispatchMode):
             return fork(basics.truth(args[0]))
         if traits.mutates or traits.may_alias or op in basics.RESULTS or op in OWN_OPERATORS:
             return join(lambda: self._delegate(op, args, kwargs), rigid=True)
-        values = self._compute(op, args, kwargs)
         if not traits.is_view:
-            return map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, values)
+            return self._new_tensors(op, args, kwargs)
+        if op is aten.view.default and self._decomposing and not views.can_view(*args):
+            return aliases.reshape(*args)  # torch's C++ chose the view, and sees every tensor as contiguous
+        values = self._compute(op, args, kwargs)
         parent, rest = ref_of(args[0]), args[1:]
 
         def wrap(value: Value, index: int = 0) -> Traced:
@@ -113,6 +103,23 @@ class Operators(dispatch.DispatchMode):
             return Traced(View(parent, look, put, read(parent).id, value))
 
         return wrap(values) if isinstance(values, Value) else [wrap(x, i) for i, x in enumerate(values)]
+
+    def _new_tensors(self, op: Any, args: Any, kwargs: Any) -> Any:
+        is_inner, self._computing = self._computing, True
+        try:
+            values = self._compute(op, args, kwargs)
+        finally:
+            self._computing = is_inner
+        is_seen = not (is_inner or self.trace.running_rules)  # by the model
+        orders = iter(layout.result_orders(self.trace, op, args, kwargs) if is_seen else ())
+
+        def wrap(value: Any) -> Any:
+            order = next(orders, None)
+            if not isinstance(value, Value):
+                return value
+            return as_tensor(value if order is None else value.retyped(layout.laid_out(value.meta, order)))
+
+        return map_arguments(wrap, values)
 
     def _by_rule(self, op: Any, args: Any, kwargs: Any) -> Any:
         rules = self.trace.settings.operator_rules.get(op)
@@ -126,7 +133,7 @@ class Operators(dispatch.DispatchMode):
         """For operators whose aliasing follows from the calls that they are made of."""
         result = self._by_rule(op, args, kwargs)
         if result is NotImplemented and (function := basics.RESULTS.get(op) or OWN_OPERATORS.get(op)):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         if result is NotImplemented and _traits(op).mutates:
             result = mutation.mutate(op, args, kwargs)
         return self._decompose(op, args, kwargs) if result is NotImplemented else result
@@ -272,12 +279,20 @@ class Operators(dispatch.DispatchMode):
                 self._decomposing.pop()
             if result is not NotImplemented:
                 return result
-        raise ExportError(
-            f"{op} has no ONNX form for these arguments" + (f" ({reason})" if reason else ""),
-            "write it with other operators, or register a pattern for it",
-            "missing-operator",
-            trace.location(),
+        raise _missing_operator(op, reason, trace.location())
+
+
+def _missing_operator(op: Any, reason: str, location: Location | None) -> ExportError:
+    rule = f"exportsafe.Pattern(...).rewrites({op.name()!r})"
+    if op.namespace in ("aten", "prims"):
+        cause = f"{op} has no ONNX form for these arguments" + (f" ({reason})" if reason else "")
+        return ExportError(
+            cause, f"write it with other operators, in the model or in a rule: {rule}", None, location
         )
+    cause = f"{op} is an extension's kernel, which exportsafe cannot see into"
+    return ExportError(
+        cause, f"say what it computes in PyTorch, in a rule: {rule}", "custom-operator", location
+    )
 
 
 def _has_dynamic_shape(op: Any) -> bool:
@@ -303,6 +318,6 @@ def _evaluate(op: Callable[..., Any], call: Any) -> Any:
     with dispatch.real_tensors():
         args, kwargs = map_arguments(data, call)
         try:
-            return op(*args, **kwargs)
+            return (aten.reshape if op is aten.view.default else op)(*args, **kwargs)
         except (RuntimeError, IndexError, ValueError) as error:
             raise rejection(error) from None

@@ -27,6 +27,7 @@ from exportsafe.tracing.rejections import (
     rejection,
     unset_variable,
 )
+from exportsafe.tracing.rules import blame_rule
 from exportsafe.tracing.slots import Mismatch
 from exportsafe.tracing.trace import Trace, current, unwrap
 
@@ -239,9 +240,12 @@ def _as_rejection(trace: Trace, error: Exception, unit: Unit) -> Exception:
             raise ExportError(
                 cause, "give it a value before the if", "tensor-branch", point.location
             ) from error
+        if all(each.example == answer for open_unit in trace.units for each, answer in open_unit.script):
+            raise error  # the example takes this path, so an eager run can tell whose fault it is
         cause = f"{type(error).__name__} on one side of the branch at {point.location}: {error}"
         cure = "raise an error of your own there if that path must not run"
-        original, error = error, ExportError(cause, cure, "tensor-branch", raised_at(error))
+        original, place = error, raised_at(error)
+        error = blame_rule(original, place) or ExportError(cause, cure, "tensor-branch", place)
         error.__cause__ = original
     if not unit.detours() or error.pattern in trace.settings.disabled:
         raise error

@@ -9,8 +9,9 @@ import torch
 
 from exportsafe.errors import ExportError
 from exportsafe.tracing import scalars
+from exportsafe.tracing.aliases import broadcast as broadcast
 from exportsafe.tracing.basics import truth
-from exportsafe.tracing.inference import broadcast_shape, infer
+from exportsafe.tracing.inference import infer, is_defined
 from exportsafe.tracing.journal import Box
 from exportsafe.tracing.loops import loop
 from exportsafe.tracing.paths import fork, join, require
@@ -93,27 +94,9 @@ def result_shapes(op: Any, *args: Any, **kwargs: Any) -> Any:
     metas = infer(trace, op, args, kwargs)
 
     def describe(meta: Any) -> Any:
-        return meta and (meta.dtype, [trace.wrap(n) if _defined(n) else None for n in meta.shape])
+        return meta and (meta.dtype, [trace.wrap(n) if is_defined(trace, n) else None for n in meta.shape])
 
     return [describe(meta) for meta in metas] if isinstance(metas, (list, tuple)) else describe(metas)
-
-
-def _defined(size: Any) -> bool:
-    return isinstance(size, int) or size.free_symbols <= current().bindings.keys()
-
-
-def broadcast(*tensors: torch.Tensor) -> list[torch.Tensor]:
-    """`torch.broadcast_tensors`, right also where a run-time size turns out to be 1."""
-    trace = current()
-    shape = broadcast_shape(trace, [value_of(x).meta.shape for x in tensors])
-    for axis, size in enumerate(shape, -len(shape)):
-        if not _defined(size):
-            sizes = [x.shape[axis] for x in tensors if x.ndim >= -axis]
-            largest, smallest = sizes[0], sizes[0]
-            for other in sizes[1:]:
-                largest, smallest = torch.sym_max(largest, other), torch.sym_min(smallest, other)
-            trace.bindings[size] = scalars.to_value(trace, largest * torch.sym_min(smallest, 1)), None
-    return [x.expand([trace.wrap(size) for size in shape]) for x in tensors]
 
 
 def known(condition: Any) -> bool:

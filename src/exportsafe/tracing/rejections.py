@@ -7,10 +7,12 @@ import os
 from collections.abc import Hashable
 from typing import TypeVar
 
-from exportsafe.errors import Location, is_model_code, raised_at
+from exportsafe.errors import Location, raised_at
+from exportsafe.source_files import is_model_code, is_operator_code
 from exportsafe.tracing.trace import Restart, Trace, current
 
 E = TypeVar("E", bound=BaseException)
+_ARGUMENT_ERRORS = (RuntimeError, ValueError, IndexError)
 
 
 def rejection(error: E, location: Location | None = None) -> E:
@@ -21,14 +23,17 @@ def rejection(error: E, location: Location | None = None) -> E:
 
 
 def is_rejection(error: BaseException) -> bool:
-    """Whether the error was marked as one, or comes from a `raise` or `assert` in the model's code."""
+    """Whether the error was marked as one, or comes from a `raise` or `assert` that eager runs too."""
     last = error.__traceback__
     while last is not None and last.tb_next is not None:
         last = last.tb_next
     if last is not None:
         code = last.tb_frame.f_code
         deliberate = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-        if deliberate and (is_model_code(code.co_filename) or code.co_name == "_check_with"):
+        checks_arguments = is_operator_code(code.co_filename) and type(error) in _ARGUMENT_ERRORS
+        if deliberate and (
+            is_model_code(code.co_filename) or checks_arguments or code.co_name == "_check_with"
+        ):
             rejection(error, raised_at(error))
     return hasattr(error, "exportsafe_rejects")
 

@@ -26,6 +26,13 @@ class Clobbered:
     retries: tuple[Callable[[], None], ...]
 
 
+class Address(int):
+    """What `data_ptr()` gives while tracing. It tells tensors apart, and points at nothing."""
+
+    def __add__(self, offset: int) -> Address:
+        return Address(int(self) + offset)
+
+
 class Cell(Box):
     """The storage of a tensor that is no view. `origins` are the cells that it may really be."""
 

@@ -31,6 +31,7 @@ class Rule:
     pattern: str
     function: Callable[..., Any]
     takes_complex: bool = False
+    built_in: bool = True
 
 
 @dataclass

@@ -266,8 +266,10 @@ def can_view(x: torch.Tensor, size: Sequence[Any]) -> bool:
     )
 
 
-def is_contiguous(x: torch.Tensor) -> bool:
+def is_contiguous(x: torch.Tensor, order: Sequence[int] | None = None) -> bool:
     trace, shape, strides = _layout(x)
+    if order is not None:
+        shape, strides = [shape[axis] for axis in order], [strides[axis] for axis in order]
     pairs = zip(shape, strides, contiguous_strides(shape), strict=True)
     return 0 in shape or all(size == 1 or trace.facts.equal(have, want) for size, have, want in pairs)
 
@@ -333,7 +335,8 @@ def write_through(
 ) -> torch.Tensor:
     """The parent's value after its view `op(parent, *arguments)[index]` has become `part`."""
     reader = READERS.get(op)
-    if reader in (alias, unsqueeze, squeeze, view):
+    same_shape = reader is expand and meta_of(part).shape == meta_of(parent).shape
+    if same_shape or reader in (alias, unsqueeze, squeeze, view):
         return part.reshape(parent.shape)
     if reader is transpose or op is aten._conj.default:
         return op(part, *arguments)

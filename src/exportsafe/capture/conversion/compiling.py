@@ -20,6 +20,8 @@ from exportsafe.capture.conversion.syntax import HOOKS
 
 _TARGET = "function__"
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_NAMING = frozenset((*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare))
+_COMPUTING = ("BINARY_", "UNARY_", "INPLACE_", "LOAD_SMALL_INT", "IS_OP", "CONTAINS_OP", "BUILD_", "CALL")
 
 
 def is_converted(code: CodeType) -> bool:
@@ -87,31 +89,30 @@ def _fingerprint(code: CodeType) -> list[Any]:
     """What the code names and computes, apart from how the compiler chose to reach it."""
     marks: list[Any] = [code.co_varnames[: code.co_argcount]]
     for instruction in dis.get_instructions(code):
-        if isinstance(instruction.argval, CodeType):
-            marks.append(_fingerprint(instruction.argval))
-        elif instruction.opcode in dis.hasconst and not isinstance(instruction.argval, (str, frozenset)):
-            marks.append(repr(instruction.argval))
-        elif instruction.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare):
-            marks.append(instruction.argval)
-        elif instruction.opname.startswith(("BINARY_", "UNARY_", "INPLACE_", "LOAD_SMALL_INT")):
-            marks.append((instruction.opname, instruction.arg))
-    return marks
-
-
-def _spelling(code: CodeType) -> list[Any]:
-    """What else can tell two lambdas on one line apart: text, tests, calls and containers."""
-    marks: list[Any] = []
-    for instruction in dis.get_instructions(code):
         value, name = instruction.argval, instruction.opname
         if isinstance(value, CodeType):
-            marks.append(_spelling(value))
-        elif instruction.opcode in dis.hasconst and not (isinstance(value, str) and "<locals>" in value):
+            marks.append(_fingerprint(value))
+        elif instruction.opcode in dis.hasconst:
+            is_qualified_name = isinstance(value, str) and "<locals>" in value
+            marks.append(
+                None if is_qualified_name else value if isinstance(value, frozenset) else repr(value)
+            )
+        elif instruction.opcode in _NAMING:
             marks.append(value)
-        elif "JUMP" in name:
-            marks.append(name)
-        elif name.startswith(("IS_OP", "CONTAINS_OP", "BUILD_", "CALL")):
+        elif name.startswith(_COMPUTING):
             marks.append((name, instruction.arg))
+        elif "JUMP" in name and "_IF_" in name:
+            marks.append(name)
     return marks
+
+
+@functools.lru_cache(maxsize=8)
+def _code_in(text: str, file: str) -> frozenset[CodeType]:
+    """Every function of a file, compiled as an import would."""
+    found = [compile(text, file, "exec", dont_inherit=True)]
+    for code in found:
+        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return frozenset(found)
 
 
 def _definition(code: CodeType, class_name: str) -> ast.FunctionDef | None:
@@ -121,15 +122,15 @@ def _definition(code: CodeType, class_name: str) -> ast.FunctionDef | None:
         return None
     try:
         candidates = _candidates(code, lines)
-        # Installed packages are not edited, and pytest rewrites the asserts of the code that it imports.
-        trusted = "-packages" in code.co_filename or "@py" in repr(_all_names(code))
-        if trusted and len(candidates) == 1:
+        if len(candidates) == 1 and "@py" in repr(_all_names(code)):  # pytest has rewritten its asserts
             return candidates[0]
         wanted = _fingerprint(code)
-        matches = [x for x in candidates if _fingerprint(_compile(x, code, class_name)) == wanted]
-        if len(matches) > 1:
-            matches = [x for x in matches if _spelling(_compile(x, code, class_name)) == _spelling(code)]
-        return next(iter(matches), None)
+        for candidate in candidates:
+            if _fingerprint(_compile(candidate, code, class_name)) == wanted:
+                return candidate
+        # Away from its file's imports, a function may be optimized otherwise. This test is slower, and exact.
+        is_unchanged = len(candidates) == 1 and code in _code_in("".join(lines), code.co_filename)
+        return candidates[0] if is_unchanged else None
     except (SyntaxError, tokenize.TokenError, IndexError, AttributeError):
         return None
 
@@ -141,6 +142,7 @@ def _all_names(code: CodeType) -> list[Any]:
 @functools.lru_cache(maxsize=8192)
 def _converted(code: CodeType, file: str, class_name: str) -> CodeType | None:
     """`file` is part of the key because equal code objects may come from different files."""
+    linecache.checkcache(file)  # the module may have been reloaded
     definition = _definition(code, class_name)
     if definition is None:
         return None

@@ -107,14 +107,31 @@ class Expressions(ast.NodeTransformer):
         self.generic_visit(node)
         return node if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)) else hook("new", node)
 
-    visit_List = visit_Dict = visit_Set = _display
+    visit_List = _display
+
+    def visit_Dict(self, node: ast.Dict) -> Any:
+        if all(key is None or isinstance(key, ast.Constant) for key in node.keys):
+            return self._display(node)
+        self.generic_visit(node)
+        pairs = [
+            ast.Starred(hook("pairs_of", value), ast.Load())
+            if key is None
+            else ast.Tuple([key, value], ast.Load())
+            for key, value in zip(node.keys, node.values, strict=True)
+        ]
+        return hook("to_dict", _list(*pairs))
+
+    def visit_Set(self, node: ast.Set) -> Any:
+        if all(isinstance(item, ast.Constant) for item in node.elts):
+            return self._display(node)
+        return hook("set_", _list(*map(self.visit, node.elts)))
 
     def _each(self, element: ast.expr, generators: list[ast.comprehension], outermost: str) -> ast.expr:
         """`[e for t in items if c]` as `each(items, lambda item: the list of what that item adds)`."""
         first, *rest = generators
-        added = self._each(element, rest, "collect") if rest else _list(self.visit(element))
+        added = self._each(element, rest, outermost) if rest else _list(self.visit(element))
         for test in reversed(first.ifs):
-            added = hook("choose", self.condition(test), thunk(added), thunk(_list()))
+            added = hook("only_if", self.condition(test), thunk(added))
         binding = ast.comprehension(
             self.visit(first.target), _list(self.unpacked(first.target, name(_ITEM))), [], 0
         )

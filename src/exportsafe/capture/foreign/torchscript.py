@@ -14,7 +14,8 @@ import torch
 from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.capture.foreign.script_operators import PATTERN, run_operator
 from exportsafe.compat import scripts
-from exportsafe.errors import ExportError, Location, is_user_file
+from exportsafe.errors import ExportError, Location
+from exportsafe.source_files import is_user_file
 from exportsafe.tracing import cond, for_loop
 from exportsafe.tracing.journal import UNUSED
 from exportsafe.tracing.loops import MOST_PEELED

@@ -8,22 +8,24 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodDescriptorType, MethodType
 from typing import Any
 
 import torch
 
 from exportsafe.capture import conversion
+from exportsafe.capture.foreign.kernels import refuse_addresses
 from exportsafe.capture.python import flow, library, list_methods, mappings, sequences
 from exportsafe.capture.python.numbers import printable
 from exportsafe.compat import dispatch, modules
-from exportsafe.errors import is_user_file
+from exportsafe.source_files import is_ours, is_user_file
 from exportsafe.tracing.journal import CONTAINERS
 from exportsafe.tracing.lists import holds_symbols
-from exportsafe.tracing.operators import apply_rules
 from exportsafe.tracing.paths import join
 from exportsafe.tracing.rejections import rejection
+from exportsafe.tracing.rules import apply_rules
 from exportsafe.tracing.runs import Run, has_run, refuse_run
+from exportsafe.tracing.signatures import accepts
 from exportsafe.tracing.trace import current
 
 Function = Callable[..., Any]
@@ -51,12 +53,17 @@ _KEYED = {
     "__contains__",
 }
 _CARRIERS = (print, dict, getattr, hasattr, id, repr, callable)  # these do not look inside a list
+_SEE_FRAME = (globals, locals, vars, eval, exec, dir, sys._getframe)
 _CACHED = type(functools.lru_cache(len))
 
 
 def _is_convertible(function: FunctionType) -> bool:
     file = function.__code__.co_filename
     return is_user_file(file) or modules.is_written_like_a_model(function)
+
+
+def _is_generator_expression(thing: Any) -> bool:
+    return isinstance(thing, GeneratorType) and is_ours(thing.gi_code.co_filename)
 
 
 def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -75,15 +82,24 @@ class Calls:
 
     def __init__(self, hooks: Any, extensions: Sequence[Callable[[Any, Calls], Function | None]]) -> None:
         self.hooks, self.extensions = hooks, extensions
-        self.overrides = {id(original): (original, new) for original, new in library.overrides(self).items()}
+        self.overrides = {
+            id(original): new if original in _SEE_FRAME else functools.partial(self._stand_in, original, new)
+            for original, new in library.overrides(self).items()
+        }
 
     def __call__(self, callee: Any) -> Function:
         if id(callee) in self.overrides:
-            return self.overrides[id(callee)][1]
+            return self.overrides[id(callee)]
         for extension in self.extensions:
             if (stand_in := extension(callee, self)) is not None:
                 return stand_in
         return self.ordinary(callee)
+
+    def _stand_in(self, original: Function, stand_in: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """A keyword that the stand-in does not know goes to the original, which may."""
+        if kwargs and not accepts(stand_in, args, kwargs):
+            return self._native(original, *args, **kwargs)
+        return stand_in(*args, **kwargs)
 
     def ordinary(self, callee: Any) -> Function:
         """What a call runs if no extension takes it."""
@@ -91,6 +107,10 @@ class Calls:
             return self._builtin(callee)
         if isinstance(callee, MethodDescriptorType) and issubclass(torch.Tensor, callee.__objclass__):
             return functools.partial(_call_torch, callee)
+        if (
+            isinstance(callee, MethodDescriptorType) and callee.__objclass__ in CONTAINERS
+        ):  # list.append(xs, x)
+            return lambda owner, *args, **kwargs: self(callee.__get__(owner))(*args, **kwargs)
         callee = modules.uncompiled(callee)
         if isinstance(callee, FunctionType):
             return self._function(callee)
@@ -119,7 +139,8 @@ class Calls:
         if modules.is_torch(function) and not _is_convertible(function):
             return _call_torch(function, *args, **kwargs)
         trace = current()
-        result = join(lambda: apply_rules(trace, trace.settings.function_rules[function], args, kwargs))
+        rules = trace.settings.function_rules[function]
+        result = join(lambda: apply_rules(trace, rules, args, kwargs, function))
         return self._converted(function)(*args, **kwargs) if result is NotImplemented else result
 
     def _converted(self, function: FunctionType) -> Function:
@@ -172,7 +193,12 @@ class Calls:
 
     def _cached(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """The cache outlives the trace, so nothing traced may get into it."""
-        if holds_symbols((*args, *kwargs.values())) or any(isinstance(x, torch.nn.Module) for x in args):
+        key = (*args, *kwargs.values())
+        if (
+            holds_symbols(key)
+            or mappings.is_symbolic(key)
+            or any(isinstance(x, torch.nn.Module) for x in args)
+        ):
             return self(function.__wrapped__)(*args, **kwargs)
         with dispatch.real_tensors():
             return function(*args, **kwargs)
@@ -182,7 +208,7 @@ class Calls:
         if isinstance(owner, torch.Size) and function.__name__ == "numel":
             return lambda: math.prod(owner)
         if owner is itertools.chain:  # from_iterable
-            return lambda iterables: flow.generate(iterables, sequences.listed)
+            return lambda iterables: flow.generate(iterables, sequences.parts)
         if isinstance(owner, str) and function.__name__ == "format":
             return lambda *args, **named: function(
                 *map(printable, args), **{k: printable(v) for k, v in named.items()}
@@ -193,22 +219,28 @@ class Calls:
             return functools.partial(_call_torch, getattr(torch.Tensor, function.__name__), owner)
         if (function.__module__ or "").startswith("torch"):
             return functools.partial(_call_torch, function)
-        sees_frame = function in (globals, eval, exec, dir, sys._getframe)
-        return function if sees_frame else functools.partial(self._native, function)
+        return function if function in _SEE_FRAME else functools.partial(self._native, function)
 
     def _container_method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-        container, name, journal = method.__self__, method.__name__, current().journal
-        if name in _KEYED and args and isinstance(container, (dict, set)) and mappings.is_symbolic(args[0]):
+        container, name = method.__self__, method.__name__
+        if (
+            name in _KEYED
+            and args
+            and isinstance(container, (dict, set))
+            and mappings.needs_search(container, args[0])
+        ):
             return join(
-                lambda: self._container_method(
-                    method, mappings.resolve(container, args[0]), *args[1:], **kwargs
-                )
+                lambda: self._on_container(method, mappings.resolve(container, args[0]), *args[1:], **kwargs)
             )
+        return self._on_container(method, *args, **kwargs)
+
+    def _on_container(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        container, name, journal = method.__self__, method.__name__, current().journal
         if name not in _READERS:
             journal.touch_items(container)
-        if name in ("extend", "extendleft"):
-            args = (list(sequences.parts(args[0])),)
-        if has_run(container) or (name.startswith("extend") and has_run(args[0])):
+        if name in ("extend", "extendleft") and len(args) == 1 and not kwargs:
+            return list_methods.extend(container, args[0], name)
+        if has_run(container):
             return list_methods.call(container, name, args, kwargs)
         try:
             result = method(*args, **kwargs)
@@ -217,6 +249,8 @@ class Calls:
         return journal.born(result) if name == "copy" else result
 
     def _native(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        refuse_addresses(function, (*args, *kwargs.values()))
+        args = tuple(sequences.for_native_use(x) if _is_generator_expression(x) else x for x in args)
         if function not in _CARRIERS and any(map(has_run, (args, *args, *kwargs.values()))):
             refuse_run(f"{getattr(function, '__name__', 'this call')}() of")
         result = function(*args, **kwargs)

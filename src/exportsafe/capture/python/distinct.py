@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from exportsafe.capture.python import sequences
+from exportsafe.capture.python import mappings, sequences
 from exportsafe.tracing.lists import build_tensor, item_at
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.runs import has_run, length_of, refuse_run
@@ -26,7 +26,12 @@ class Distinct(list[Any]):
 def set_(iterable: Any = ()) -> Any:
     items = list(sequences.parts(iterable))
     if not has_run(items):
-        return current().journal.born(set(items))
+        if not any(map(mappings.is_symbolic, items)):
+            return current().journal.born(set(items))
+        distinct: set[Any] = set()
+        for item in items:
+            distinct.add(mappings.resolve(distinct, item) if mappings.needs_search(distinct, item) else item)
+        return current().journal.born(distinct)
 
     def members() -> torch.Tensor:
         if fork(length_of(items) > 0) and not isinstance(item_at(items, 0), (int, torch.SymInt)):

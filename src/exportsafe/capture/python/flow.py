@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -233,13 +234,13 @@ class Frame:
         self._finish_loop(otherwise)
 
 
-def collect(iterable: Any, added_by: Callable[[Any], list[Any]]) -> list[Any]:
+def collect(iterable: Any, added_by: Callable[[Any], Iterable[Any]]) -> list[Any]:
     """A list comprehension. `added_by(item)` gives the elements that one item adds."""
     journal = current().journal
     result = journal.born([])
 
     def add(item: Any) -> bool:
-        added = added_by(item)
+        added = list(added_by(item))
         journal.touch_items(result)
         result.extend(added)
         return True
@@ -252,9 +253,42 @@ def collect(iterable: Any, added_by: Callable[[Any], list[Any]]) -> list[Any]:
     return result
 
 
-def generate(iterable: Any, added_by: Callable[[Any], list[Any]]) -> Iterator[Any]:
+def only_if(test: Any, added: Callable[[], Iterable[Any]]) -> Iterable[Any]:
+    """The `if` of a comprehension. What it lets through stays lazy, unless a tensor decides."""
+    test = truth(test)
+    if isinstance(test, bool):
+        return added() if test else []
+    return join(lambda: sequences.listed(added() if fork(test, written=True) else ()), added.__code__)
+
+
+def generate(iterable: Any, added_by: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
     """A generator expression. It yields a `Run` for a stretch of run-time length."""
     parts = sequences.parts(iterable)
-    return current().journal.born(
+    generator = (
         x for part in parts for x in (collect([part], added_by) if isinstance(part, Run) else added_by(part))
     )
+    if current().has_runs:
+        current().remember(("clauses", id(generator)), (generator, parts, added_by))
+    return current().journal.born(generator)
+
+
+def each_part(iterable: Any, use: Callable[[Any], None]) -> None:
+    """Uses each item before it asks for the next. A generator expression's Loop holds the use, too."""
+    clauses = current().memo.get(("clauses", id(iterable)))
+    if clauses is None or inspect.getgeneratorstate(iterable) != inspect.GEN_CREATED:
+        for part in sequences.parts(iterable):
+            use(part)
+        return
+    _, parts, added_by = clauses
+    sequences.spend(iterable)
+    iterable.close()
+
+    def step(item: Any) -> bool:
+        each_part(added_by(item), use)
+        return True
+
+    for part in parts:
+        if isinstance(part, Run):
+            loop(lambda index, run=part: step(run.item(index)), part.length)  # type: ignore[misc]
+        else:
+            step(part)

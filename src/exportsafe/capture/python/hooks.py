@@ -21,8 +21,9 @@ from exportsafe.capture.python.conditions import (
     truth,
 )
 from exportsafe.capture.python.distinct import set_
-from exportsafe.capture.python.flow import Frame, collect, generate
+from exportsafe.capture.python.flow import Frame, collect, generate, only_if
 from exportsafe.capture.python.generators import is_listed, listed, listed_on_failure, plain_test
+from exportsafe.capture.python.mappings import is_symbolic
 from exportsafe.capture.python.numbers import printable
 from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
 from exportsafe.capture.python.sequences import fixed, unpack
@@ -34,7 +35,7 @@ from exportsafe.tracing.trace import current
 __all__ = [
     "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect",
     "compare", "compare_chain", "decided", "fixed", "generate", "in_place", "is_listed", "keep_own_errors",
-    "listed", "listed_on_failure", "not_", "plain_test", "printable", "set_", "truth", "unpack",
+    "listed", "listed_on_failure", "not_", "only_if", "plain_test", "printable", "set_", "truth", "unpack",
 ]  # fmt: skip
 
 call = Calls(sys.modules[__name__], foreign.EXTENSIONS)
@@ -53,7 +54,18 @@ def new(container: Any) -> Any:
 
 
 def to_dict(pairs: list[Any]) -> dict[Any, Any]:
-    return new(dict(fixed(pairs)))
+    pairs = list(fixed(pairs))
+    if not any(is_symbolic(key) for key, _ in pairs):
+        return new(dict(pairs))
+    result = new({})
+    for key, value in pairs:
+        items(result)[key] = value
+    return result
+
+
+def pairs_of(mapping: Any) -> Any:
+    """`**mapping`, in a dict's display."""
+    return {**mapping}.items()
 
 
 def together(run: Callable[[], Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import math
@@ -13,12 +14,12 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from exportsafe.capture.python import distinct, flow, numbers, operators, reductions, sequences
+from exportsafe.capture.python import distinct, flow, mappings, numbers, operators, reductions, sequences
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.compat import dispatch
+from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
 from exportsafe.tracing.lists import build_tensor, holds_symbols, tensor_in
-from exportsafe.tracing.runs import has_run
 from exportsafe.tracing.tensors import Traced
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of
 
@@ -46,6 +47,13 @@ def _type_of(*args: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], (*SYMBOLIC, Traced)):
         return torch.Tensor if isinstance(args[0], Traced) else kind_of(args[0])
     return type(*args)
+
+
+def _hash(thing: Any) -> int:
+    if mappings.is_symbolic(thing):
+        cause = "this takes the hash of a number that is known only when the graph runs"
+        raise ExportError(cause, "use the number or shape itself as the key", "tensor-lookup")
+    return hash(thing)
 
 
 def _set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -91,15 +99,20 @@ def _check_is_size(size: Any, message: Any = None, *, max: Any = None) -> None:
 def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
     """`call` converts a callback."""
 
-    def map_(function: Any, *iterables: Any) -> Any:
-        return flow.generate(sequences.zip_(*iterables), lambda items: [call(function)(*items)])
+    def map_(function: Any, *iterables: Any, strict: bool = False) -> Any:
+        return flow.generate(
+            sequences.zip_(*iterables, strict=strict), lambda items: [call(function)(*items)]
+        )
 
     def filter_(function: Any, iterable: Any) -> Any:
         return flow.generate(
-            iterable, lambda x: choose(x if function is None else call(function)(x), lambda: [x], lambda: [])
+            iterable, lambda x: flow.only_if(x if function is None else call(function)(x), lambda: [x])
         )
 
     def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
+        iterable = sequences.for_native_use(iterable)
+        if not sequences.is_dynamic(iterable):
+            return functools.reduce(call(function), sequences.parts(iterable), *initial)
         items = [*initial, *sequences.parts(iterable)]
         return reductions.fold(
             sequences.take_slice(items, slice(1, None)), sequences.pick(items, 0), call(function)
@@ -110,17 +123,20 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
             iterable, start, functools.partial(operators.binary, kind)
         )
 
-    def accumulate(iterable: Any, *args: Any, **options: Any) -> Any:
-        items = list(sequences.parts(iterable))
-        if has_run(items) and not args and not options:
+    def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+        iterable = sequences.for_native_use(iterable)
+        if sequences.is_dynamic(iterable) and func is None:
+            items = [*([] if initial is None else [initial]), *sequences.parts(iterable)]
             return build_tensor(items).cumsum(0).tolist()
-        return current().journal.born(itertools.accumulate(sequences.fixed(items), *args, **options))
+        combine = functools.partial(operators.binary, "Add") if func is None else call(func)
+        lazy = sequences.fixed(iterable) if sequences.is_dynamic(iterable) else sequences.parts(iterable)
+        return current().journal.born(itertools.accumulate(lazy, combine, initial=initial))
 
     def groupby(iterable: Any, key: Any = None) -> Any:
-        items, key = list(sequences.parts(iterable)), key and call(key)
-        if has_run(items):
-            return reductions.groups(items, key)
-        return current().journal.born(itertools.groupby(items, key))
+        iterable, key = sequences.for_native_use(iterable), key and call(key)
+        if sequences.is_dynamic(iterable):
+            return reductions.groups(list(sequences.parts(iterable)), key)
+        return current().journal.born(itertools.groupby(sequences.parts(iterable), key))
 
     def checkpoint(function: Any, *args: Any, **options: Any) -> Any:
         return call(function)(*args, **{k: v for k, v in options.items() if k not in _CHECKPOINT_OPTIONS})
@@ -165,8 +181,16 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         itertools.groupby: groupby,
         itertools.accumulate: accumulate,
         divmod: lambda a, b: (operators.binary("FloorDiv", a, b), operators.binary("Mod", a, b)),
-        pow: lambda a, b, *modulus: pow(a, b, *modulus) if modulus else operators.binary("Pow", a, b),
+        pow: lambda base, exp, mod=None: (
+            operators.binary("Pow", base, exp) if mod is None else pow(base, exp, mod)
+        ),
         operator.truediv: functools.partial(operators.binary, "Div"),
+        operator.pow: functools.partial(operators.binary, "Pow"),
+        itertools.islice: sequences.islice,
+        copy.copy: lambda x: (
+            x.detach() if isinstance(x, torch.Tensor) else current().journal.born(copy.copy(x))
+        ),
+        hash: _hash,
         isinstance: _is_instance,
         type: _type_of,
         str: lambda *args, **options: str(*map(numbers.printable, args), **options),

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import copy
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
-from exportsafe.capture.python import reductions, sequences
+from exportsafe.capture.python import flow, reductions, sequences
 from exportsafe.capture.python.numbers import plain
 from exportsafe.tracing import primitives
 from exportsafe.tracing.paths import require
-from exportsafe.tracing.runs import refuse_run
+from exportsafe.tracing.runs import has_run, refuse_run
 from exportsafe.tracing.trace import current
 
 
@@ -34,6 +36,23 @@ def _without(items: list[Any], index: Any) -> list[Any]:
         return _before(items, -1)
     position = index if primitives.known(index >= 0) else index % sequences.length(items)
     return [*_before(items, position), *_from(items, position + 1)]
+
+
+def extend(container: Any, iterable: Any, method: str = "extend") -> None:
+    """Adds each item before it asks for the next, since a generator may read the list."""
+    base: Any = deque if isinstance(container, deque) else list
+
+    def add(batch: list[Any]) -> None:
+        current().journal.touch_items(container)
+        if has_run(container) or has_run(batch):
+            call(container, method, (batch,), {})
+        else:
+            getattr(base, method)(container, batch)
+
+    if isinstance(iterable, Iterator):
+        flow.each_part(iterable, lambda part: add([part]))
+    else:
+        add(list(sequences.parts(iterable)))
 
 
 def call(container: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import torch
 
-from exportsafe.capture.python.conditions import all_of
+from exportsafe.capture.conversion import has_source
+from exportsafe.capture.python.conditions import all_of, truth
 from exportsafe.capture.python.numbers import NUMBERS, arithmetic
+from exportsafe.capture.python.special import special_method
+from exportsafe.structure.nodes import attributes
 from exportsafe.tracing.oracle import refuse_if_unrollable
 from exportsafe.tracing.paths import fork, require
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
+
+_DEEPEST_KEY = 4
+_HAS_STAND_INS = "symbolic keys"
 
 
 @dataclass(frozen=True)
@@ -27,19 +35,64 @@ class SymbolicKey:
         return f"<run-time {self.kind.__name__}>"
 
 
-def is_symbolic(key: Any) -> bool:
-    return isinstance(key, SYMBOLIC) or (isinstance(key, tuple) and any(map(is_symbolic, key)))
+@dataclass(eq=False)
+class RecordKey:
+    """Stands in a dict for an object that compares by value, and holds a symbolic number."""
+
+    record: Any
+
+
+def _fields(key: Any) -> Iterable[Any]:
+    """What a key's hash may be made of."""
+    if isinstance(key, tuple):
+        return tuple.__iter__(key)
+    hashes_by_value = isinstance(type(key).__hash__, FunctionType) and not isinstance(
+        key, (torch.Tensor, Enum)
+    )
+    return attributes(key).values() if hashes_by_value else ()
+
+
+def is_symbolic(key: Any, depth: int = _DEEPEST_KEY) -> bool:
+    if isinstance(key, SYMBOLIC):
+        return True
+    return depth > 0 and any(is_symbolic(field, depth - 1) for field in _fields(key))
+
+
+def _is_stand_in(stored: Any) -> bool:
+    is_tuple = type(stored) is tuple
+    return isinstance(stored, (SymbolicKey, RecordKey)) or (is_tuple and any(map(_is_stand_in, stored)))
+
+
+def needs_search(keys: Any, key: Any) -> bool:
+    """Whether hashing cannot tell if the key is among the keys."""
+    return is_symbolic(key) or (_HAS_STAND_INS in current().memo and any(map(_is_stand_in, keys)))
 
 
 def hashable(key: Any) -> Any:
     if isinstance(key, SYMBOLIC):
         return SymbolicKey(unwrap(key), kind_of(key))
-    return tuple(map(hashable, key)) if is_symbolic(key) else key
+    if not is_symbolic(key):
+        return key
+    return tuple(map(hashable, key)) if isinstance(key, tuple) else RecordKey(key)
+
+
+def _records_match(stored: Any, key: Any) -> Any:
+    if type(stored) is not type(key):
+        return False
+    method = special_method(key, "__eq__")
+    if is_dataclass(key) and not has_source(type(key).__eq__.__code__):
+        names = [field.name for field in fields(key) if field.compare]
+        return _matches(*(tuple(getattr(each, name) for name in names) for each in (stored, key)))
+    return truth(method(stored) if method else key == stored)
 
 
 def _matches(stored: Any, key: Any) -> Any:
     if isinstance(stored, SymbolicKey):
         stored = current().wrap(stored.expression, stored.kind)
+    if isinstance(stored, RecordKey):
+        return _records_match(stored.record, key)
+    if isinstance(hashable(key), RecordKey):
+        return _records_match(stored, key)
     if isinstance(stored, tuple) and isinstance(key, tuple):
         pairs = zip(stored, key, strict=True)
         return len(stored) == len(key) and all_of(
@@ -54,8 +107,10 @@ def _matches(stored: Any, key: Any) -> Any:
 
 def resolve(keys: Any, key: Any) -> Any:
     """The key under which `key` is, or would be, stored on this path. Other paths hit other keys."""
-    exact = hashable(key)
+    exact, current().memo[_HAS_STAND_INS] = hashable(key), True
     if exact in keys:
+        return exact
+    if not keys:
         return exact
     if isinstance(key, SYMBOLIC):
         refuse_if_unrollable(current(), unwrap(key))

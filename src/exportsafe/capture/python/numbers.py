@@ -14,12 +14,13 @@ import torch
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.tracing import basics, primitives
 from exportsafe.tracing.oracle import MOST_CHOICES, concrete
-from exportsafe.tracing.paths import require
+from exportsafe.tracing.paths import fork, require
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of, unwrap
 
 NUMBERS = (bool, int, float, *SYMBOLIC)
 _EXACT_ON_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
 _EXACT_ON_SIZES |= {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
+_LOGARITHMS = ("log", "log2", "log10")
 _LOGICAL = {operator.and_, operator.or_}
 
 
@@ -61,18 +62,21 @@ def _to_double(x: torch.Tensor) -> torch.Tensor:
     return x.double()
 
 
+def _is_never_positive(number: Any) -> bool:
+    return primitives.known(number <= 0) and not primitives.known(number == 0)
+
+
 def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     """A binary operator or a comparison, of which at least one side is symbolic."""
     kinds = {kind_of(a), kind_of(b)}
     if kinds == {bool} and function in _LOGICAL:
         return function(a, b)
-    if (
-        float in kinds
-        or function is operator.truediv
-        or (function is operator.pow and primitives.known(b < 0))
-    ):
+    if float in kinds or function is operator.truediv:
         return through_tensors(function, a, b)
     a, b = (to_int(x) if kind_of(x) is bool else x for x in (a, b))
+    # The exponent's sign decides between int and float. 1 and 1.0 are not worth a branch.
+    if function is operator.pow and (_is_never_positive(b) or fork(b < 0, usual=False)):
+        return through_tensors(function, a, b)
     if function in (operator.floordiv, operator.mod):
         require(b != 0, "integer division or modulo by zero", ZeroDivisionError)
     if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
@@ -92,7 +96,12 @@ def to_int(thing: Any = 0, *base: Any) -> Any:
         return thing
     result = through_tensors(_to_long, thing)
     primitives.assume(isinstance(thing, torch.SymBool) and (result >= 0) & (result <= 1))
+    primitives.assume(_is_nonnegative(thing) and result >= 0)
     return result
+
+
+def _is_nonnegative(number: Any) -> bool:
+    return ("nonnegative", unwrap(number)) in current().memo
 
 
 def to_float(thing: Any = 0.0) -> Any:
@@ -132,14 +141,16 @@ def extreme(largest: bool, best: Any, other: Any) -> Any:
 
 
 def bit_length(number: Any) -> Any:
-    return through_tensors(_count_bits, number, dtype=torch.int64)
+    length = through_tensors(_count_bits, number, dtype=torch.int64)
+    primitives.assume(length >= 0)
+    return length
 
 
 def _count_bits(x: torch.Tensor) -> torch.Tensor:
     return (x.abs() >= 2 ** torch.arange(63)).sum()
 
 
-class _Unknown:
+class Unknown:
     """Two different numbers print differently, since the text may be a cache's key."""
 
     def __init__(self, number: Any) -> None:
@@ -158,7 +169,7 @@ def printable(thing: Any) -> Any:
         return thing
     trace = current()
     low, high = trace.facts.bounds(unwrap(thing)) if kind_of(thing) is int else (0, math.inf)
-    return concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else _Unknown(thing)
+    return concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else Unknown(thing)
 
 
 def _real(name: str, torch_name: str = "", whole: bool = False) -> Callable[..., Any]:
@@ -170,13 +181,21 @@ def _real(name: str, torch_name: str = "", whole: bool = False) -> Callable[...,
             return numbers[0]
         if name == "log" and len(numbers) == 2:
             return through_tensors(operator.truediv, compute(numbers[0]), compute(numbers[1]))
+        if name == "hypot" and len(numbers) != 2:
+            return functools.reduce(compute, numbers, 0.0)
         result = through_tensors(getattr(torch, torch_name or name), *numbers)
+        if name in _LOGARITHMS and kind_of(numbers[0]) is int:  # as in 2 ** ceil(log2(n)), which is an int
+            require(numbers[0] > 0, "math domain error", ValueError)
+            current().remember(("nonnegative", unwrap(result)), True)
+        if whole and _is_nonnegative(numbers[0]):
+            current().remember(("nonnegative", unwrap(result)), True)
         return to_int(result) if whole else result
 
     return compute
 
 
 def _isqrt(number: Any) -> Any:
+    number = plain(number)
     return to_int(through_tensors(torch.sqrt, number)) if isinstance(number, SYMBOLIC) else math.isqrt(number)
 
 
@@ -195,6 +214,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
 
 def _on_integers(name: str) -> Callable[..., Any]:
     def compute(*numbers: Any) -> Any:
+        numbers = tuple(map(plain, numbers))
         if primitives.is_static(*numbers):
             return getattr(math, name)(*numbers)
         return functools.reduce(
@@ -205,6 +225,7 @@ def _on_integers(name: str) -> Callable[..., Any]:
 
 
 def _factorial(n: Any) -> Any:
+    n = plain(n)
     if primitives.is_static(n):
         return math.factorial(n)
     require((n >= 0) & (n <= 20), "factorial() of a negative number, or beyond 64 bits", ValueError)
@@ -212,6 +233,7 @@ def _factorial(n: Any) -> Any:
 
 
 def _comb(n: Any, k: Any) -> Any:
+    n, k = plain(n), plain(k)
     if primitives.is_static(n, k):
         return math.comb(n, k)
     require(n >= 0, "n must be a non-negative integer", ValueError)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,17 @@ import torch
 
 from exportsafe.capture.foreign.numpy.arrays import Scalar, adopt, beside_traced, start_again_with_stand_in
 from exportsafe.capture.foreign.numpy.operands import is_traced
-from exportsafe.capture.python import mappings, sequences, sharing
+from exportsafe.capture.python import list_methods, mappings, sequences, sharing
 from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
 from exportsafe.capture.python.distinct import Distinct
-from exportsafe.capture.python.numbers import NUMBERS, arithmetic, plain, printable
+from exportsafe.capture.python.numbers import NUMBERS, Unknown, arithmetic, plain, printable
 from exportsafe.capture.python.reductions import fold
 from exportsafe.capture.python.special import special_method
+from exportsafe.compat import dispatch
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
-from exportsafe.tracing.tensors import Traced, cell_of
+from exportsafe.tracing.tensors import Traced, cell_of, known_data
 from exportsafe.tracing.trace import SYMBOLIC, current
 
 _NAMES = {"Add": "add", "Sub": "sub", "Mult": "mul", "MatMult": "matmul", "Div": "truediv", "Mod": "mod"}
@@ -39,9 +41,31 @@ def _operand(thing: Any) -> Any:
     return torch.tensor(thing) if isinstance(thing, torch.SymBool) else thing
 
 
+def _is_plain(thing: Any, method: str) -> bool:
+    """A list or tuple, unless its class gives this method a meaning of its own."""
+    return isinstance(thing, (list, tuple)) and not isinstance(getattr(type(thing), method), FunctionType)
+
+
+def _format(template: str, values: Any) -> str:
+    """`template % values`. A constant's text may be a key, and any other is only for reading."""
+    values = [printable(x) for x in (values if isinstance(values, tuple) else [values])]
+    constants = [known_data(x) if isinstance(x, torch.Tensor) else x for x in values]
+    if all(
+        not isinstance(x, Unknown) and (c is not None or x is None)
+        for x, c in zip(values, constants, strict=True)
+    ):
+        with dispatch.real_tensors():
+            return template % tuple(constants)
+    return f"{template} % {[format(x) for x in values]}"
+
+
 def binary(kind: str, a: Any, b: Any) -> Any:
     a, b = beside_traced(a, b)
-    if kind == "Mult" and (isinstance(a, (list, tuple)) or isinstance(b, (list, tuple))):
+    if (
+        kind == "Mult"
+        and (_is_plain(a, "__mul__") or _is_plain(b, "__rmul__"))
+        and not special_method(a, "__mul__")
+    ):
         items, times = (a, b) if isinstance(a, (list, tuple)) else (b, a)
         times = plain(times) if isinstance(times, torch.Tensor) else times
         return current().journal.born(
@@ -57,7 +81,7 @@ def binary(kind: str, a: Any, b: Any) -> Any:
         and isinstance(a, str)
         and any(isinstance(x, (*SYMBOLIC, torch.Tensor)) for x in (b if isinstance(b, tuple) else [b]))
     ):
-        return f"{a} % {[format(printable(x)) for x in (b if isinstance(b, tuple) else [b])]}"
+        return _format(a, b)
     method = (
         None
         if isinstance(b, type(a)) and type(b) is not type(a)
@@ -76,12 +100,10 @@ def in_place(kind: str, a: Any, b: Any) -> Any:
         start_again_with_stand_in(a)
     b = beside_traced(a, b)[1]
     current().journal.touch_items(a)
-    if isinstance(a, deque) and kind == "Add":
-        current().convert(a.extend)(b)
+    if kind == "Add" and (isinstance(a, deque) or _is_plain(a, "__iadd__")):
+        list_methods.extend(a, b)
         return a
-    if isinstance(a, list) and kind == "Add":
-        b = sequences.parts(b)
-    elif isinstance(a, list) and isinstance(b, SYMBOLIC):
+    if isinstance(a, list) and isinstance(b, SYMBOLIC):
         a[:] = sequences.repeat(a, b)
         return a
     return _IN_PLACE[kind](a, _operand(b))
@@ -89,7 +111,8 @@ def in_place(kind: str, a: Any, b: Any) -> Any:
 
 def _holds_unknown(items: Any) -> bool:
     return any(
-        isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) or (isinstance(x, (list, tuple)) and _holds_unknown(x))
+        isinstance(x, (*SYMBOLIC, Run, torch.Tensor))
+        or (isinstance(x, (list, tuple, deque)) and _holds_unknown(x))
         for x in items
     )
 
@@ -116,9 +139,13 @@ def _contains(container: Any, item: Any) -> Any:
     if isinstance(container, range) and isinstance(item := plain(item), torch.SymInt) and container:
         inside = (item >= min(container)) & (item <= max(container))
         return inside & ((item - container.start) % abs(container.step) == 0)
-    if isinstance(container, (list, tuple, deque)) and _holds_unknown([item, *container]):
+    if (isinstance(container, deque) or _is_plain(container, "__contains__")) and _holds_unknown(
+        [item, container]
+    ):
         return fold(container, False, lambda found, other: any_of(lambda: found, lambda: _equal(item, other)))
-    if isinstance(container, (Mapping, set, frozenset, type({}.keys()))) and mappings.is_symbolic(item):
+    if isinstance(container, (Mapping, set, frozenset, type({}.keys()))) and mappings.needs_search(
+        container, item
+    ):
         return join(lambda: mappings.resolve(container, item) in container)
     return item in container
 
@@ -140,7 +167,7 @@ def compare(kind: str, a: Any, b: Any) -> Any:
         return not_(result) if "Not" in kind else result
     if isinstance(a, Distinct) or isinstance(b, Distinct):
         refuse_run("comparing a set made of")
-    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)) and _holds_unknown((*a, *b)):
+    if _is_plain(a, "__eq__") and _is_plain(b, "__eq__") and _holds_unknown((a, b)):
         if kind in ("Eq", "NotEq"):
             return _sequences_equal(a, b) if kind == "Eq" else not_(_sequences_equal(a, b))
         a, b = (type(x)(sequences.fixed(x)) for x in (a, b))
@@ -160,13 +187,15 @@ class Items:
         self.container, self.call = container, call
 
     def _key(self, key: Any) -> Any:
-        if isinstance(self.container, Mapping) and mappings.is_symbolic(key):
+        if isinstance(self.container, Mapping) and mappings.needs_search(self.container, key):
             return mappings.resolve(self.container, key)
         return key
 
     def __getitem__(self, key: Any) -> Any:
         container = self.container
-        if isinstance(container, _INDEXED):
+        if isinstance(container, _INDEXED) and (
+            _is_plain(container, "__getitem__") or not isinstance(container, (list, tuple))
+        ):
             if isinstance(key, slice):
                 return current().journal.born(sequences.take_slice(container, key))
             index = plain(key)
@@ -178,7 +207,7 @@ class Items:
             key = key.item()
         if mappings.is_table(container, key):
             return mappings.look_up(container, key)
-        if isinstance(container, Mapping) and mappings.is_symbolic(key):
+        if isinstance(container, Mapping) and mappings.needs_search(container, key):
             return join(lambda: self._lookup(self._key(key)))
         return self.container[key] if isinstance(container, type) else self._read(key)
 

@@ -131,13 +131,16 @@ def extremum(largest: bool, call: Callable[[Any], Any]) -> Callable[..., Any]:
             and not default
         ):
             return args[0].max() if largest else args[0].min()
-        items = list(sequences.parts(args[0] if len(args) == 1 and not has_run(args) else args))
+        iterable = sequences.for_native_use(args[0]) if len(args) == 1 and not has_run(args) else args
+        if key is not None and not sequences.is_dynamic(iterable):
+            return (max if largest else min)(sequences.parts(iterable), key=call(key), **default)
+        items = list(sequences.parts(iterable))
         if default and not fork(length_of(items) > 0):
             return default["default"]
-        if key is not None and has_run(items):
+        if key is not None:
             return item_at(items, _position(_order(items, call(key), largest), 0))
-        if key is not None or not any(isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) for x in items):
-            return (max if largest else min)(sequences.fixed(items), key=key and call(key))
+        if not any(isinstance(x, (*SYMBOLIC, Run, torch.Tensor)) for x in items):
+            return (max if largest else min)(items)
         require(length_of(items) > 0, "the sequence is empty", ValueError)
         return fold(
             items if has_run(items) else items[1:], item_at(items, 0), lambda a, b: extreme(largest, a, b)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import GeneratorType
 from typing import Any
 
 import torch
@@ -19,12 +19,12 @@ from exportsafe.tracing.lists import computed, item_at, map_items
 from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.paths import fork, join, require
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
-from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.trace import SYMBOLIC, Restart, current, unwrap
 
 
 def spend(iterator: Any) -> None:
     if ("cut", id(iterator)) in current().memo:
-        refuse_run("going on after next() with")
+        refuse_run("going on after next() or islice() with")
     journal = current().journal
     current().lazy_iterators.pop(id(iterator), None)
     journal.set(Spent(False, journal.birth(iterator), "an iterator"), True)
@@ -94,10 +94,11 @@ def pick(items: Any, index: Any) -> Any:
     index = to_int(index) if isinstance(index, torch.SymBool) else index
     if has_run(items):
         return item_at(items, index)
-    trace, count = current(), len(items)
-    index = trace.wrap(trace.size(index))
+    trace = current()
+    index = trace.wrap(trace.size(index)) if isinstance(index, SYMBOLIC) else index
     if primitives.is_static(index):
         return items[index]
+    count = len(items)
     if isinstance(items, (list, tuple)) and {type(item) for item in items} in ({bool}, {int}, {float}):
         trace.report("tensor-lookup")
         return _pick_number(items, index)
@@ -173,8 +174,7 @@ def repeat(items: Any, times: Any) -> Any:
 def unpack(value: Any, shape: tuple[Any, ...]) -> Any:
     """`shape` mirrors the target of an assignment: None for a name, `...` for a starred one."""
     nested = any(isinstance(entry, tuple) for entry in shape)
-    if isinstance(value, Iterator) and current().has_runs:
-        value = list(parts(value))
+    value = for_native_use(value)
     if is_dynamic(value):
         items, count = list(parts(value)), length(value)
         star = shape.index(...) if ... in shape else len(shape)
@@ -190,33 +190,37 @@ def unpack(value: Any, shape: tuple[Any, ...]) -> Any:
             *middle,
             *(item_at(items, i) for i in range(-after, 0)),
         ]
-    if nested and ... not in shape and isinstance(value, (list, tuple)) and len(value) == len(shape):
+    if nested and ... not in shape and isinstance(value, (list, tuple)) and length_of(value) == len(shape):
         return [unpack(item, entry) if entry else item for item, entry in zip(value, shape, strict=True)]
     return value
 
 
-def _materialised(iterable: Any) -> Any:
-    """Generators can hide runs, and cannot be indexed."""
-    endless = isinstance(iterable, (itertools.count, itertools.cycle, itertools.repeat))
-    return (
-        list(parts(iterable))
-        if isinstance(iterable, Iterator) and not endless and _may_hold_runs(iterable)
-        else iterable
-    )
+def for_native_use(iterable: Any) -> Any:
+    """Readies a generator for one of Python's own consumers, which would take a `Run` for one item.
+
+    It stays lazy, as in Python. If a run does come, the trace starts over, and gets a list here instead.
+    """
+    if not isinstance(iterable, GeneratorType):
+        return iterable
+    trace = current()
+    site, items = trace.location(), parts(iterable)
+    if site in trace.lessons.listed_generators:
+        return list(items)
+
+    def guarded() -> Iterator[Any]:
+        for item in items:
+            if isinstance(item, Run):
+                trace.lessons.listed_generators.add(site)
+                raise Restart
+            yield item
+
+    return trace.journal.born(guarded())
 
 
-def _may_hold_runs(iterator: Any) -> bool:
-    code = getattr(iterator, "gi_code", None)
-    if code is None:
-        return False
-    is_listed = any(inner in current().lessons.listed_generators for inner in code.co_consts)
-    return is_listed or (current().has_runs and code.co_filename.startswith(os.path.dirname(__file__)))
-
-
-def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any]) -> Any:
-    """Python's own iterator, remembered as one that a Loop could take over."""
+def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any] | None) -> Any:
+    """Python's own iterator. With `combine`, it is remembered as one that a Loop could take over."""
     trace, found = current(), [indexed(source) for source in sources]
-    if found and None not in found:
+    if combine and found and None not in found:
         lengths = [entry[0] for entry in found if entry and entry[0] is not None]
         entry = min(lengths, default=None), lambda i: combine(*(source[1](i) for source in found if source))
         trace.lazy_iterators[id(iterator)] = iterator, entry
@@ -273,14 +277,14 @@ def _transposed(rows: Sequence[Any]) -> list[Any]:
 def zip_(*iterables: Any, strict: bool = False) -> Any:
     if has_run(iterables):
         return _transposed(iterables)
-    iterables = tuple(map(_materialised, iterables))
+    iterables = tuple(map(for_native_use, iterables))
     if any(map(is_dynamic, iterables)):
         return _combine(iterables, lambda *items: items, strict)
     return _lazy(zip(*iterables, strict=strict), iterables, lambda *items: items)
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    iterable = _materialised(iterable)
+    iterable = for_native_use(iterable)
     if is_dynamic(iterable) or isinstance(start, SYMBOLIC):
         return _combine([itertools.count(), iterable], lambda i, item: (start + i, item))
     return _lazy(
@@ -326,6 +330,18 @@ def combinations(iterable: Any, r: int) -> Any:
     return computed(picks.shape[0], lambda i: tuple(item_at(pool, j) for j in picks[i].tolist()))
 
 
+def islice(iterable: Any, /, *bounds: Any) -> Any:
+    items, bounds = for_native_use(iterable), tuple(map(plain, bounds))
+    if not is_dynamic(items) and primitives.is_static(*bounds):
+        return _lazy(itertools.islice(items, *bounds), [items], None)
+    if isinstance(items, Iterator):
+        bounds = tuple(int(concrete(current(), unwrap(n))) if isinstance(n, SYMBOLIC) else n for n in bounds)
+        return islice(items, *bounds)
+    if isinstance(iterable, Iterator):
+        current().remember(("cut", id(iterable)), iterable)  # it has been read past the slice's end
+    return take_slice(list(parts(items)), slice(*bounds))
+
+
 def replaced(items: Sequence[Any], index: Any, value: Any) -> list[Any]:
     """The list after `items[index] = value`."""
     snapshot, count = list(items), length_of(items)
@@ -344,7 +360,7 @@ def refill(container: Any, items: list[Any]) -> None:
 
 
 def pairwise(iterable: Any) -> Any:
-    items = _materialised(iterable)
+    items = for_native_use(iterable)
     if not is_dynamic(items):
         return current().journal.born(itertools.pairwise(items))
     items = list(parts(items))

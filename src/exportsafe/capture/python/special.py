@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from exportsafe.errors import is_user_file
+from exportsafe.source_files import is_user_file
 from exportsafe.tracing.trace import current
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from exportsafe.structure import Spec, flatten
+from exportsafe.structure import Path, Spec, flatten
+from exportsafe.structure.nodes import attributes
 from exportsafe.tracing.journal import UNBOUND
 from exportsafe.tracing.runs import has_run
 
 _OWN = vars(torch.nn.Module()).keys() - {"training"}
+_DEEPEST_SETTING = 4
 
 
 def attribute_tables(model: Any) -> dict[str, tuple[dict[str, Any], str]]:
@@ -33,6 +36,17 @@ def flat(value: Any) -> tuple[list[Any], Spec | None]:
 
 def survey(model: Any) -> dict[str, tuple[list[Any], Spec | None]]:
     return {name: flat(table[key]) for name, (table, key) in attribute_tables(model).items()}
+
+
+def parts_by_path(value: Any, path: Path = ()) -> dict[Path, Any]:
+    """What lies at each path inside an object, whether or not it holds tensors yet."""
+    if isinstance(value, (torch.Tensor, str)) or len(path) >= _DEEPEST_SETTING:
+        return {path: value}
+    parts = dict(enumerate(value)) if isinstance(value, (list, tuple)) else attributes(value)
+    found = {path: value}
+    for key, part in (value if isinstance(value, Mapping) else parts).items():
+        found |= parts_by_path(part, (*path, key))
+    return found
 
 
 def same_leaf(a: Any, b: Any) -> bool:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from exportsafe.capture.boundary import Call
-from exportsafe.capture.state.attributes import all_same, attribute_tables, survey
+from exportsafe.capture.state.attributes import all_same, attribute_tables, parts_by_path, survey
 from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
 from exportsafe.errors import ExportError, Location
-from exportsafe.structure import Spec, flatten
+from exportsafe.structure import Path, Spec, flatten
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -33,6 +35,10 @@ class Attribute:
     late: bool  # it has this form only after the first call
     modes: list[Any] | None = None  # for a string or an enum: the values so far, which the one leaf indexes
     history: History | None = None  # for a list or deque of varying length
+    settings: dict[int, Any] = field(default_factory=dict)  # by position, the leaves that no call has changed
+
+    def varying(self, leaves: Sequence[T]) -> list[tuple[int, T]]:
+        return [(index, leaf) for index, leaf in enumerate(leaves) if index not in self.settings]
 
 
 @dataclass
@@ -46,10 +52,13 @@ class StatePlan:
     ignored: set[str] = field(default_factory=set)
     watching: bool = False  # most models change nothing, and are never surveyed
     initial: dict[str, tuple[list[Any], Spec | None]] = field(default_factory=dict)
+    initial_parts: dict[str, dict[Path, Any]] = field(default_factory=dict)
 
     def prepare(self) -> None:
         if self.watching and not self.initial:
             self.initial = survey(self.model)
+            tables = attribute_tables(self.model).items()
+            self.initial_parts = {name: parts_by_path(table[key]) for name, (table, key) in tables}
 
     def refuse(self, name: str, problem: str) -> ExportError:
         cure = "keep state in tensors, or in a fixed structure of them, whose sizes may change"

@@ -15,7 +15,7 @@ from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
 from exportsafe.capture.state.plan import Attribute, Leaf, StatePlan
 from exportsafe.compat import dispatch
-from exportsafe.structure import Spec
+from exportsafe.structure import Path, Spec
 from exportsafe.tracing import scalars
 from exportsafe.tracing.journal import Entry, Knowledge, Place, Spent
 from exportsafe.tracing.liveness import Liveness
@@ -40,7 +40,7 @@ class State:
                 starts = [] if attribute.late else plan.initial[name][0]
                 starts = [0] if attribute.modes else starts
                 starts = attribute.history.pack_values(starts) if attribute.history else starts
-                for index, leaf in enumerate(attribute.leaves):
+                for index, leaf in attribute.varying(attribute.leaves):
                     blank = torch.zeros(
                         [1 if size is None else size for size in leaf.shape], dtype=leaf.dtype
                     )
@@ -66,11 +66,11 @@ class State:
         for name, attribute in plan.attributes.items():
             if attribute.late and not started:
                 continue
-            leaves = []
-            for leaf in attribute.leaves:
+            leaves = [attribute.settings.get(index) for index in range(len(attribute.leaves))]
+            for index, leaf in attribute.varying(attribute.leaves):
                 value = self.inputs[leaf.name][0]
                 made = as_tensor(value) if leaf.kind is None else scalars.to_number(trace, value)
-                leaves.append(shared.setdefault(leaf.identity, made) if leaf.identity else made)
+                leaves[index] = shared.setdefault(leaf.identity, made) if leaf.identity else made
             path, _, key = name.rpartition(".")
             table: Any = tables[name][0] if name in tables else vars(plan.model.get_submodule(path))  # type: ignore[attr-defined]
             if attribute.modes:
@@ -137,7 +137,11 @@ class State:
             reached |= {not unset} if attribute.late else set()
             if spec != attribute.spec and not unset:
                 raise plan.refuse(name, "its structure differs between paths or calls")
-            for index, leaf in enumerate(attribute.leaves):
+            for index, setting in () if unset else attribute.settings.items():
+                if _has_changed(setting, leaves[index]):
+                    del attribute.settings[index]
+                    raise Restart
+            for index, leaf in attribute.varying(attribute.leaves):
                 outputs.append(
                     as_tensor(self.inputs[leaf.name][0]) if unset else self._output(name, leaf, leaves[index])
                 )
@@ -162,7 +166,7 @@ class State:
         unread = [
             name
             for name, entry in plan.attributes.items()
-            if all(self.inputs[leaf.name][0].id not in read for leaf in entry.leaves)
+            if all(self.inputs[leaf.name][0].id not in read for _, leaf in entry.varying(entry.leaves))
         ]
         is_flag = [
             name for name in unread if plan.attributes[name].late
@@ -177,13 +181,7 @@ class State:
 
     def _differs(self, name: str, leaves: list[Any], spec: Spec | None) -> bool:
         before, form = self.plan.initial.get(name, flat(None))
-
-        def changed(old: Any, new: Any) -> bool:
-            if isinstance(new, (Traced, *SYMBOLIC)) or not isinstance(new, torch.Tensor):
-                return isinstance(new, (Traced, *SYMBOLIC)) or not same_leaf(old, new)
-            return old is not new or is_written_weight(new)
-
-        return form != spec or any(map(changed, before, leaves))
+        return form != spec or any(map(_has_changed, before, leaves))
 
     def _notice(self, name: str, leaves: list[Any], spec: Spec | None) -> None:
         trace = self.trace
@@ -202,7 +200,8 @@ class State:
             late = form != spec or [(m.dtype, len(m.shape)) for m in metas] != [
                 (m.dtype, len(m.shape)) for m in old
             ]
-            attribute = Attribute(spec, [], late)
+            settings = _settings(self.plan.initial_parts.get(name, {}), leaves, spec)
+            attribute = Attribute(spec, [], late, settings=settings)
             for path, leaf, meta, start in zip(
                 spec.paths, leaves, metas, metas if late else old, strict=True
             ):
@@ -229,6 +228,21 @@ class State:
                 leaf.shape[axis] = None
                 raise Restart
         return tensor
+
+
+def _has_changed(old: Any, new: Any) -> bool:
+    if isinstance(new, (Traced, *SYMBOLIC)) or not isinstance(new, torch.Tensor):
+        return isinstance(new, (Traced, *SYMBOLIC)) or not same_leaf(old, new)
+    return old is not new or is_written_weight(new)
+
+
+def _settings(old: dict[Path, Any], after: list[Any], spec: Spec) -> dict[int, Any]:
+    """The named parts of an object that a call has left alone. Items of a list may move, so none counts."""
+    return {
+        index: old[path]
+        for index, (path, new) in enumerate(zip(spec.paths, after, strict=True))
+        if path in old and path and isinstance(path[0], str) and not _has_changed(old[path], new)
+    }
 
 
 def _meta(leaf: Any) -> Meta:

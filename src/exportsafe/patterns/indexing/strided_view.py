@@ -10,7 +10,8 @@ from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing.layout import along, flat, gather, is_single, replaced, steps, with_layout
 from exportsafe.tracing import check, is_static, known
-from exportsafe.tracing.tensors import Traced, cell_of
+from exportsafe.tracing.layout import order_of
+from exportsafe.tracing.tensors import Traced, cell_of, meta_of
 from exportsafe.tracing.views import wrap_dim
 
 aten = torch.ops.aten
@@ -26,9 +27,7 @@ PATTERN = Pattern(
 def _memory(x: torch.Tensor) -> torch.Tensor:
     """A flat view of all the memory that `x` is a view of."""
     owner: torch.Tensor = Traced(cell_of(x))
-    strides = owner.stride()
-    if not owner.is_contiguous() and is_static(*strides):
-        owner = owner.permute(sorted(range(owner.ndim), key=lambda axis: -strides[axis]))
+    owner = owner.permute(order_of(meta_of(owner)))
     if not owner.is_contiguous() or owner.dtype != x.dtype:
         cause = "as_strided() reads memory whose layout is not known"
         raise ExportError(cause, "call clone() on the tensor first", PATTERN.id)

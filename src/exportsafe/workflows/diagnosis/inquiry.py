@@ -13,10 +13,11 @@ import torch
 from exportsafe import graph
 from exportsafe.capture.boundary import Call
 from exportsafe.capture.model import definition_of
-from exportsafe.errors import Location, caller, is_user_file
+from exportsafe.errors import Location, caller
 from exportsafe.runtime.quiet import first_line, silenced
 from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Providers, Session, Switchboard
+from exportsafe.source_files import is_user_file
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Diagnosis
 from exportsafe.workflows.diagnosis.probes import NON_FINITE, Probe, example_of

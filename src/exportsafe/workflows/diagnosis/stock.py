@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from exportsafe.errors import Location, is_user_file, raised_at
+from exportsafe.errors import Location, raised_at
 from exportsafe.runtime import preserved
 from exportsafe.runtime.quiet import causes, silenced
+from exportsafe.source_files import is_user_file
 
 
 class _Function(torch.nn.Module):
