@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT / "benchmarks"), str(ROOT / "tests")]
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or asking for a GPU would spoil CUDA for the children
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # TF32 would round eager's products to ten bits
 
 import torch  # noqa: E402
 from measuring import quieten  # noqa: E402
@@ -66,11 +67,17 @@ def parse_arguments():
 
 
 def work(suite, name, exporter, options):
-    if options.device == "cpu" and not options.in_process:  # CUDA reserves far more than it uses
-        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     return judge(
         functools.partial(suite.build, name), None if options.build_only else exporter, options.device
     )
+
+
+def work_in_child(suite, name, exporter, options):
+    if options.device == "cuda":
+        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpus
+    else:  # CUDA reserves far more than it uses
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
+    return work(suite, name, exporter, options)
 
 
 def record_of(child, timeout):
@@ -84,7 +91,7 @@ def record_of(child, timeout):
 
 def sweep(suite_name, suite, names, results, options):
     def task(name, exporter):
-        return (name, exporter), functools.partial(work, suite, name, exporter, options)
+        return (name, exporter), functools.partial(work_in_child, suite, name, exporter, options)
 
     def needs_stock(name):
         ours = results.verdict(suite_name, name)
@@ -127,29 +134,38 @@ def run_in_process(suite, names, options):
     return verdicts <= {"right", "built"}
 
 
+def selection(parser, options):
+    """Imports each suite at its turn, since the layers' databases change torch's global settings."""
+    is_empty = True
+    for name in sorted(set(options.suite), key=SUITES.index):
+        suite = importlib.import_module(f"zoo.suite_{name}")
+        if names := [model for model in suite.names() if re.fullmatch(options.only, model)]:
+            is_empty = False
+            yield name, suite, names
+    if is_empty:
+        parser.error("no model matches --only")
+
+
 def main():
     parser, options = parse_arguments()
     quieten()
     torch.set_num_threads(1)
-    suites = {name: importlib.import_module(f"zoo.suite_{name}") for name in options.suite}
-    selected = {
-        suite_name: [name for name in suite.names() if re.fullmatch(options.only, name)]
-        for suite_name, suite in suites.items()
-    }
-    if not any(selected.values()):
-        parser.error("no model matches --only")
     if options.in_process:
-        outcomes = [run_in_process(suites[name], names, options) for name, names in selected.items()]
+        outcomes = [run_in_process(suite, names, options) for _, suite, names in selection(parser, options)]
         return not all(outcomes)
 
+    # CUDA does not survive a fork, and some imports start it if they see a GPU.
+    options.gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     if not options.build_only:
         for exporter in EXPORTERS:  # children inherit what a first export loads
             export(exporter, Call(torch.nn.ReLU()).eval(), {"input": torch.ones(2)})
-    results = report.Results(options.results)
-    for name, suite in suites.items():
-        sweep(name, suite, selected[name], results, options)
+    results, selected = report.Results(options.results), {}
+    for name, suite, names in selection(parser, options):
+        selected[name] = names
+        sweep(name, suite, names, results, options)
         if options.docs:
-            report.write_docs(options.docs, results, name, selected[name], suite.PACKAGES)
+            report.write_docs(options.docs, results, name, names, suite.PACKAGES)
     print(report.summary(results, selected))
     return bool(report.faults(results, selected))
 

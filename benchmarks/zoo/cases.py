@@ -23,10 +23,13 @@ class Unfit(Exception):
     def after(cls, failures):
         """Sums up pairs of an attempt and its error. A model that ran says more than one that did not."""
         failures = sorted(failures, key=lambda failure: not isinstance(failure[1], cls))
-        lines = [
-            f"{type(e).__name__}: {' '.join(str(e).split())[:200]} ({attempt})" for attempt, e in failures
-        ]
+        lines = [f"{_one_line(e)} ({attempt})" for attempt, e in failures]
         return cls(getattr(failures[0][1], "verdict", "not buildable"), "\n".join(lines))
+
+
+def _one_line(error):
+    text = " ".join(str(error).split())[:200]
+    return text if isinstance(error, Unfit) else f"{type(error).__name__}: {text}"
 
 
 class Call(torch.nn.Module):

@@ -71,8 +71,6 @@ def judge(build, exporter, device):
     try:
         cases = build()
         if device != "cpu":
-            # TF32 would round eager's products to ten bits.
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
             for case in cases:
                 case.to(device)
     except Exception as error:

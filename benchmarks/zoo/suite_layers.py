@@ -120,8 +120,9 @@ def build(name):
     if not usable:
         raise Unfit("not buildable", "no sample: add one to benchmarks/zoo/layer_samples.py")
     cases, failures = [], []
-    for part in range(_SAMPLES):  # the first sample that works in each part of the list
-        for number, call in usable[part * len(usable) // _SAMPLES : (part + 1) * len(usable) // _SAMPLES]:
+    for part in range(_SAMPLES):  # one sample from each part of the list, if possible with a batch above 1
+        samples = usable[part * len(usable) // _SAMPLES : (part + 1) * len(usable) // _SAMPLES]
+        for number, call in sorted(samples, key=lambda sample: len(sample[1].example()[0]) == 1):
             try:
                 cases.append(_case(call, f"sample {number}"))
                 break

@@ -76,10 +76,10 @@ class Detect(torch.nn.Module):
 def _attempts(family):
     """The constructor's options and the shapes of four inputs, cheapest first."""
     if ".detection." in family:
-        options = {"num_classes": 3, "min_size": 96, "max_size": 128}
-        options |= {"rpn_post_nms_top_n_test": 20, "box_detections_per_img": 5}
+        options = {"num_classes": 3, "rpn_post_nms_top_n_test": 20, "box_detections_per_img": 5}
         options |= {"topk_candidates": 20, "detections_per_img": 5}
-        yield options, [(3, 96, 128), (3, 96, 128), (3, 120, 80), (3, 70, 70)]
+        shapes = [(3, 96, 128), (3, 96, 128), (3, 120, 80), (3, 70, 70)]
+        yield from ((options | {"min_size": 96, "max_size": 128}, shapes), (options, shapes))
     elif ".video." in family:
         for clip in ((4, 64, 64), (16, 224, 224)):
             yield {}, [(batch, 3, *clip) for batch in _BATCHES]
