@@ -16,10 +16,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--provider", default="CPUExecutionProvider", help="runs the round trips; must be usable"
     )
+    parser.addoption("--device", default="cpu", help="where the round trips put models and inputs")
 
 
 def pytest_configure(config):
-    support.PROVIDERS[:] = [config.getoption("--provider")]
+    support.PROVIDERS[:], support.DEVICE = [config.getoption("--provider")], config.getoption("--device")
+    support.load_plugin(support.PROVIDERS[0])
+    torch.zeros(1, device=support.DEVICE)  # a device that is missing fails the run
 
 
 @pytest.fixture(autouse=True)
@@ -31,3 +34,7 @@ def seeded():
 def own_catalogue(monkeypatch):
     """A pattern that one test creates is gone for the next."""
     monkeypatch.setattr(catalogue, "_PATTERNS", catalogue.catalogue())
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "gpu" and config.getoption("--device") == "cpu") or None

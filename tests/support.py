@@ -8,10 +8,29 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import torch
+from torch.utils._pytree import tree_map_only
 
 import exportsafe
 
 PROVIDERS = ["CPUExecutionProvider"]  # conftest.py sets this from --provider
+DEVICE = "cpu"  # and this from --device
+CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
+
+
+def load_plugin(provider):
+    if provider == WEBGPU:
+        import onnxruntime_ep_webgpu as plugin
+
+        ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+
+
+def on_device(value):
+    """A copy of a module or of nested tensors on the chosen device."""
+    if DEVICE == "cpu":
+        return value
+    if isinstance(value, torch.nn.Module):
+        return copy.deepcopy(value).to(DEVICE)
+    return tree_map_only(torch.Tensor, lambda x: x.to(DEVICE), value)
 
 
 class Function(torch.nn.Module):
@@ -61,6 +80,9 @@ class Graph:
         options.intra_op_num_threads, options.log_severity_level = 4, 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         providers = [(name, {"use_tf32": 0}) if "CUDA" in name else name for name in PROVIDERS]
+        if PROVIDERS[0] == WEBGPU:
+            options.add_provider_for_devices([x for x in ort.get_ep_devices() if x.ep_name == WEBGPU][:1], {})
+            providers = None
         self.session = ort.InferenceSession(self.proto.SerializeToString(), options, providers=providers)
         self.session.disable_fallback()
         assert self.session.get_providers()[0] == PROVIDERS[0], f"{PROVIDERS[0]} cannot be used"
@@ -95,7 +117,9 @@ class Graph:
 
 
 def export(model, args, dynamic_shapes=None, **options):
-    options = {"verify": False, "verbose": False, **options}
+    target = {CPU: "cpu", "CUDAExecutionProvider": "cuda"}.get(PROVIDERS[0], "portable")
+    options = {"verify": False, "verbose": False, "target": target, **options}
+    model, args = on_device(model), on_device(args)
     return Graph(exportsafe.export(as_module(model), args, dynamic_shapes=dynamic_shapes, **options))
 
 

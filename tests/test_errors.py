@@ -61,7 +61,7 @@ def test_a_model_that_fails_eagerly_is_told_so():
 
 
 def test_a_model_that_runs_eagerly_is_not_blamed():
-    error = refusal(lambda x: x * type(x).__call__.__self__.__name__.index("nso"))
+    error = refusal(lambda x: x * len(pickle.dumps(x.sum().item() + len(x))))
     assert "the model runs eagerly, but exportsafe cannot trace this line" in error.cause
 
 
@@ -72,7 +72,7 @@ def test_a_fault_in_our_rule_is_ours_and_its_cure_works(monkeypatch, in_branch):
 
     pattern = catalogue()["matrix-trace"]
     monkeypatch.setattr(pattern, "_operators", [])
-    pattern.rewrites(torch.ops.aten.trace.default)(lambda x: {}["typo"])
+    pattern.rewrites(torch.ops.aten.trace.default)(torch.diagonal_scatter)
     error = refusal(model, torch.eye(2))
     assert "our fault" in error.cause
     assert "disable=['matrix-trace']" in error.cure

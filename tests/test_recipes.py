@@ -41,7 +41,8 @@ def test_export_cures_the_original(name):
     if name == "scripted-code" and not hasattr(torch.jit, "script"):
         pytest.skip("this torch has no TorchScript")
     recipe = PATTERNS[name].recipe
-    export = functools.partial(support.export, verify=True, providers=support.PROVIDERS)
+    providers = None if support.WEBGPU in support.PROVIDERS else support.PROVIDERS  # export loads no plugin
+    export = functools.partial(support.export, verify=True, providers=providers)
     graph = assert_right(export, recipe.before, recipe)
     assert name in graph.applied
     assert set(recipe.operators) <= set(graph.operators)

@@ -40,6 +40,8 @@ def test_function_rules_get_each_argument_in_each_spelling():
         signatures = [
             s for s in signatures_of(target) if "out" not in s.parameters and "args" not in s.parameters
         ]
+        if target is torch.sparse_coo_tensor:  # its overload without entries is torch's to take
+            signatures = [s for s in signatures if "indices" in s.parameters]
         for rule, signature in ((rule, signature) for rule in found for signature in signatures):
             own = inspect.signature(rule.function)
             parameters = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]

@@ -48,6 +48,16 @@ def written_arguments(op: Any) -> list[str]:
     return [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
 
 
+def tf32_switches() -> list[tuple[Any, str, Any]]:
+    """Each setting's owner, its name, and the value that turns TF32 off."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    try:
+        _ = cudnn.allow_tf32, matmul.allow_tf32
+    except RuntimeError:  # torch refuses the old settings once the user has changed the new ones
+        return [(owner, "fp32_precision", "ieee") for owner in (cudnn.conv, cudnn.rnn, matmul)]  # type: ignore[attr-defined]
+    return [(cudnn, "allow_tf32", False), (matmul, "allow_tf32", False)]
+
+
 def script_attributes(module: torch.nn.Module) -> dict[str, Any]:
     """A TorchScript module's own attributes, which live outside its `__dict__`."""
     compiled = vars(module).get("_c")

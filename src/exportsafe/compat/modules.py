@@ -24,6 +24,7 @@ _CONVERTED_FILES = tuple(_TORCH + os.path.normpath(part) for part in _CONVERTED)
 
 CALL_WITH_HOOKS: Any = torch.nn.Module._call_impl
 MODULE_CALLS = (torch.nn.Module._wrapped_call_impl, CALL_WITH_HOOKS)
+ONLY_MOVE_MEMORY = (torch.nn.RNNBase.flatten_parameters,)
 HOOK_REGISTRARS = (torch.nn.Module.register_forward_hook, torch.nn.Module.register_forward_pre_hook)
 REGISTRARS = (
     torch.nn.Module.register_buffer,

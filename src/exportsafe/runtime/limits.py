@@ -13,6 +13,7 @@ import torch
 
 from exportsafe.compat import eager
 from exportsafe.runtime import operators
+from exportsafe.runtime.devices import rehearse_on_cpu
 
 _SHAPES = ("size", "output_size")
 _COUNTS = ("end", "steps", "n", "m", "minlength", "num_samples", "bins", "window_length")
@@ -76,6 +77,7 @@ class Meter(eager.OperatorMode):
             named = eager.named_arguments(op, args, kwargs)
             if _requested_elements(named) > self.max_elements or _is_undefined(name, named):
                 raise Abandoned
+            rehearse_on_cpu(op, args, kwargs)
         result = op(*args, **kwargs)
         for tensor in operators.dense_tensors(result):
             self.elements = max(self.elements, tensor.numel())

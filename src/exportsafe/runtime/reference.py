@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from exportsafe.runtime.binding import Call, Output, collect
+from exportsafe.runtime.devices import full_precision
 from exportsafe.runtime.limits import Abandoned, Meter, deadline
 from exportsafe.runtime.preservation import Snapshot
 from exportsafe.runtime.session import Session
@@ -55,7 +56,12 @@ class Reference:
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(warnings.catch_warnings())
                     warnings.simplefilter("ignore")
-                    for mode in (torch.no_grad(), self._snapshot.watching(), *(make() for make in modes)):
+                    for mode in (
+                        torch.no_grad(),
+                        full_precision(),
+                        self._snapshot.watching(),
+                        *(make() for make in modes),
+                    ):
                         stack.enter_context(mode)
                     result = self._model(*args, **kwargs)
                 outputs, spec = collect(result, arguments, self._session)

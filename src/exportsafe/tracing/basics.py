@@ -200,7 +200,9 @@ VALUES: dict[Any, Callable[..., Any]] = {
     aten.new_empty_strided.default: _filled(0.0, new=True),
     aten._to_copy.default: to_copy,
     aten.clone.default: clone,
-    aten.copy.default: lambda x, source, non_blocking=False: value_of(source.to(x.dtype).expand(x.shape)),
+    aten.copy.default: lambda x, source, non_blocking=False: value_of(
+        source.to(x.device, x.dtype).expand(x.shape)
+    ),
     aten.nonzero.default: nonzero,
     **{getattr(aten, f"adaptive_avg_pool{n}d").default: _global_average for n in (1, 2, 3)},
 }

@@ -78,6 +78,8 @@ class FrozenContainer(Frozen):
             parts[: len(parts) - len(self.attributes)],
             parts[len(parts) - len(self.attributes) :],
         )
+        if cls is slice:
+            return slice(*items)
         if isinstance(self.source, tuple):
             return cls._make(items) if hasattr(cls, "_make") else cls(items)
         new = cls.__new__(cls)  # type: ignore[call-overload]
@@ -118,6 +120,9 @@ def freeze(trace: Trace, thing: Any, since: int, depth: int = 0) -> Frozen:
         return _freeze_number(trace, thing)
     if isinstance(thing, Run):
         return FrozenRun(thing, thing.stored())
+    if isinstance(thing, slice):
+        bounds = thing.start, thing.stop, thing.step
+        return FrozenContainer(thing, [freeze(trace, bound, since, depth + 1) for bound in bounds], {})
     if isinstance(thing, _OPAQUE) or depth > _DEEPEST:
         return Frozen(thing)
     is_record = dataclasses.is_dataclass(thing) or isinstance(thing, (Mapping, list, tuple))
@@ -158,7 +163,7 @@ def changeable(frozen: Frozen) -> Iterator[Any]:
     if isinstance(frozen, FrozenRun) and any(True for _ in changeable(frozen.stored.example)):
         yield from (frozen.source, frozen.stored)
     elif isinstance(frozen, FrozenContainer):
-        if not isinstance(frozen.source, tuple):
+        if not isinstance(frozen.source, (tuple, slice)):
             yield frozen.source
         for part in frozen.parts():
             yield from changeable(part)

@@ -13,7 +13,7 @@ from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.facts import birth_of
 from exportsafe.tracing.paths import fork
-from exportsafe.tracing.program import Meta, argument_leaves, contiguous_strides, map_arguments
+from exportsafe.tracing.program import CPU, Meta, argument_leaves, contiguous_strides, furthest, map_arguments
 from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import meta_of
 from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of, unwrap
@@ -161,19 +161,21 @@ def _remembered(trace: Trace, op: Any, call: Any) -> Any:
 
 
 def _run_kernel(trace: Trace, op: Any, call: Any, probe: Probe) -> Any:
+    """Always the CPU's kernel: a graph has no devices, so a rule need not mind them."""
+    places = [x.device if isinstance(x, Meta) else x for x in argument_leaves(call)]
+    device = call[1].get("device") or furthest(x for x in places if isinstance(x, torch.device))
+
     def to_fake(x: Any) -> Any:
         if not isinstance(x, Meta):
-            return x
-        return trace.fakes.make(
-            [*map(trace.wrap, x.shape)], [*map(trace.wrap, x.stride())], x.dtype, x.device
-        )
+            return CPU if isinstance(x, torch.device) else x
+        return trace.fakes.make([*map(trace.wrap, x.shape)], [*map(trace.wrap, x.stride())], x.dtype, CPU)
 
     def to_meta(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
             return x
         shape, strides = tuple(map(unwrap, x.shape)), tuple(map(unwrap, x.stride()))
         plain = strides == contiguous_strides(shape) or not all(isinstance(n, int) for n in shape + strides)
-        return Meta(x.dtype, shape, x.device, None if plain else strides)
+        return Meta(x.dtype, shape, device, None if plain else strides)
 
     trace.probe = probe
     try:

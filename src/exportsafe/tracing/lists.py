@@ -197,7 +197,7 @@ def _rows(run: Run, dtype: torch.dtype) -> torch.Tensor:
     blank = torch.zeros([trace.wrap(size) for size in column.shape], dtype=column.dtype)
     first = freeze(trace, blank if column.kind is None else column.kind(0), 0)
     sequence = sequence_of(trace, [first, FrozenRun(stored, stored)], 0, column.dtype)
-    meta = Meta(column.dtype, (trace.size(stored.length + 1), *column.shape))
+    meta = Meta(column.dtype, (trace.size(stored.length + 1), *column.shape), column.device)
     return as_tensor(trace.record("ConcatFromSequence", [sequence], {"axis": 0, "new_axis": 1}, [meta])[0])[
         1:
     ].to(dtype)

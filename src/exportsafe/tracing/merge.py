@@ -250,7 +250,7 @@ class Merger:
 
         def build() -> Any:
             merged = self.trace.journal.born(first.rebuild([build() for build in builders]))
-            if not isinstance(merged, tuple):
+            if not isinstance(merged, (tuple, slice)):
                 sources = [None if value.source is UNUSED else value.source for value in values]
                 self.trace.kinship.merge(merged, sources, self, self.retry)
             return merged

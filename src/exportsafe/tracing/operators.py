@@ -16,7 +16,7 @@ from exportsafe.tracing import aliases, basics, layout, mutation, scalars, views
 from exportsafe.tracing.active import OWN_OPERATORS
 from exportsafe.tracing.inference import NoInference, infer
 from exportsafe.tracing.paths import fork, join
-from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
+from exportsafe.tracing.program import Meta, Value, argument_leaves, furthest, map_arguments
 from exportsafe.tracing.promotion import is_alias, promote
 from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.rules import apply_rules
@@ -317,6 +317,11 @@ def _evaluate(op: Callable[..., Any], call: Any) -> Any:
 
     with dispatch.real_tensors():
         args, kwargs = map_arguments(data, call)
+        devices = {x.device for x in argument_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
+        if len(devices) > 1:  # a rule need not mind devices
+            args, kwargs = map_arguments(
+                lambda x: x.to(furthest(devices)) if isinstance(x, torch.Tensor) else x, (args, kwargs)
+            )
         try:
             return (aten.reshape if op is aten.view.default else op)(*args, **kwargs)
         except (RuntimeError, IndexError, ValueError) as error:

@@ -15,7 +15,7 @@ from exportsafe.tracing.inference import infer, is_defined
 from exportsafe.tracing.journal import Box
 from exportsafe.tracing.loops import loop
 from exportsafe.tracing.paths import fork, join, require
-from exportsafe.tracing.program import CPU, Meta, Value, map_arguments
+from exportsafe.tracing.program import Meta, Value, furthest, map_arguments
 from exportsafe.tracing.tensors import as_tensor, known_data, value_of
 from exportsafe.tracing.trace import SYMBOLIC, current, running, unwrap
 
@@ -55,7 +55,7 @@ def onnx_outputs(
             "apply the operator to the real and imaginary parts",
             trace.running_rules[-1].pattern,
         )
-    device = next((x.device for x in inputs if isinstance(x, torch.Tensor)), CPU)
+    device = furthest(x.device for x in inputs if isinstance(x, torch.Tensor))
     metas = []
     for dtype, shape in outputs:
         sizes = tuple(trace.new_size() if size is None else trace.size(size) for size in shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,6 +13,11 @@ from exportsafe.errors import Location
 
 Size: TypeAlias = "int | sympy.Expr"
 CPU = torch.device("cpu")
+
+
+def furthest(devices: Iterable[torch.device]) -> torch.device:
+    """Where the result of tensors on these devices lies."""
+    return next((device for device in devices if device != CPU), CPU)
 
 
 def contiguous_strides(shape: Sequence[Size]) -> tuple[Size, ...]:

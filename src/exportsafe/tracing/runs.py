@@ -42,7 +42,7 @@ class Run:
         """Notes that these are copies of the parts of one item."""
         trace = current()
         for container in containers:
-            if not isinstance(container, tuple):
+            if not isinstance(container, (tuple, slice)):
                 trace.kinship.derive(trace.journal.born(container), [self], family=containers)
 
     def rows(self) -> torch.Tensor | None:

@@ -25,9 +25,16 @@ def refuse_kernel(what: str) -> NoReturn:
     )
 
 
+def takes_addresses(callee: Any) -> bool:
+    """A C function, as ctypes or cffi wraps it."""
+    return any(cls.__module__ in ("_ctypes", "_cffi_backend") for cls in type(callee).__mro__)
+
+
 def refuse_addresses(function: Any, arguments: Iterable[Any]) -> None:
     """No memory lies behind an address that was taken while tracing, so native code must not get one."""
-    if function not in _ONLY_LOOK and any(isinstance(argument, Address) for argument in arguments):
+    if not any(function is harmless for harmless in _ONLY_LOOK) and any(
+        isinstance(argument, Address) for argument in arguments
+    ):
         refuse_kernel("the native code that gets this address")
 
 

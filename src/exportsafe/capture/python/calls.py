@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from exportsafe.capture import conversion
-from exportsafe.capture.foreign.kernels import refuse_addresses
+from exportsafe.capture.foreign.kernels import refuse_addresses, takes_addresses
 from exportsafe.capture.python import flow, library, list_methods, mappings, sequences
 from exportsafe.capture.python.numbers import printable
 from exportsafe.compat import dispatch, modules
@@ -127,7 +127,7 @@ class Calls:
         call = inspect.getattr_static(type(callee), "__call__", None)
         if isinstance(call, FunctionType) and _is_convertible(call):
             return functools.partial(self._function(call), callee)
-        return callee
+        return functools.partial(self._native, callee) if takes_addresses(callee) else callee
 
     def _function(self, function: FunctionType) -> Function:
         if function in current().settings.function_rules:
@@ -144,6 +144,8 @@ class Calls:
         return self._converted(function)(*args, **kwargs) if result is NotImplemented else result
 
     def _converted(self, function: FunctionType) -> Function:
+        if function in modules.ONLY_MOVE_MEMORY:
+            return lambda module: None
         if function in modules.MODULE_CALLS:
             return self._hooked_forward
         if function in modules.REGISTRARS or function in modules.HOOK_REGISTRARS:
