@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.compat.generators import identity
 from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics import samplers
+from exportsafe.patterns.numerics import samplers, streams
 from exportsafe.patterns.numerics.operands import HALVES, Function, as_dtype, rule, widened, working_dtype
 from exportsafe.tracing import broadcast, check, is_static, onnx_outputs
 
@@ -29,10 +30,10 @@ _SEEDED = (
 
 
 def _refuse(generator: torch.Generator | None) -> None:
-    if generator is not None:
+    if generator is not None and identity(generator) != identity(torch.default_generator):
         raise ExportError(
-            "ONNX cannot follow the numbers of a torch.Generator",
-            "drop generator=, or draw the numbers outside the model and pass them in",
+            "this torch.Generator goes on from call to call, which the graph cannot follow",
+            "call its manual_seed inside forward, drop generator=, or pass the numbers in as an input",
             PATTERN.id,
         )
 
@@ -67,6 +68,7 @@ def _unit(shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
 def standard(name: str, like: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
     dtype = dtype or (like.dtype if isinstance(like, Tensor) else torch.get_default_dtype())
     if dtype == torch.float32 and isinstance(like, Tensor) and like.dtype == dtype:
+        streams.before_free_draw()
         return NotImplemented
     shape = like.shape if isinstance(like, Tensor) else like
     numbers = (
@@ -156,12 +158,17 @@ def randperm(count: Any, *, dtype: Any = None, device: Any = None, **options: An
     return _largest(samplers.uniform([count]), count).to(device, dtype or torch.int64)
 
 
-@draws("multinomial")
-def multinomial(weights: Tensor, count: Any, replacement: bool) -> Any:
+def check_weights(weights: Tensor, count: Any, replacement: bool) -> None:
     valid = ((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1).all()
     check(valid, "multinomial() needs finite weights of at least 0, and one above 0 in each row")
     if not replacement:
         check(count <= weights.shape[-1], "multinomial() cannot draw more than there are without replacement")
+
+
+@draws("multinomial")
+def multinomial(weights: Tensor, count: Any, replacement: bool) -> Any:
+    check_weights(weights, count, replacement)
+    if not replacement:
         return _largest(weights.double() / samplers.exponential(weights.shape), count)  # the first to arrive
     edges = weights.double().cumsum(-1)
     points = samplers.uniform([*weights.shape[:-1], count]) * edges[..., -1:]

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns.numerics.streams import before_free_draw
 from exportsafe.tracing import onnx_op, while_loop
 
 
 def _draw(op_type: str, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
+    before_free_draw()
     return onnx_op(op_type, torch.zeros(shape, dtype=dtype))
 
 
