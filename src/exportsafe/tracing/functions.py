@@ -163,9 +163,14 @@ class Functions(torch.overrides.TorchFunctionMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self.trace = trace
+        self.stand_ins: tuple[Any, ...] = ()  # classes that the model holds in place of a tensor
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        for kind in self.stand_ins:
+            if any(isinstance(x, kind) for x in argument_leaves((args, kwargs))):
+                with self.trace.active():
+                    return kind.__torch_function__(func, types, args, kwargs)
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
         if (is_getter and not (self.trace.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)
