@@ -57,7 +57,7 @@ def judge(case, exporter):
 
 
 def judge_in_child(case, exporter, timeout):
-    (child,) = run_in_children(collections.deque([(exporter, lambda: [judge(case, exporter)])]), timeout)
+    (child,) = run_in_children(lambda key: [judge(case, key)], collections.deque([exporter]), timeout)
     if child.messages:
         return child.messages[0]
     return f"over {timeout} s" if child.timed_out else "crash", None

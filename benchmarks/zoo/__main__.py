@@ -32,6 +32,7 @@ from zoo.forking import run_in_children  # noqa: E402
 from zoo.judging import EXPORTERS, UNFIT, export, judge  # noqa: E402
 
 SUITES = ("transformers", "vision", "layers")
+_MODELS_PER_CHILD = 50
 _MOST_BYTES = 10 << 30
 
 
@@ -90,8 +91,8 @@ def record_of(child, timeout):
 
 
 def sweep(suite_name, suite, names, results, options):
-    def task(name, exporter):
-        return (name, exporter), functools.partial(work_in_child, suite, name, exporter, options)
+    def task(key):
+        return work_in_child(suite, *key, options)
 
     def needs_stock(name):
         ours = results.verdict(suite_name, name)
@@ -107,19 +108,19 @@ def sweep(suite_name, suite, names, results, options):
         return verdict is None or (options.retry and verdict != "right")
 
     waiting = collections.deque(
-        task(name, "exportsafe" if needs_ours(name) else "stock")
+        (name, "exportsafe" if needs_ours(name) else "stock")
         for name in names
         if needs_ours(name) or needs_stock(name)
     )
-    suite.warm_up([name for (name, _), _ in waiting])
+    suite.warm_up([name for name, _ in waiting])
     gc.freeze()  # or each child's collector would copy every page
-    for child in run_in_children(waiting, options.timeout, options.jobs):
+    for child in run_in_children(task, waiting, options.timeout, options.jobs, _MODELS_PER_CHILD):
         (name, exporter), record = child.key, record_of(child, options.timeout)
         results.add({"suite": suite_name, "name": name, "exporter": exporter} | record)
         line = f"{exporter:11}{record['verdict']:14}{name:40}{record['seconds']:6.1f} s"
         print(f"[{len(waiting):3} left] {line}  {record.get('cause', '')}".rstrip(), flush=True)
         if exporter == "exportsafe" and needs_stock(name):
-            waiting.appendleft(task(name, "stock"))
+            waiting.appendleft((name, "stock"))
 
 
 def run_in_process(suite, names, options):
