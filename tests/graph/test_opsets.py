@@ -67,7 +67,7 @@ def test_what_cannot_be_said_is_refused(body, reason):
     assert caught.value.node is not None
 
 
-@pytest.mark.parametrize("version", [10, 99, "18", True])
+@pytest.mark.parametrize("version", [6, 99, "18", True])
 def test_unknown_versions_are_refused(version):
-    with pytest.raises(graph.OpsetError, match="must be an integer from 11"):
+    with pytest.raises(graph.OpsetError, match="must be an integer from 7"):
         graph.set_opset(parse("y = Neg(x)", FEEDS), version)

@@ -2,11 +2,13 @@
 
 from exportsafe.graph.kernels import TARGETS
 from exportsafe.graph.legalizer import Note, legalize, unsupported
-from exportsafe.graph.opsets import OpsetError, check_opset, set_opset
+from exportsafe.graph.opsets import OLDEST_REWRITTEN_OPSET, check_opset, set_opset
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
+from exportsafe.graph.validity import OpsetError
 
 __all__ = [
+    "OLDEST_REWRITTEN_OPSET",
     "TARGETS",
     "Note",
     "OpsetError",

@@ -14,6 +14,8 @@ from exportsafe.graph.inference import Inference, refine
 from exportsafe.graph.values import DType, dims, literal, subgraphs, walk
 
 Replacement = ir.Value | Sequence[ir.Value | None] | None
+_CALL = "exportsafe.call"  # inlining hands on a call's metadata, but not its `meta`
+_INHERITED = ("location", "own")  # the line that a node comes from, and whether the user asked for it
 
 
 class Builder:
@@ -35,6 +37,7 @@ class Builder:
         given = {name: int(v) if isinstance(v, DType) else v for name, v in attributes.items()}
         node = ir.Node("", op_type, inputs, ir.convenience.convert_attributes(given), num_outputs=outputs)
         node.metadata_props.update(self.origin.metadata_props)
+        node.meta.update({key: self.origin.meta[key] for key in _INHERITED if key in self.origin.meta})
         self.inference.annotate(node)
         self.nodes.append(node)
         return node.outputs[0] if outputs == 1 else list(node.outputs)
@@ -142,8 +145,14 @@ def sweep(graph: ir.Graph, inference: Inference, visit: Callable[[ir.Node], obje
 def prepare(model: ir.Model) -> None:
     """Inlines local functions and types the initializers."""
     if model.functions:
+        calls = [node for node in walk(model.graph) if node.op_identifier() in model.functions]
+        for index, call in enumerate(calls):
+            call.metadata_props[_CALL] = str(index)
         InlinePass()(model)
         model.functions.clear()
+        for node in walk(model.graph):
+            if (index_text := node.metadata_props.pop(_CALL, None)) is not None:
+                node.meta.update(calls[int(index_text)].meta)
     for graph in (model.graph, *(inner for node in walk(model.graph) for inner in subgraphs(node))):
         for value in graph.initializers.values():
             if (tensor := value.const_value) is not None and not value.is_graph_input():

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from exportsafe.graph import early_opsets
 from exportsafe.graph.editing import Builder, Replacement, apply, prepare, sweep
 from exportsafe.graph.inference import Inference, entries, type_proto
 from exportsafe.graph.kernels import newest_opset
 from exportsafe.graph.simplifications import cast_like
 from exportsafe.graph.tidying import tidy
+from exportsafe.graph.validity import OpsetError, refuse
 from exportsafe.graph.values import (
     HALVES,
     DType,
@@ -24,21 +26,14 @@ from exportsafe.graph.values import (
     opset_of,
     rank,
     schema_of,
-    subgraphs,
     walk,
 )
 
-OLDEST_OPSET = 11
+OLDEST_OPSET = 7
+# The other passes do not know the forms that operators had before this, so they run first.
+OLDEST_REWRITTEN_OPSET = 11
 # Lower than the newest that onnx writes, so that older runtimes can open the file too.
 _BASE_IR_VERSION = 10
-
-
-class OpsetError(ValueError):
-    """The model cannot be said in the requested opset. `node` is what prevents it, if any one does."""
-
-    def __init__(self, message: str, node: ir.Node | None = None) -> None:
-        super().__init__(message)
-        self.node = node
 
 
 def check_opset(version: int) -> None:
@@ -51,7 +46,9 @@ def set_opset(model: ir.Model, version: int) -> None:
     """Converts the model in place. Run `legalize` afterwards: the kernels differ between opsets."""
     check_opset(version)
     source = opset_of(model)
-    if version != source:
+    if version != source or any(
+        (node.version or 0) > source for node in walk(model.graph) if not node.domain
+    ):
         prepare(model)
         sweep(model.graph, Inference(source), lambda node: None)
         for node in list(walk(model.graph)):
@@ -75,7 +72,7 @@ def convert(node: ir.Node, source: int, target: int) -> None:
         rule = _WRITTEN_OUT.get(node.op_type, functools.partial(_function_body, old))
         added = apply(rule, node, Inference(source))
         if added is None:
-            _refuse(node, target, "the operator does not exist there")
+            refuse(node, target, "the operator does not exist there")
         for inner in added:
             convert(inner, source, target)
         return
@@ -91,10 +88,6 @@ def convert(node: ir.Node, source: int, target: int) -> None:
     _fit_schema(node, old, new, target)
 
 
-def _refuse(node: ir.Node, target: int, reason: str) -> NoReturn:
-    raise OpsetError(f"{node.op_type} cannot be written in opset {target}: {reason}", node)
-
-
 def _fit_schema(node: ir.Node, old: onnx.defs.OpSchema, new: onnx.defs.OpSchema, target: int) -> None:
     """Other changes only add types, or attributes and inputs whose defaults keep the earlier meaning."""
     for name, item in tuple(node.attributes.items()):
@@ -102,12 +95,12 @@ def _fit_schema(node: ir.Node, old: onnx.defs.OpSchema, new: onnx.defs.OpSchema,
             default = old.attributes[name].default_value if name in old.attributes else None
             usual = ir.serde.deserialize_attribute(default).value if default and default.type else None
             if item.value != usual and not (name == "dilations" and set(item.value) == {1}):
-                _refuse(node, target, f"it has no attribute {name!r} there")
+                refuse(node, target, f"it has no attribute {name!r} there")
             del node.attributes[name]
         elif item.type == ir.AttributeType.STRING and target < _NEW_CHOICES.get((name, item.value), 0):
-            _refuse(node, target, f"it has no {name}={item.value!r} there")
+            refuse(node, target, f"it has no {name}={item.value!r} there")
     if any(value is not None for value in node.inputs[new.max_input :]):
-        _refuse(node, target, "it takes fewer inputs there")
+        refuse(node, target, "it takes fewer inputs there")
     node.resize_inputs(min(len(node.inputs), new.max_input))
 
 
@@ -124,7 +117,7 @@ def _function_body(schema: Any, op: Builder, node: Any) -> Replacement:
     else:
         return None
     body = onnx.FunctionProto.FromString(text)
-    if not body.node:
+    if not body.node or any(item.HasField("g") for inner in body.node for item in inner.attribute):
         return None
     given = {
         name: ir.serde.deserialize_attribute(a.default_value).value
@@ -139,8 +132,6 @@ def _function_body(schema: Any, op: Builder, node: Any) -> Replacement:
             for a in inner.attribute
         }
         results = op.emit(inner.op_type, *map(values.get, inner.input), outputs=len(inner.output), **settings)
-        if subgraphs(op.nodes[-1]):
-            return None
         values.update(zip(inner.output, results if isinstance(results, list) else [results], strict=True))
     return [values.get(name) for name in body.output]
 
@@ -187,10 +178,12 @@ def _input_to_attribute(name: str, op: Builder, node: Any, target: int, upwards:
         return None
     numbers = [] if operand(node, 1) is None else integers(node.inputs[1])
     if numbers is None:
-        _refuse(node, target, f"its {name} must be constant there")
+        refuse(node, target, f"its {name} must be constant there")
+    if not numbers and node.op_type == "Unsqueeze" and name not in node.attributes:
+        return node.inputs[0]
     if not numbers and attribute(node, "noop_with_empty_axes", 0):
         if node.op_type not in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceProd"):
-            _refuse(node, target, "it cannot reduce over no axes there")
+            refuse(node, target, "it cannot reduce over no axes there")
         return node.inputs[0]
     node.attributes.pop("noop_with_empty_axes", None)
     node.resize_inputs(1)
@@ -224,7 +217,7 @@ def _literal_zeros(op: Builder, node: Any, target: int, upwards: bool) -> Replac
         return None
     (x, shape), sizes = node.inputs, entries(node.inputs[1])
     if sizes is None:
-        _refuse(node, target, "the rank of its result must be known there")
+        refuse(node, target, "the rank of its result must be known there")
     own = dims(x)
     never_empty = own is not None and all(isinstance(size, int) and size for size in own)
     if not never_empty and not all(isinstance(size, int) and size for size in sizes):
@@ -241,7 +234,7 @@ def _softmax_axis(op: Builder, node: Any, target: int, upwards: bool) -> Replace
         node.attributes["axis"] = ir.AttrInt64("axis", -1)
         return None
     if upwards or not count:
-        _refuse(node, target, "its axis has another meaning there")
+        refuse(node, target, "its axis has another meaning there")
     order = list(range(count))
     order[axis], order[-1] = order[-1], order[axis]
     return op.Transpose(*op.again(op.Transpose(x, perm=order), axis=-1), perm=order)
@@ -273,7 +266,7 @@ def _dft_axis(op: Builder, node: Any, target: int, upwards: bool) -> Replacement
         return None
     axes = [-2] if operand(node, 2) is None else integers(node.inputs[2])
     if axes is None:
-        _refuse(node, target, "its axis must be constant there")
+        refuse(node, target, "its axis must be constant there")
     node.resize_inputs(2)
     node.attributes["axis"] = ir.AttrInt64("axis", axes[0] + (rank(node.inputs[0]) or 0) * (axes[0] < 0))
     return None
@@ -281,7 +274,7 @@ def _dft_axis(op: Builder, node: Any, target: int, upwards: bool) -> Replacement
 
 def _grid_sample_mode(op: Builder, node: Any, target: int, upwards: bool) -> Replacement:
     if not upwards and rank(node.inputs[0]) != 4:
-        _refuse(node, target, "it samples only images there")
+        refuse(node, target, "it samples only images there")
     mode = attribute(node, "mode", "nearest")
     if mode != "nearest":
         node.attributes["mode"] = ir.AttrString("mode", ("" if upwards else "bi") + mode.removeprefix("bi"))
@@ -295,20 +288,21 @@ def _roi_alignment(op: Builder, node: Any, target: int, upwards: bool) -> Replac
     elif attribute(node, name) == earlier:
         del node.attributes[name]
     else:
-        _refuse(node, target, "it cannot align to half pixels there")
+        refuse(node, target, "it cannot align to half pixels there")
     return None
 
 
 def _group_normalization(op: Builder, node: Any, target: int, upwards: bool) -> Replacement:
     """Its scale is per group before opset 21 and per channel after; the definition covers both."""
     results = _function_body(schema_of(node.op_type, op.inference.opset), op, node)
-    return results or _refuse(node, target, "its scale has another meaning there")
+    return results or refuse(node, target, "its scale has another meaning there")
 
 
 _AXES = functools.partial(_input_to_attribute, "axes")
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 # The operators whose form or meaning changed, by the opset that changed them.
 _CHANGES: dict[tuple[str, int], Any] = {
+    **early_opsets.CHANGES,
     **{(f"Reduce{name}", 18): _AXES for name in _REDUCTIONS},
     **{(name, 13): _AXES for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
     **{(name, 13): _softmax_axis for name in ("Softmax", "LogSoftmax", "Hardmax")},
@@ -334,5 +328,6 @@ _WRITTEN_OUT: dict[str, Any] = {
     "GreaterOrEqual": functools.partial(_less_or_equal, "Greater"),
     "LayerNormalization": _layer_normalization,
     "LessOrEqual": functools.partial(_less_or_equal, "Less"),
+    "Resize": early_opsets.upsample,
     "Trilu": _trilu,
 }
