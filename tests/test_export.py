@@ -208,7 +208,6 @@ def test_own_pattern_is_applied_and_verified():
         ({"dynamic_shapes": ({5: "n"}, None)}, "none of its axes"),
         ({"dynamic_axes": {"z": [0]}}, "names 'z'"),
         ({"input_names": ["a", "a"]}, "both be named 'a'"),
-        ({"output_names": ["x"]}, "both an input and an output"),
         ({"opset_version": 3}, "opset_version must be"),
         ({"disable": ["no-such"]}, "no pattern 'no-such'"),
         ({"target": "tpu"}, "target must be"),

@@ -337,6 +337,13 @@ class _Job:
             if self.flat:
                 stack.enter_context(_patched(steps, "_decide_input_format", lambda model, args: args))
                 stack.enter_context(_patched(_C, _NESTING_PASS, lambda graph: None))
+                # It takes any model with a `graph`, such as torch.fx's, for a scripted one.
+                validate = steps._validate_dynamic_axes
+                stack.enter_context(
+                    _patched(
+                        steps, "_validate_dynamic_axes", lambda axes, _, *names: validate(axes, None, *names)
+                    )
+                )
             yield
 
     def trace(self, model: Any, args: Any) -> Any:

@@ -59,8 +59,11 @@ def assemble(
         initializers=translator.initializers,
         name="main_graph",
     )
-    domains = {node.domain for node in ir.traversal.RecursiveGraphIterator(graph)}
-    graph.opset_imports.update(dict.fromkeys(sorted(domains), 1) | {"": torchlib.LOWEST_OPSET})
+    versions = [(node.domain, node.version or 1) for node in ir.traversal.RecursiveGraphIterator(graph)]
+    versions += [
+        entry for function in translator.functions.values() for entry in function.opset_imports.items()
+    ]
+    graph.opset_imports.update(dict(sorted(versions)) | {"": torchlib.LOWEST_OPSET})  # the latest of each
     signature = Signature(
         call.spec,
         spec,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import inspect
 import itertools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 
 from exportsafe.capture import dimensions
 from exportsafe.capture.dimensions import Axes
+from exportsafe.capture.exporting import ExportQuestion
 from exportsafe.runtime import preserved
 from exportsafe.structure import STATE_IN, STATE_OUT, Path, Spec, flatten
 
@@ -37,6 +39,7 @@ class Call:
     # Code that knows it is exported drops its eager shortcuts, which may let through inputs that do not
     # fit each other, such as a mask of ones for another batch size. Such inputs prove nothing.
     keeps_equal_sizes: bool = False
+    question: ExportQuestion = field(default_factory=ExportQuestion)
 
     def admits(self, shapes: Sequence[Sequence[int]]) -> bool:
         """Whether inputs of these shapes keep to the declared ranges and relations."""
@@ -169,16 +172,25 @@ def _input_names(paths: Sequence[Path], arguments: Mapping[Path, str], dicts: se
 
 
 def name_outputs(spec: Spec, given: Sequence[str] | None, inputs: Sequence[str]) -> list[str]:
-    if clash := [name for name in (given or ())[: len(spec.paths)] if name in inputs]:
-        raise ValueError(f"{clash[0]!r} is the name of both an input and an output")
     names = []
     for path in spec.paths:
         keyed = any(isinstance(key, str) for key in path) or spec.root.kind == "mapping"
         name = ".".join(map(str, path)) if keyed else "_".join(map(str, ("output", *path)))
-        while not name or name in inputs:  # ONNX has one namespace for both
-            name += "_out"
-        names.append(name)
-    return _apply_given(names, given, "output")
+        names.append(_apart_from(name, inputs))
+    names = _apply_given(names, given, "output")
+    for index, name in enumerate(names):
+        if name in inputs:
+            names[index] = _apart_from(name, [*inputs, *names])
+            text = f"{name!r} cannot name both an input and an output, so the output is {names[index]!r}"
+            warnings.warn(text, stacklevel=2)
+    return names
+
+
+def _apart_from(name: str, taken: Sequence[str]) -> str:
+    """ONNX has one namespace for inputs and outputs."""
+    while not name or name in taken:
+        name += "_out"
+    return name
 
 
 def describe_call(

@@ -1,13 +1,16 @@
-"""Takes a `torch.export.ExportedProgram` as the model."""
+"""Takes a `torch.export.ExportedProgram` as the model, and makes one for a caller who asks for it."""
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from typing import Any
 
 import torch
 
+from exportsafe.capture.boundary import Call
 from exportsafe.compat.dispatch import pytree
+from exportsafe.runtime import preserved
 
 
 def unpack_program(
@@ -37,3 +40,37 @@ def unpack_program(
     module = program.module(**options)
     module.validate_inputs = False  # type: ignore[assignment]
     return module, args, kwargs, (*shapes, *(keyword_shapes[key] for key in kwargs))
+
+
+def rename_axes(call: Call, wanted: Call) -> None:
+    """A program's sizes are dynamic as it was captured. `wanted` only gives them their names."""
+    names = {
+        entry.axes[axis].name: size.name
+        for entry, other in zip(call.inputs, wanted.inputs, strict=True)
+        for axis, size in other.axes.items()
+        if axis in entry.axes and size.name
+    }
+    for entry in call.inputs:
+        entry.axes = {
+            axis: dataclasses.replace(size, name=names.get(size.name, size.name))
+            for axis, size in entry.axes.items()
+        }
+
+
+def capture_program(model: torch.nn.Module, call: Call) -> torch.export.ExportedProgram | None:
+    """None if `torch.export` cannot capture the model, as with a branch on a tensor."""
+    tensors = [
+        x.example.detach().clone() if isinstance(x.example, torch.Tensor) else x.example for x in call.inputs
+    ]
+    args, kwargs = call.spec.unflatten(tensors)
+    shapes = torch.export.ShapesCollection()
+    for tensor, entry in zip(tensors, call.inputs, strict=True):
+        if entry.axes:
+            shapes[tensor] = dict.fromkeys(entry.axes, torch.export.Dim.AUTO)
+    with preserved(model, watch_writes=False):
+        try:
+            return torch.export.export(
+                model, args, kwargs, dynamic_shapes=shapes.dynamic_shapes(model, args, kwargs)
+            )
+        except Exception:
+            return None

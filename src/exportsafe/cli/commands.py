@@ -121,7 +121,7 @@ def verify(options: Options, progress: Progress) -> Outcome:
     path = existing_file(options.file)
     is_onnx = False
     with contextlib.suppress(Exception):
-        is_onnx = onnx.load(path, format="protobuf", load_external_data=False).HasField("graph")
+        is_onnx = onnx.load(path, load_external_data=False).HasField("graph")
     if not is_onnx:
         raise UsageError(f"{options.file} is damaged, or is not an ONNX file")
     model, examples = _load(options, options.model)

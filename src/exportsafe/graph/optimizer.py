@@ -46,7 +46,9 @@ class _Optimizer:
             for subgraph in inner:
                 self.run(subgraph, computed.new_child())
             self._inference.annotate(node)
-            if node.domain or inner or _fold(node) or is_check(node) or self._simplify(node):
+            if node.domain or inner or node.meta.get("kept"):
+                continue
+            if _fold(node) or is_check(node) or self._simplify(node):
                 continue
             if node.op_type not in RANDOM_OPS and node.op_type != "Identity":
                 self._merge(node, computed)

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from exportsafe.graph.values import DType, is_weight, subgraphs, walk
+from exportsafe.structure import STATE_IN
 
 # A protobuf holds under 2 GiB; the rest is room for the nodes.
 _INLINE_LIMIT = 2**31 - 2**27
@@ -22,6 +23,8 @@ _INLINE_LIMIT = 2**31 - 2**27
 _ALWAYS_INLINE_BYTES = 1024
 # Large tensors start on a boundary at which every system can map them.
 _ALIGNMENT, _ALIGNED_FROM_BYTES = 2**16, 2**20
+
+BINARY = "protobuf"
 
 _publishing = threading.Lock()
 
@@ -38,12 +41,14 @@ def save(
     """Yields the path of a staged copy, which becomes `path` if the block ends without an error.
 
     Weights go to `NAME.data` if asked, or if they would not fit. Without `include_initializers`
-    they are left out and become inputs.
+    they are left out and become inputs. A suffix such as `.textproto` or `.json` chooses a text format.
     """
     destination = Path(path).absolute()
     check_destination(destination)
 
-    omitted = [] if include_initializers else [v for v in _weights(model) if not v.is_graph_input()]
+    form = file_format(destination)
+    weights = [value for value in _weights(model) if not str(value.name).startswith(STATE_IN)]
+    omitted = [] if include_initializers else weights
     left_out = set(omitted)
     values = [value for value in _initializers(model) if value not in left_out]
     sizes = {value: _size_in_bytes(value) for value in values}
@@ -59,7 +64,7 @@ def save(
         proto = _serialize(model, stand_ins, omitted)
         if keep_initializers_as_inputs or omitted:
             _declare_inputs(proto, _weights(model))
-        staged.write_bytes(proto.SerializeToString(deterministic=True))
+        staged.write_bytes(_encode(proto, form))
         del proto
         yield staged
         with _publishing:
@@ -82,6 +87,17 @@ def check_destination(path: str | os.PathLike[str]) -> None:
         raise PermissionError(errno.EACCES, "The folder for the ONNX file is read-only", str(folder))
     if destination.exists() and not os.access(destination, os.W_OK):
         raise PermissionError(errno.EACCES, "The earlier ONNX file is read-only", str(destination))
+
+
+def file_format(path: str | os.PathLike[str]) -> str:
+    """onnx's name for the format that it reads from a file with this suffix."""
+    return onnx.serialization.registry.get_format_from_file_extension(Path(path).suffix) or BINARY
+
+
+def _encode(proto: onnx.ModelProto, form: str) -> bytes:
+    if form == BINARY:
+        return proto.SerializeToString(deterministic=True)
+    return onnx.serialization.registry.get(form).serialize_proto(proto)
 
 
 def _data_path(path: Path) -> Path:
@@ -182,9 +198,9 @@ def _replace_pair(staged: Path, destination: Path) -> None:
     """
     spare = destination.with_name(f"{staged.parent.name[1:]}.data")
     bridge = staged.with_name(staged.name + ".bridge")
-    proto = onnx.load_model_from_string(staged.read_bytes())
+    proto = onnx.load(staged, load_external_data=False)
     _relocate(proto.graph, spare.name)
-    bridge.write_bytes(proto.SerializeToString())
+    bridge.write_bytes(_encode(proto, file_format(staged)))
     shutil.copymode(staged, bridge)
     _flush(bridge)
 

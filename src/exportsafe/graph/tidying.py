@@ -100,7 +100,8 @@ def _own_outputs(graph: ir.Graph) -> None:
         elif made_by(output, "Identity") and not output.uses() and graph.outputs.count(output) == 1:
             source = producer.inputs[0]
             maker = source and source.producer()
-            if source and maker and maker.graph is graph and not source.is_graph_output():
+            is_spare = not producer.meta.get("kept")
+            if is_spare and source and maker and maker.graph is graph and not source.is_graph_output():
                 refine(source, None, dims(output))
                 source.name, source.type = output.name, output.type or source.type
                 source.shape = output.shape if output.shape is not None else source.shape

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from exportsafe.runtime.session import Port, Session, plain
-from exportsafe.structure import Path, Spec, flatten, flatten_outputs
+from exportsafe.structure import Path, Signature, Spec, flatten, flatten_outputs
+from exportsafe.structure.nodes import Unrecorded, same_constant
 
 
 class BindingError(TypeError):
@@ -81,6 +82,11 @@ def bind(session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], param
     signature = session.signature
     if signature is None or sorted(signature.input_names) != sorted(names):
         return _bind_foreign(value, names, parameters)
+    return bind_signature(signature, names, value, parameters)
+
+
+def bind_signature(signature: Signature, names: Sequence[str], value: Any, parameters: Sequence[str]) -> Call:
+    """`value` is `(args, kwargs)`, and `names` are the graph's inputs."""
     parameters = signature.parameters or parameters
     recorded = dict(zip(signature.input_names, signature.inputs.paths, strict=True))
     wanted = [argument_path(recorded[name], parameters) for name in names]
@@ -94,23 +100,42 @@ def bind(session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], param
     return Call(spec, tuple(leaves), tuple(given[path] for path in wanted))
 
 
+def check_constants(signature: Signature, given: Spec, allow_unknown: bool = False) -> None:
+    """The graph cannot see an argument that was a constant, so another value must not pass quietly."""
+    fixed = {argument_path(p, signature.parameters): v for p, v in signature.inputs.constants.items()}
+    for path, value in given.constants.items():
+        place = argument_path(path, signature.parameters)
+        if place not in fixed:
+            if value is not None and not allow_unknown:
+                raise TypeError(f"{show(place)} was not given at export, so the graph cannot take it")
+        elif fixed[place] is not Unrecorded and not (
+            same_constant(fixed[place], value) or fixed[place] == value
+        ):
+            raise ValueError(f"{show(place)} was fixed to {fixed[place]!r} at export, but is {value!r}")
+
+
 def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> Call:
-    """By position or by name: other exporters drop unused inputs, and make inputs of some numbers."""
+    """By name, or else by position: other exporters drop unused inputs, and make inputs of some numbers."""
 
-    def key(path: Path) -> str:
-        return "_".join(map(str, argument_path(path, parameters))).lower()
+    def plain_name(*parts: Any) -> str:
+        return "_".join(map(str, parts)).lower().replace(".", "_")
 
-    wanted = [name.lower().replace(".", "_") for name in names]
+    def spellings(path: Path) -> list[str]:
+        """With its argument's name, and as the keys alone."""
+        place = argument_path(path, parameters)
+        return [plain_name(*place), *([plain_name(*place[1:])] if isinstance(place[-1], str) else [])]
+
+    wanted = [plain_name(name) for name in names]
     tensors = len(flatten(value)[0])
-    choices: list[Any] = [False, lambda path: key(path) in wanted, True]
+    choices: list[Any] = [False, lambda path: any(name in wanted for name in spellings(path)), True]
     for numbers in choices:
         leaves, spec = flatten(value, numbers=numbers)
-        given = {key(path): index for index, path in enumerate(spec.paths)}
-        named = all(name in given for name in wanted)
-        if len(leaves) == len(names) and not (named and value[1]):
+        bearers = [[i for i, path in enumerate(spec.paths) if name in spellings(path)] for name in wanted]
+        order = tuple(found[0] for found in bearers if len(found) == 1)
+        if len(set(order)) == len(names):
+            return Call(spec, tuple(leaves), order)
+        if len(leaves) == len(names):
             return Call(spec, tuple(leaves), tuple(range(len(names))))
-        if named:
-            return Call(spec, tuple(leaves), tuple(given[name] for name in wanted))
     raise BindingError(
         f"the graph takes {len(names)} inputs {names}, but the model is given {tensors} tensors"
     )

@@ -14,7 +14,8 @@ from typing import Any
 class OutputReport:
     """One output: its shape on the first input, and its largest absolute error on the given inputs.
 
-    After a mismatch on a variation, `error` is that mismatch's.
+    After a mismatch on a variation, `error` is that mismatch's. It is NaN for an output that could not be
+    verified, whose `shape` is the declared one, with -1 for a dynamic size.
     """
 
     name: str
@@ -73,12 +74,17 @@ class Report:
     def __bool__(self) -> bool:
         return self.failure is None
 
+    @property
+    def unverified(self) -> list[str]:
+        """The outputs that depend on a node of the user's own, and were not compared. `notes` says why."""
+        return [output.name for output in self.outputs if math.isnan(output.error)]
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def to_json(self) -> str:
-        """An infinite error, which JSON cannot hold, is null."""
+        """An error that is infinite or NaN, which JSON cannot hold, is null."""
         data: dict[str, Any] = {"ok": bool(self)} | dataclasses.asdict(self)
         for output in data["outputs"]:
             output["error"] = output["error"] if math.isfinite(output["error"]) else None
@@ -89,12 +95,17 @@ class Report:
         for output in self.outputs:
             status = "MISMATCH" if not output.matches else "ok" if output.fully_compared else "see note"
             error = f"{output.error:.2g}"
+            if math.isnan(output.error):
+                status, error = "NOT VERIFIED", "-"
             rows.append((output.name, str(list(output.shape)), output.dtype, error, self.provider, status))
         lines = [table(rows)] if self.outputs else []
-        if self:
+        if self and self.outputs and len(self.unverified) == len(self.outputs):
+            lines.append("No output could be compared with eager.")
+        elif self:
             dropped = f" ({self.dropped} more rejected by the model)" if self.dropped else ""
+            subject = "The rest matches" if self.unverified else "Matches"
             lines.append(
-                f"Matches eager on {self.inputs} given and {self.variations} generated inputs{dropped}."
+                f"{subject} eager on {self.inputs} given and {self.variations} generated inputs{dropped}."
             )
         else:
             lines.append(f"Mismatch: {self.failure}")

@@ -23,6 +23,12 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 _INSTALL = "install it with `pip install onnxruntime`, or `pip install onnxruntime-gpu` for CUDA"
 _CHECKING_THREADS = 4  # some kernels race, which one thread hides
 _LOAD_SECONDS = 1800
+_LACKS_OPERATOR = (
+    r":{}\(-?\d+\) is not a registered function/op",
+    r"No Op registered for {} with",
+    r"Could not find an implementation for {}\(",
+    r"Failed to find kernel for (\S+\.)?{}\(",
+)
 _DTYPE_NAMES = {
     "float": "float32",
     "double": "float64",
@@ -46,6 +52,10 @@ class GraphError(RuntimeError):
         names = re.findall(r"Name:'(.*?)' Status Message", str(self), re.DOTALL)
         names = names or re.findall(r"node with name '(.*?)'", str(self))
         return names[-1] if names else None
+
+    def lacks(self, op_type: str) -> bool:
+        """Whether the error says that ONNX Runtime has no such operator, or no kernel for its dtypes."""
+        return any(re.search(text.format(re.escape(op_type)), str(self)) for text in _LACKS_OPERATOR)
 
 
 class Port(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +28,7 @@ class Verifier:
     Args:
         timeout: seconds for one call of the graph; by default it follows the eager model's time.
         tolerated: tells from a node's name whether it may stop a variation, being a deliberate check.
+        skipped: the outputs not to compare.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class Verifier:
         calls: Sequence[Call],
         timeout: float | None = None,
         tolerated: Callable[[str], bool] | None = None,
+        skipped: Collection[str] = (),
     ) -> None:
+        self.skipped = skipped
         self.session, self.calls, self.timeout, self.tolerated = session, calls, timeout, tolerated
         self.reference = Reference(model, session)
         self.report = Report(session.provider, cpu_nodes=session.cpu_nodes or [])
@@ -151,6 +154,8 @@ class Verifier:
                     self.session.outputs[index].name if len(got) == len(self.session.outputs) else str(index)
                 )
                 rows.append(OutputReport(name, tuple(have.shape), dtype_name(have.dtype)))
+            if rows[index].name in self.skipped:
+                continue
             row, verdict = rows[index], judge.verdict(index, have, expected)
             if verdict.fault or not judge.generated:
                 row.error = max(row.error, verdict.error)

@@ -95,6 +95,11 @@ def holds_tensor(value: Any) -> bool:
     return any(isinstance(item, torch.Tensor) for item in reachable(value))
 
 
+def has_data(value: Any) -> bool:
+    """False for a meta or fake tensor."""
+    return not (isinstance(value, torch.Tensor) and (hasattr(value, "fake_mode") or value.is_meta))
+
+
 def same_constant(first: Any, second: Any) -> bool:
     if first is second:
         return True

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections import ChainMap
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,10 +20,40 @@ from exportsafe.tracing.liveness import Liveness
 from exportsafe.tracing.paths import DEEPEST_NESTING, refuse_nesting
 from exportsafe.tracing.program import CHECK, CONSTANT, IF, LOOP, Block, Meta, Node, Value, map_arguments
 from exportsafe.tracing.trace import Restart, Trace
+from exportsafe.tracing.weights import REARRANGEMENT
 
 SOURCE_KEY = "exportsafe.source"
+# Keys of a node's `meta`: its `OwnNode`; that it gives [0] once every check has run. Of a weight's: its name.
+OWN, CHECKS_PASSED, WEIGHT_NAME = "own", "checks_passed", "weight_name"
+_RUNTIME_DOMAINS = ("", "com.microsoft")  # a node of any other comes from a rule that the user wrote
 _TOKEN = Meta(torch.int64, (1,))
 _dimension_name = functools.lru_cache(maxsize=4096)(str)
+
+
+@dataclass(frozen=True)
+class OwnNode:
+    """A node that the user's code asks for. It may be meant for another runtime.
+
+    Attributes:
+        version: of its domain.
+        onnx_dtypes: of its outputs, if it comes from `torch.onnx.ops.symbolic`. torch lacks some of them.
+        has_placeholder: the eager model is known to make up its results.
+    """
+
+    domain: str
+    op_type: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    version: int | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+    onnx_dtypes: Sequence[int] = ()
+    has_placeholder: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+
+    def record(self, trace: Trace, inputs: Sequence[Value | None], metas: Sequence[Meta]) -> list[Value]:
+        return trace.record(self.name, inputs, {OWN: self}, metas)
 
 
 def onnx_tensor(tensor: torch.Tensor, name: str | None = None) -> ir.TensorProtocol:
@@ -84,6 +116,7 @@ class Translator:
         (shape,) = self._add(scope, "Shape", [result])
         # ONNX Runtime starts from a node's latest input, so this runs the checks before what they guard.
         (zero,) = self._add(scope, "Neg", [scope.token])
+        scope.nodes[-1].meta[CHECKS_PASSED] = True
         # Not Add: ONNX Runtime before 1.28 takes the empty shape of a scalar for a zero, and drops the node.
         (shape,) = self._add(scope, "Sub", [shape, zero])
         (tied,) = self._add(scope, "Reshape", [result, shape], allowzero=1)
@@ -107,6 +140,8 @@ class Translator:
             node.name += f" ({source})"  # ONNX Runtime's errors show the name of the node that failed
             node.metadata_props[SOURCE_KEY] = source
             node.meta["location"] = self._location
+        if node.domain not in _RUNTIME_DOMAINS and node.op_identifier() not in self.functions:
+            node.meta[OWN] = OwnNode(node.domain, node.op_type)
         scope.nodes.append(node)
 
     def _add(
@@ -134,7 +169,7 @@ class Translator:
 
     def _weight(self, scope: _Scope, node: Node) -> None:
         value = scope.values[node.outputs[0].id] = self.new_value(node.outputs[0].meta)
-        value.name = node.kwargs["name"] or value.name
+        value.name = value.meta[WEIGHT_NAME] = node.kwargs["name"] or value.name
         value.const_value = onnx_tensor(node.kwargs["tensor"], value.name)
         self.initializers.append(value)
 
@@ -152,8 +187,28 @@ class Translator:
 
     def _onnx(self, scope: _Scope, node: Node) -> dict[int, ir.Value]:
         inputs = [self._read(scope, value) for value in node.args]
-        results = self._add(scope, node.op, inputs, [value.meta for value in node.outputs], **node.kwargs)
+        metas = [value.meta for value in node.outputs]
+        if OWN in node.kwargs:
+            results = self._own(scope, node.kwargs[OWN], inputs, metas)
+        elif plan := node.kwargs.get(REARRANGEMENT):
+            results = self._add(scope, node.op, inputs, metas)
+            sources = tuple(scope.values.get(value.id) for value in plan.sources)
+            scope.nodes[-1].meta[REARRANGEMENT] = dataclasses.replace(plan, sources=sources)
+        else:
+            results = self._add(scope, node.op, inputs, metas, **node.kwargs)
         return {value.id: result for value, result in zip(node.outputs, results, strict=True)}
+
+    def _own(self, scope: _Scope, own: OwnNode, inputs: list[Any], metas: list[Meta]) -> list[ir.Value]:
+        attributes = ir.convenience.convert_attributes({k: _attribute(v) for k, v in own.attributes.items()})
+        outputs = [self.new_value(meta) for meta in metas]
+        for output, meta, dtype in zip(outputs, metas, own.onnx_dtypes, strict=False):
+            if not meta.dtype.is_complex:
+                output.dtype = ir.DataType(dtype)
+        node = ir.Node(own.domain, own.op_type, inputs, attributes, outputs=outputs, version=own.version)
+        self._adopt(scope, node)
+        node.metadata_props.update(own.metadata)
+        node.meta.update({OWN: own, "kept": bool(own.onnx_dtypes) or own.has_placeholder})
+        return outputs
 
     def _check(self, scope: _Scope, node: Node) -> dict[int, ir.Value]:
         failed = self._read(scope, node.args[0])
@@ -255,11 +310,14 @@ class Translator:
                 ) from error
             self.trace.lessons.failed_lowerings[node.op] = f"torch.onnx's lowering failed with {reason}"
             raise Restart from None
+        self.functions.update((function.identifier(), function) for function in functions)
         for made in nodes:
             for value in made.outputs:
                 self._name(value)
             self._adopt(scope, made)
-        self.functions.update((function.identifier(), function) for function in functions)
+            made.meta["operator"] = str(node.op)
+            if custom is not None:
+                made.meta[OWN] = OwnNode(made.domain, made.op_type)
         own = set(nodes)
         return {
             value.id: annotate(made, value.meta) if made.producer() in own else made for value, made in needed

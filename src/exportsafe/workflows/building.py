@@ -2,69 +2,30 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import onnx
 import onnx_ir as ir
-import torch
 
 from exportsafe import graph
 from exportsafe.capture.boundary import Call
-from exportsafe.capture.model import capture, definition_of
+from exportsafe.capture.foreign import onnx_ops
+from exportsafe.capture.model import capture
 from exportsafe.compat import torchlib
-from exportsafe.errors import ExportError, Location
+from exportsafe.errors import ExportError
+from exportsafe.graph import kernels, validity
+from exportsafe.graph.values import opset_of, schema_of, walk
 from exportsafe.patterns.catalogue import rules
-from exportsafe.runtime.report import Report
+from exportsafe.tracing.active import OWN_OPERATORS
 from exportsafe.tracing.trace import Settings, Survey
+from exportsafe.tracing.translate import OWN
+from exportsafe.workflows import weights
+from exportsafe.workflows.node_metadata import describe_scopes
+from exportsafe.workflows.program import Applied, Program
 
-_MOST_SHOWN = 5  # places for one pattern
+__all__ = ["Applied", "Program", "build"]
 
-
-@dataclass(frozen=True)
-class Applied:
-    """A pattern that the export used, and where."""
-
-    pattern: str
-    location: Location | None
-
-    def __str__(self) -> str:
-        return f"{self.pattern} at {self.location}" if self.location else self.pattern
-
-
-class Program(torch.onnx.ONNXProgram):
-    """An `ONNXProgram` that also tells how it was made.
-
-    Attributes:
-        applied: the patterns that were applied.
-        warnings: where the graph is less precise than eager, or accepts fewer inputs.
-        report: the verification's report, or None if the file was not verified.
-    """
-
-    def __init__(
-        self, model: ir.Model, applied: list[Applied], warnings: list[str], target: str = "cpu"
-    ) -> None:
-        super().__init__(model, None)
-        self.applied, self.warnings, self._target = applied, warnings, target
-        self.report: Report | None = None
-
-    def optimize(self) -> None:
-        """Runs the exact optimizer, in place of torch.onnx's."""
-        graph.optimize(self.model)
-        graph.legalize(self.model, self._target)
-
-    def summary(self) -> str:
-        places: dict[str, dict[str, None]] = {}
-        for entry in self.applied:
-            places.setdefault(entry.pattern, {})[str(entry.location or "the model")] = None
-        lines = [] if places else ["no pattern was needed"]
-        for pattern, found in places.items():
-            more = f" and {len(found) - _MOST_SHOWN} more" if len(found) > _MOST_SHOWN else ""
-            lines.append(f"applied {pattern} at {', '.join(list(found)[:_MOST_SHOWN])}{more}")
-        text = "\n".join(f"[exportsafe] {line}" for line in lines)
-        return f"{text}\n{'[exportsafe] not verified' if self.report is None else self.report}"
+OWN_OPERATORS.update(onnx_ops.OPERATORS)
 
 
 def build(
@@ -77,8 +38,10 @@ def build(
     target: str = "cpu",
     translations: Mapping[Any, Callable[..., Any]] | None = None,
     survey: Survey | None = None,
+    keep_weights: bool = False,
 ) -> Program:
-    opset = torchlib.DEFAULT_OPSET if opset is None else opset
+    """`keep_weights` leaves each weight as the model has it, for a caller who will supply them."""
+    requested, opset = opset, torchlib.DEFAULT_OPSET if opset is None else opset
     graph.check_opset(opset)
     if target not in graph.TARGETS:
         raise ValueError(f"target must be one of {', '.join(graph.TARGETS)}, not {target!r}")
@@ -88,67 +51,93 @@ def build(
     )
     settings.survey = survey
     captured = capture(model, call, settings, output_names)
+    describe_scopes(captured.model.graph, model)
+    if requested is None:
+        own = [node for node in walk(captured.model.graph) if OWN in node.meta and not node.domain]
+        opset = max([opset, *(node.version or 0 for node in own)])
+    program = Program(captured.model, [Applied(*x) for x in captured.applied], [*captured.warnings], target)
     try:
-        graph.set_opset(captured.model, settings.opset)
+        with weights.hidden_from_passes(program.model):
+            if optimize and not keep_weights:
+                weights.store_rearranged(program.model)
+            _finish(program, opset, optimize, target)
+    except ExportError as refusal:
+        if opset >= graph.OLDEST_REWRITTEN_OPSET:
+            raise
+        # torch.onnx too keeps its own opset where it cannot convert.
+        opset = torchlib.LOWEST_OPSET
+        program = build(
+            model, call, output_names, opset, optimize, disable, target, translations, survey, keep_weights
+        )
+        note = f"{refusal.location}: {refusal.cause}, so the file has opset {opset}"
+        program.warnings = list(dict.fromkeys([*captured.warnings, *program.warnings, note]))
+    return program
+
+
+def _finish(program: Program, opset: int, optimize: bool, target: str) -> None:
+    """Takes the graph as it was translated to one that is valid in the opset and runs in ONNX Runtime."""
+    model = program.model
+    _check_own_nodes(model)
+    try:
+        graph.set_opset(model, max(opset, torchlib.LOWEST_OPSET))
         if optimize:
-            graph.optimize(captured.model)
-        graph.set_opset(captured.model, opset)
+            graph.optimize(model)
+        graph.set_opset(model, max(opset, graph.OLDEST_REWRITTEN_OPSET))
+        lacking = [node for node in graph.unsupported(model, target) if schema_of(node.op_type, opset)]
+        places = dict.fromkeys(node.meta.get("location") for node in lacking)
+        program.applied += [Applied("missing-kernel", place) for place in places]
+        program.warnings += dict.fromkeys(map(str, graph.legalize(model, target)))
+        if target != "portable":
+            _check_kernels(graph.unsupported(model, target), opset)
+        if opset < graph.OLDEST_REWRITTEN_OPSET:
+            graph.set_opset(model, opset)
+            _check_kernels(_without_kernel(model, target), opset)
+        if opset < torchlib.LOWEST_OPSET:
+            _check_schemas(model)
     except graph.OpsetError as error:
         location = error.node.meta.get("location") if error.node else None
-        raise ExportError(str(error), "choose another opset_version", location=location) from None
-    applied = [Applied(*entry) for entry in captured.applied]
-    applied += [
-        Applied("missing-kernel", place)
-        for place in dict.fromkeys(
-            node.meta.get("location") for node in graph.unsupported(captured.model, target)
-        )
-    ]
-    notes = graph.legalize(captured.model, target)
-    for node in graph.unsupported(captured.model, target) if target != "portable" else ():
-        cause = f"ONNX Runtime has no kernel for {node.op_type} with these dtypes at opset {opset}"
-        raise ExportError(
-            cause, "use another dtype or opset_version", "missing-kernel", node.meta.get("location")
-        )
-    return Program(captured.model, applied, [*captured.warnings, *dict.fromkeys(map(str, notes))], target)
+        raise ExportError(str(error), _opset_cure(error.node, opset), location=location) from None
 
 
-def build_with_torchscript(
-    model: Any,
-    call: Call,
-    output_names: Sequence[str] | None,
-    opset: int | None,
-    dynamic_axes: Mapping[str, Any] | None,
-    options: Mapping[str, Any],
-) -> Program:
-    from exportsafe import legacy
+def _check_own_nodes(model: ir.Model) -> None:
+    for node in walk(model.graph):
+        version = max(node.version or 0, torchlib.LOWEST_OPSET)
+        is_standard = OWN in node.meta and not node.domain and schema_of(node.op_type, version)
+        if is_standard and (fault := validity.form_fault(node, version)):
+            raise ExportError(
+                f"the {node.op_type} node that this line asks for is not valid: {fault}",
+                f"give it the inputs and attributes that ONNX defines for it in opset {version}",
+                location=node.meta.get("location"),
+            )
 
-    axes: dict[str, Any] = {
-        name: entry for name, entry in (dynamic_axes or {}).items() if name in (output_names or ())
-    }
-    for entry in call.inputs:
-        axes[entry.name] = {axis: size.name or f"{entry.name}_{axis}" for axis, size in entry.axes.items()}
-    names: dict[str, Any] = {
-        "input_names": [entry.name for entry in call.inputs],
-        "output_names": output_names,
-    }
-    buffer = io.BytesIO()
-    try:
-        legacy.export(
-            model,
-            call.args,
-            buffer,
-            verify=False,
-            kwargs=call.kwargs,
-            opset_version=opset,
-            dynamic_axes=axes,
-            **names,
-            **options,
-        )
-    except legacy.ExportError as error:
-        crash = error.crash
-        if crash is None or not crash.file:
-            raise ExportError(str(error), "export with dynamo=True", location=definition_of(model)) from error
-        raise ExportError(
-            crash.cause, crash.cure, location=Location(crash.file, crash.line or 0, crash.module or "")
-        ) from error
-    return Program(ir.from_proto(onnx.load_from_string(buffer.getvalue())), [], [])
+
+def _without_kernel(model: ir.Model, target: str) -> list[ir.Node]:
+    opset, nodes = opset_of(model), [node for node in walk(model.graph) if not node.domain]
+    return [node for node in nodes if not kernels.runs(node, kernels.binding(node, opset), opset, target)]
+
+
+def _check_kernels(lacking: list[ir.Node], opset: int) -> None:
+    """The user's own nodes may be meant for another runtime."""
+    for node in lacking:
+        if OWN not in node.meta:
+            cause = f"ONNX Runtime has no kernel for {node.op_type} with these dtypes at opset {opset}"
+            raise ExportError(
+                cause, "use another dtype or opset_version", "missing-kernel", node.meta.get("location")
+            )
+
+
+def _check_schemas(model: ir.Model) -> None:
+    opset = opset_of(model)
+    for node in walk(model.graph):
+        if node.domain or (OWN in node.meta and schema_of(node.op_type, opset) is None):
+            continue
+        if fault := validity.form_fault(node, opset) or validity.type_fault(node, opset):
+            validity.refuse(node, opset, fault)
+
+
+def _opset_cure(node: ir.Node | None, opset: int) -> str:
+    written_for = max(torchlib.LOWEST_OPSET, (node and node.version) or 0)
+    schema = node and schema_of(node.op_type, written_for)
+    if schema and schema.since_version > opset:
+        return f"use opset_version={schema.since_version} or later"
+    return f"use opset_version={written_for}"

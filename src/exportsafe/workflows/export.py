@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
 import torch
 
 from exportsafe import graph, runtime
 from exportsafe.capture.boundary import Call, describe_call
+from exportsafe.capture.exporting import ExportQuestion
 from exportsafe.capture.model import definition_of
-from exportsafe.capture.programs import unpack_program
-from exportsafe.compat.releases import old_runtime_advice
-from exportsafe.errors import Location
+from exportsafe.capture.programs import capture_program, rename_axes, unpack_program
+from exportsafe.compat.fakes import outside_fake_mode
+from exportsafe.errors import ExportError, Location
+from exportsafe.graph.values import walk
+from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import Providers, require
-from exportsafe.workflows.building import Program, build, build_with_torchscript
+from exportsafe.structure.nodes import has_data
+from exportsafe.workflows import files, remedies, torchscript, weights
+from exportsafe.workflows.building import build
+from exportsafe.workflows.own_nodes import verify_around_own_nodes
+from exportsafe.workflows.program import Program
 from exportsafe.workflows.verify import VerificationError, verify_export
 
-TORCHSCRIPT_OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
-TORCHSCRIPT_OPTIONS |= {"export_modules_as_functions", "autograd_inlining"}
+TORCHSCRIPT_OPTIONS = torchscript.OPTIONS
 _WITHOUT_EFFECT = {"profile", "dump_exported_program", "fallback"}
 
 
@@ -57,7 +63,8 @@ def export(
 
     Args:
         verify: run the file in ONNX Runtime and compare it with the eager model, on the example and on
-            variations of it.
+            variations of it. Outputs that depend on a node of the user's own which cannot be compared,
+            such as a TensorRT plugin, are named in a warning.
         providers: ONNX Runtime's execution providers to verify with. One that cannot be used is an error.
         disable: ids of patterns not to apply.
         target: where the graph should be fast: "cpu", "cuda", or "portable" for plain standard operators.
@@ -69,8 +76,20 @@ def export(
         ExportError: the model cannot be exported faithfully. Any earlier file at `f` is left as it was.
     """
     check_options(model, f, options)
-    if isinstance(model, torch.export.ExportedProgram):
-        model, args, kwargs, dynamic_shapes = unpack_program(model, args, kwargs)
+    given_program = model if isinstance(model, torch.export.ExportedProgram) else None
+    if _describes_its_export(model):
+        dynamo = True
+        if not (isinstance(args, torch.Tensor) or args or kwargs):
+            args, kwargs = model.example_arguments()
+            input_names = model.input_names() if input_names is None else input_names
+            output_names = model.output_names() if output_names is None else output_names
+            dynamic_shapes = model.dynamic_shapes() if dynamic_shapes is None else dynamic_shapes
+    if given_program is not None:
+        dynamo, (model, args, kwargs, captured_shapes) = True, unpack_program(model, args, kwargs)
+    elif not dynamo:
+        args, kwargs = torchscript.in_order_of_parameters(model, args, kwargs)
+        inputs = [entry.name for entry in describe_call(model, args, kwargs, input_names).inputs]
+        dynamic_axes = torchscript.named_axes(dynamic_axes, [*inputs, *(output_names or ())])
     elif getattr(model, "training", False) and _depends_on_mode(model):
         warnings.warn(
             "the model is in training mode, and is exported as such; call model.eval() first", stacklevel=2
@@ -85,24 +104,37 @@ def export(
         )
         verify = False
 
-    call = describe_call(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, output_names)
+    def describe() -> Call:
+        """Anew for each attempt, as tracing changes it."""
+        declared = model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, output_names
+        if given_program is None:
+            return describe_call(*declared)
+        call = describe_call(model, args, kwargs, input_names, captured_shapes)
+        try:
+            rename_axes(call, describe_call(*declared))
+        except (TypeError, ValueError) as error:
+            warnings.warn(f"the axes keep the program's own names: {error}", stacklevel=2)
+        return call
+
+    layout = files.Layout(dynamo and bool(external_data), export_params, keep_initializers_as_inputs)
+    job = _Job(model, describe, layout, verify, providers, options.get("custom_opsets") or {})
     if dynamo:
-        program = build(
-            model, call, output_names, opset_version, optimize, disable, target, custom_translation_table
-        )
+        settings: dict[str, Any] = {
+            "output_names": output_names,
+            "opset": opset_version,
+            "optimize": optimize,
+        }
+        settings |= {"disable": disable, "target": target, "translations": custom_translation_table}
+        settings["keep_weights"] = keep_initializers_as_inputs or not export_params
+        with outside_fake_mode():
+            program = job.export(f, settings)
     else:
         options = {name: options[name] for name in options.keys() & TORCHSCRIPT_OPTIONS}
-        program = build_with_torchscript(model, call, output_names, opset_version, dynamic_axes, options)
-
-    def check(path: Path) -> None:
-        if verify:
-            _verify(program, model, call, path, providers)
-
-    layout = {
-        "external_data": bool(external_data),
-        "keep_initializers_as_inputs": keep_initializers_as_inputs,
-    }
-    _write(program.model, f, layout, export_params, check if verify else None)
+        if keep_initializers_as_inputs:
+            options["keep_initializers_as_inputs"] = True
+        program = job.export_with_torchscript(f, output_names, opset_version, dynamic_axes, options)
+    if given_program is not None:
+        program.exported_program = given_program
     for text in program.warnings:
         warnings.warn(text, stacklevel=2)
     if report:
@@ -140,54 +172,116 @@ def _depends_on_mode(model: Any) -> bool:
     return isinstance(model, torch.nn.Module) and any(map(depends, model.modules()))
 
 
-def _write(
-    model: ir.Model, f: Any, layout: dict[str, bool], with_weights: bool, check: Callable[[Path], None] | None
-) -> None:
-    """Nothing reaches `f` before the check has passed."""
-    is_path = isinstance(f, (str, os.PathLike))
-    if check and not (is_path and with_weights):
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            graph.save(model, Path(folder, "model.onnx"), external_data=True) as staged,
-        ):
-            check(staged)
-    if is_path:
-        with graph.save(model, f, include_initializers=with_weights, **layout) as staged:
-            if check and with_weights:
-                check(staged)
-    elif f is not None:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.onnx")
-            _write(model, path, layout | {"external_data": False}, with_weights, None)
-            if len(os.listdir(folder)) > 1:
-                raise ValueError("a model of over 2 GiB needs a path, so that its weights can lie beside it")
-            f.write(path.read_bytes())
+def _describes_its_export(model: Any) -> bool:
+    """An `ExportableModule`, which older releases of torch lack."""
+    return isinstance(model, getattr(torch.onnx, "ExportableModule", ()))
 
 
-def _verify(program: Program, model: Any, call: Call, path: Path, providers: Providers | None) -> None:
-    nodes = {node.name: node for node in ir.traversal.RecursiveGraphIterator(program.model.graph)}
+@dataclass
+class _Job:
+    """One model on its way to a file, which may take several attempts."""
 
-    def is_check(name: str) -> bool:
-        """A graph that stops with its own message on some input is limited, but not wrong."""
-        if name in nodes and nodes[name].meta.get("check"):
-            program.warnings += [
-                text
-                for text in [f"the graph rejects an input that eager accepts: {name}"]
-                if text not in program.warnings
-            ]
-            return True
-        return False
+    model: Any
+    describe: Callable[[], Call]
+    layout: files.Layout
+    verify: bool
+    providers: Providers | None
+    domain_versions: Mapping[str, int]
 
-    program.report = verify_export(
-        model, path, call.args, call.kwargs, providers=providers, admissible=call.admits, tolerated=is_check
-    )
-    if not program.report:
-        failed = nodes.get(program.report.failed_node)
-        location = (failed.meta.get("location") if failed else None) or definition_of(model)
-        if departure := program.report.departure:
-            location = Location(departure.file, departure.line)
-        raise VerificationError(
-            program.report,
-            old_runtime_advice() or "write that part with other operators, and report this as a bug",
-            location=location,
+    def export(self, f: Any, settings: dict[str, Any]) -> Program:
+        """`settings` are the arguments of `build`."""
+        question = ExportQuestion()
+        program, call = self._build(settings, question)
+        try:
+            return self._write(program, call, f)
+        except VerificationError as raised:
+            error, asked = raised, list(question.asked)
+
+        def retry(f: Any, question: ExportQuestion | None = None, **changes: Any) -> Program:
+            return self._write(*self._build(settings | changes, question or ExportQuestion()), f)
+
+        eager = remedies.with_eager_branches(error, asked, functools.partial(retry, f))
+        if isinstance(eager, Program):
+            return eager
+        if cure := remedies.tried_cure(error, program, settings, functools.partial(retry, None)):
+            error.cure = cure
+        elif isinstance(eager, ExportError):
+            remedies.blame_question(error, asked, eager)
+        else:
+            error.cure = remedies.general_cure(error, program)
+        raise error
+
+    def export_with_torchscript(
+        self, f: Any, output_names: Any, opset: int | None, dynamic_axes: Any, options: dict[str, Any]
+    ) -> Program:
+        call = self.describe()
+        program = torchscript.build_with_torchscript(
+            self.model, call, output_names, opset, dynamic_axes, options
         )
+
+        def with_dynamo() -> Program:
+            settings = {"output_names": output_names, "opset": opset}
+            return self._write(*self._build(settings, ExportQuestion()), None)
+
+        with torchscript.in_exported_mode(self.model, options):
+            try:
+                return self._write(program, call, f)
+            except VerificationError as error:
+                error.cure = remedies.torchscript_cure(with_dynamo)
+                raise
+
+    def _build(self, settings: dict[str, Any], question: ExportQuestion) -> tuple[Program, Call]:
+        call = self.describe()
+        call.question = question
+        program = build(self.model, call, **settings)
+        imports = program.model.opset_imports
+        imports.update(
+            {domain: n for domain, n in self.domain_versions.items() if domain and domain in imports}
+        )
+        module = (
+            self.model if isinstance(self.model, torch.nn.Module) else torchscript.FunctionModule(self.model)
+        )
+        program.capture_on_demand(functools.partial(capture_program, module, call))
+        return program, call
+
+    def _write(self, program: Program, call: Call, f: Any) -> Program:
+        has_values = not weights.without_data(program.model)
+        has_values = has_values and all(has_data(entry.example) for entry in call.inputs)
+        if self.verify and not has_values:
+            program.warnings.append("the file is unverified, since meta and fake tensors have no values")
+        check = functools.partial(self._check, program, call) if self.verify and has_values else None
+        files.write(program.model, f, self.layout, check)
+        return program
+
+    def _check(self, program: Program, call: Call, path: Path) -> None:
+        nodes = {node.name: node for node in walk(program.model.graph)}
+
+        def is_check(name: str) -> bool:
+            """A graph that stops with its own message on some input is limited, but not wrong."""
+            if name not in nodes or not nodes[name].meta.get("check"):
+                return False
+            if (text := f"the graph rejects an input that eager accepts: {name}") not in program.warnings:
+                program.warnings.append(text)
+            return True
+
+        def compare(file: Path, skipped: Collection[str]) -> Report:
+            return verify_export(
+                self.model,
+                file,
+                call.args,
+                call.kwargs,
+                providers=self.providers,
+                admissible=call.admits,
+                tolerated=is_check,
+                skipped=skipped,
+            )
+
+        report = program.report = verify_around_own_nodes(program.model, path, call, self.providers, compare)
+        if not report:
+            failed = nodes.get(report.failed_node)
+            location = (failed.meta.get("location") if failed else None) or definition_of(self.model)
+            if report.departure:
+                location = Location(report.departure.file, report.departure.line)
+            raise VerificationError(report, location=location)
+        prefixes = tuple(f"output {name!r} " for name in report.unverified)
+        program.warnings += [note for note in report.notes if note.startswith(prefixes)]

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.runtime.binding import argument_path, bind, show
+from exportsafe.runtime.binding import bind, check_constants
 from exportsafe.runtime.session import Providers, Session
-from exportsafe.structure import Signature, Spec
-from exportsafe.structure.nodes import Unrecorded, same_constant
+from exportsafe.workflows.files import as_binary_file
 
 
 class LoadedModel:
@@ -23,7 +22,7 @@ class LoadedModel:
         session, signature = self._session, self._session.signature
         call = bind(session, args, kwargs, [] if signature else [port.name for port in session.inputs])
         if signature is not None:
-            _check_constants(signature, call.spec)
+            check_constants(signature, call.spec)
         outputs = session.run(call.feed(session.inputs))
         if signature is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -43,18 +42,5 @@ def load(path: str | os.PathLike[str], *, providers: Providers | None = None) ->
 
     A file from another exporter takes tensors in order, and returns a tensor or a tuple of them.
     """
-    return LoadedModel(Session(path, providers))
-
-
-def _check_constants(signature: Signature, given: Spec) -> None:
-    """The graph cannot see an argument that was a constant, so another value must not pass quietly."""
-    fixed = {argument_path(p, signature.parameters): v for p, v in signature.inputs.constants.items()}
-    for path, value in given.constants.items():
-        place = argument_path(path, signature.parameters)
-        if place not in fixed:
-            if value is not None:
-                raise TypeError(f"{show(place)} was not given at export, so the graph cannot take it")
-        elif fixed[place] is not Unrecorded and not (
-            same_constant(fixed[place], value) or fixed[place] == value
-        ):
-            raise ValueError(f"{show(place)} was fixed to {fixed[place]!r} at export, but is {value!r}")
+    with as_binary_file(path) as binary:
+        return LoadedModel(Session(binary, providers))

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from exportsafe.errors import ExportError, Location
@@ -17,6 +16,7 @@ from exportsafe.runtime.session import GraphError, Providers, Session, require, 
 from exportsafe.runtime.variations import Admissible
 from exportsafe.runtime.verifier import Verifier
 from exportsafe.workflows.divergence import find_departure
+from exportsafe.workflows.files import as_binary_file
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -35,7 +35,7 @@ class VerificationError(ExportError):
         self.report = report
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.report, self.cure, self.pattern, self.location)
+        return type(self), (self.report, self.cure, self.pattern, self.location), {"cause": self.cause}
 
 
 def verify(
@@ -71,7 +71,7 @@ def verify(
     calls = pair_arguments(inputs, kwargs)
     require()
     warm_up()
-    with _as_file(file_or_program) as path:
+    with as_binary_file(file_or_program) as path:
         budget = _VARIATION_SECONDS
         return _verify(model, path, calls, providers, variations, admissible, budget, timeout, None)
 
@@ -86,6 +86,7 @@ def verify_export(
     admissible: Admissible | None = None,
     budget: float | None = None,
     tolerated: Callable[[str], bool] | None = None,
+    skipped: Collection[str] = (),
 ) -> Report:
     """The check inside `export`, on its one example.
 
@@ -93,8 +94,10 @@ def verify_export(
         admissible: gets the shapes of the graph's inputs, in order; a complex input's is torch's own.
         budget: seconds for the variations; by default a small share of what the export took.
         tolerated: tells from a node's name whether it is a deliberate check, which may stop a variation.
+        skipped: the outputs not to compare.
     """
-    return _verify(model, path, [(args, kwargs or {})], providers, True, admissible, budget, None, tolerated)
+    calls = [(args, kwargs or {})]
+    return _verify(model, path, calls, providers, True, admissible, budget, None, tolerated, skipped)
 
 
 def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
@@ -116,6 +119,7 @@ def _verify(
     budget: float | None,
     timeout: float | None,
     tolerated: Callable[[str], bool] | None,
+    skipped: Collection[str] = (),
 ) -> Report:
     try:
         session = Session(path, providers, isolated=True)
@@ -131,7 +135,7 @@ def _verify(
                 )
             except BindingError as error:
                 return Report(session.provider, failure=f"on {label}, {error}", failed_input=label)
-        verifier = Verifier(model, session, calls, timeout, tolerated)
+        verifier = Verifier(model, session, calls, timeout, tolerated, skipped)
         verifier.check_given()
         if variations and verifier.report:
             verifier.check_variations(admissible, budget)
@@ -139,22 +143,3 @@ def _verify(
         with RUNNING:
             verifier.report.departure = find_departure(model, path, verifier.failed_call, providers)
     return verifier.report
-
-
-@contextlib.contextmanager
-def _as_file(source: Any) -> Iterator[str | os.PathLike[str]]:
-    if isinstance(source, (str, os.PathLike)):
-        yield source
-        return
-    import onnx
-    import onnx_ir
-
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "model.onnx")
-        if isinstance(source, onnx.ModelProto):
-            onnx_ir.save(onnx_ir.from_proto(source), path, external_data="model.data")
-        elif isinstance(getattr(source, "model", None), onnx_ir.Model):
-            source.save(path, external_data=True)
-        else:
-            raise TypeError(f"expected a path, an ONNXProgram or a ModelProto, not {type(source).__name__}")
-        yield path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from exportsafe.tracing import scalars
 from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
 from exportsafe.tracing.tensors import as_tensor, known_data, value_of
 from exportsafe.tracing.trace import SYMBOLIC, current, kind_of
+from exportsafe.tracing.translate import OwnNode
 
 PATTERN = "autograd-symbolic"
 _SCALAR_TYPES = {torch.float32: "Float", torch.float64: "Double", torch.float16: "Half", torch.bool: "Bool"}
@@ -109,7 +111,7 @@ class Graph:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.nodes: list[tuple[str, list[GraphValue | None], dict[str, Any], list[GraphValue]]] = []
+        self.nodes: list[tuple[OwnNode, list[GraphValue | None], list[GraphValue]]] = []
 
     def op(self, name: str, *args: Any, outputs: int = 1, **options: Any) -> Any:
         domain, _, name = name.removeprefix("onnx::").rpartition("::")
@@ -122,21 +124,23 @@ class Graph:
             return _constant(torch.as_tensor(data))
         if domain in ("aten", "prim") or not (domain or onnx.defs.has(name)):
             raise ValueError(f"{name} is no ONNX operator; a custom one is written as 'domain::{name}'")
-        types = [TensorType()] * outputs
+        types, version = [TensorType()] * outputs, None
         if not domain:
-            schema = onnx.defs.get_schema(name, max(self.opset, _first_version(name)))
+            version = standard_version(name, self.opset)
+            schema = onnx.defs.get_schema(name, version or self.opset)
             _move_attributes_to_inputs(schema, inputs, attributes)
             types = _infer(schema, inputs, attributes, outputs)
-            if schema.since_version > torchlib.LOWEST_OPSET:
-                attributes["version"] = schema.since_version
         results = [GraphValue(known) for known in types]
-        self.nodes.append((f"{domain}::{name}" if domain else name, inputs, attributes, results))
+        self.nodes.append((OwnNode(domain, name, attributes, version), inputs, results))
         return results[0] if outputs == 1 else tuple(results)
 
 
-def _first_version(name: str) -> int:
+@functools.cache
+def standard_version(name: str, opset: int) -> int | None:
+    """The version of a standard operator in this opset, or else its first. None if there is no such one."""
     schemas = onnx.defs.get_all_schemas_with_history()
-    return min(schema.since_version for schema in schemas if schema.name == name)
+    versions = sorted(schema.since_version for schema in schemas if schema.name == name and not schema.domain)
+    return max((version for version in versions if version <= opset), default=next(iter(versions), None))
 
 
 def _move_attributes_to_inputs(schema: Any, inputs: list[Any], attributes: dict[str, Any]) -> None:
@@ -206,8 +210,15 @@ def _recorded(thing: Any) -> Any:
     return thing and thing.value
 
 
-def run_symbolic(function: Any, args: tuple[Any, ...], example: Callable[[], Any]) -> Any:
-    """`example()` gives results of the right dtype and rank, for those whose type is not known otherwise."""
+def run_symbolic(
+    function: Any, args: tuple[Any, ...], example: Callable[[], Any], has_placeholder: bool = False
+) -> Any:
+    """Records the nodes of `function.symbolic`.
+
+    Args:
+        example: gives results of the right dtype and rank, for those whose type is not known otherwise.
+        has_placeholder: `forward` makes up its results, even when it runs eagerly.
+    """
     trace = current()
     graph, arguments = Graph(trace.settings.opset), map_arguments(_argument, args)
     try:
@@ -225,11 +236,12 @@ def run_symbolic(function: Any, args: tuple[Any, ...], example: Callable[[], Any
             like, known = argument_leaves(example())[index], output.known
             shape = (None,) * like.ndim if known.shape is None else known.shape
             output.known = TensorType(known.element or like.dtype, shape)
-    for name, inputs, attributes, results in graph.nodes:
+    for node, inputs, results in graph.nodes:
         values = [*map(_recorded, inputs)]
         dtype = next((value.meta.dtype for value in values if value), torch.float32)
         metas = [_meta(x.known, dtype) for x in results]
-        for made, value in zip(results, trace.record(name, values, attributes, metas), strict=True):
+        node = dataclasses.replace(node, has_placeholder=has_placeholder)
+        for made, value in zip(results, node.record(trace, values, metas), strict=True):
             made.value = value
     return map_arguments(lambda x: as_tensor(_recorded(x)), result)
 

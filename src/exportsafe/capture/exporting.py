@@ -1,0 +1,31 @@
+"""Answers a model that asks whether it is being exported, and remembers the lines that asked."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from exportsafe.errors import Location, is_ours, is_user_file
+
+
+@dataclass
+class ExportQuestion:
+    """The answer is yes, except on the lines that are to run as they do eagerly.
+
+    Attributes:
+        eager_lines: None stands for every line outside torch.
+        asked: the lines outside torch that have asked, in order.
+    """
+
+    eager_lines: Collection[Location] | None = ()
+    asked: dict[Location, None] = field(default_factory=dict)
+
+    def answer(self) -> bool:
+        frames = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+        place = next(Location(file, line) for file, line in frames if not is_ours(file))
+        if not is_user_file(place.file):
+            return True
+        self.asked[place] = None
+        return self.eager_lines is not None and place not in self.eager_lines

@@ -1,0 +1,161 @@
+"""What `export` returns."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from exportsafe import graph
+from exportsafe.compat.dispatch import pytree
+from exportsafe.errors import Location
+from exportsafe.graph.values import opset_of
+from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
+from exportsafe.runtime.report import Report
+from exportsafe.structure import STATE_OUT, Signature
+from exportsafe.workflows import files, weights
+
+_MOST_SHOWN = 5  # places for one pattern
+_NUMBER_DTYPES = {ir.DataType.BOOL: torch.bool, ir.DataType.INT64: torch.int64}
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A pattern that the export used, and where."""
+
+    pattern: str
+    location: Location | None
+
+    def __str__(self) -> str:
+        return f"{self.pattern} at {self.location}" if self.location else self.pattern
+
+
+class Program(torch.onnx.ONNXProgram):
+    """An `ONNXProgram` that also tells how it was made.
+
+    Attributes:
+        applied: the patterns that were applied.
+        warnings: where the graph is less precise than eager, accepts fewer inputs, or is unverified.
+        report: the verification's report, or None if the file was not verified.
+    """
+
+    def __init__(
+        self, model: ir.Model, applied: list[Applied], warnings: list[str], target: str = "cpu"
+    ) -> None:
+        super().__init__(model, None)
+        self.applied, self.warnings, self._target = applied, warnings, target
+        self.report: Report | None = None
+
+    @property
+    def exported_program(self) -> torch.export.ExportedProgram | None:
+        """What `torch.export` makes of the model when first asked, or None. The graph is not from it."""
+        if self._capture is not None:
+            self.exported_program = self._capture()
+        return self._exported_program
+
+    @exported_program.setter
+    def exported_program(self, program: torch.export.ExportedProgram | None) -> None:
+        self._exported_program = program
+        self._capture: Callable[[], torch.export.ExportedProgram | None] | None = None
+
+    def capture_on_demand(self, capture: Callable[[], torch.export.ExportedProgram | None]) -> None:
+        self._capture = capture
+
+    def __repr__(self) -> str:
+        return f"ONNXProgram(\n    model=\n{textwrap.indent(str(self.model), ' ' * 8)}\n)\n"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
+        """Runs the graph on the model's arguments, from the state that the model had at export.
+
+        Given the graph's inputs instead, with the state after them, it returns the new state too.
+        """
+        inputs = self._graph_inputs(args, kwargs)
+        return self._results(inputs, super().__call__(*inputs))
+
+    def call_reference(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
+        """The same, in onnx's reference evaluator."""
+        inputs = self._graph_inputs(args, kwargs)
+        return self._results(inputs, super().call_reference(*inputs))
+
+    def compute_values(
+        self, value_names: Sequence[str], args: Any = (), kwargs: Any = None
+    ) -> Sequence[torch.Tensor]:
+        inputs = self._graph_inputs(args, kwargs or {})
+        return torch.onnx.ONNXProgram(self.model, None).compute_values(value_names, inputs)
+
+    def _graph_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        ports = [value for value in self.model.graph.inputs if not value.is_initializer()]
+        names, signature = (
+            [str(port.name) for port in ports],
+            Signature.from_metadata(self.model.metadata_props),
+        )
+        call = None
+        if signature is not None and signature.input_names == names:
+            try:
+                call = bind_signature(signature, names, (tuple(args), dict(kwargs)), [])
+            except BindingError:
+                pass  # they are the graph's own flat inputs
+            else:
+                check_constants(signature, call.spec, allow_unknown=True)
+        if call is not None:
+            leaves = [call.leaves[index] for index in call.order]
+        else:
+            leaves = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if leaf is not None]
+            tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+            leaves = tensors if len(tensors) == len(ports) else leaves
+        return [
+            torch.tensor(leaf, dtype=_NUMBER_DTYPES.get(port.dtype, torch.float64))  # type: ignore[arg-type]
+            if signature is not None and isinstance(leaf, (int, float))
+            else leaf
+            for leaf, port in zip(leaves, self.model.graph.inputs, strict=False)
+        ]
+
+    def _results(self, inputs: list[Any], outputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        if any(port.is_initializer() for port in self.model.graph.inputs[: len(inputs)]):
+            return outputs
+        named = zip(self.model.graph.outputs, outputs, strict=True)
+        return tuple(output for port, output in named if not str(port.name).startswith(STATE_OUT))
+
+    def optimize(self) -> None:
+        """Runs the exact optimizer, in place of torch.onnx's. It does not know the earliest opsets' forms."""
+        if opset_of(self.model) >= graph.OLDEST_REWRITTEN_OPSET:
+            with weights.hidden_from_passes(self.model):
+                weights.store_rearranged(self.model)
+                graph.optimize(self.model)
+                graph.legalize(self.model, self._target)
+
+    def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
+        """Replaces weights, and the starting values of the state, by their names in the model."""
+        weights.apply_weights(self.model, state_dict)
+        if self._inference_session is not None:
+            self.release()
+
+    def save(
+        self,
+        destination: Any,
+        *,
+        include_initializers: bool = True,
+        keep_initializers_as_inputs: bool = False,
+        external_data: bool | None = None,
+    ) -> None:
+        """As `ONNXProgram.save`. An earlier file stays whole if writing fails."""
+        if include_initializers or keep_initializers_as_inputs:
+            layout = files.Layout(bool(external_data), include_initializers, keep_initializers_as_inputs)
+            files.write(self.model, destination, layout)
+        else:  # a graph with loose ends, for the caller to attach the initializers to
+            super().save(destination, include_initializers=False)
+
+    def summary(self) -> str:
+        places: dict[str, dict[str, None]] = {}
+        for entry in self.applied:
+            places.setdefault(entry.pattern, {})[str(entry.location or "the model")] = None
+        lines = [] if places else ["no pattern was needed"]
+        for pattern, found in places.items():
+            more = f" and {len(found) - _MOST_SHOWN} more" if len(found) > _MOST_SHOWN else ""
+            lines.append(f"applied {pattern} at {', '.join(list(found)[:_MOST_SHOWN])}{more}")
+        text = "\n".join(f"[exportsafe] {line}" for line in lines)
+        return f"{text}\n{'[exportsafe] not verified' if self.report is None else self.report}"

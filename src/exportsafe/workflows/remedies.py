@@ -1,0 +1,115 @@
+"""What to do about a graph that differs from eager. A cure that names an option has been tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from exportsafe.capture.exporting import ExportQuestion
+from exportsafe.compat.releases import old_runtime_advice
+from exportsafe.errors import ExportError, Location
+from exportsafe.graph.values import walk
+from exportsafe.patterns.catalogue import catalogue
+from exportsafe.tracing.translate import OWN
+from exportsafe.workflows.program import Program
+from exportsafe.workflows.verify import VerificationError
+
+# Exports and verifies again, with the given answers to the model or other arguments of `build`.
+Retry = Callable[..., Program]
+
+_MOST_LINES_TRIED = 3
+_ANYWAY = "verify=False writes the file as it is"
+
+
+def with_eager_branches(
+    error: VerificationError, asked: list[Location], retry: Retry
+) -> Program | ExportError | None:
+    """The model as it runs eagerly on one of the lines that ask whether it is exported, or else on all.
+
+    Gives the refusal instead if that cannot be converted, and None if it is no better.
+    """
+    singly = [[line] for line in _by_suspicion(asked, error.location)[:_MOST_LINES_TRIED]]
+    refusal = None
+    for lines in [*singly, None] if len(asked) > 1 else [None] * len(asked):
+        question = ExportQuestion(lines)
+        try:
+            program = retry(question=question)
+        except ExportError as failure:
+            refusal = None if isinstance(failure, VerificationError) else failure
+            continue
+        program.warnings += [
+            f"{line}: this line asks whether the model is being exported, and the graph then differs from "
+            "eager, so the file holds what eager runs"
+            for line in lines or question.asked
+        ]
+        return program
+    return refusal
+
+
+def _by_suspicion(asked: list[Location], fault: Location | None) -> list[Location]:
+    """First those in the file where the graph departs from eager, nearest first."""
+    if fault is None:
+        return asked
+    return sorted(asked, key=lambda line: abs(line.line - fault.line) if line.file == fault.file else 2**31)
+
+
+def blame_question(error: VerificationError, asked: list[Location], refusal: ExportError) -> None:
+    error.location = _by_suspicion(asked, error.location)[0]
+    error.cause = (
+        "this line asks whether the model is being exported, and what eager runs instead cannot be "
+        f"converted ({refusal.location}: {refusal.cause}); as exported, {error.cause}"
+    )
+    error.cure = "make both sides compute the same, or pass verify=False if the difference is intended"
+
+
+def tried_cure(
+    error: VerificationError, program: Program, settings: dict[str, Any], retry: Retry
+) -> str | None:
+    """An option with which the export passes verification, if there is one."""
+    rewrites = [
+        entry for entry in program.applied if getattr(catalogue().get(entry.pattern), "targets", None)
+    ]
+    suspects = [entry for entry in rewrites if _same_line(entry.location, error.location)] or rewrites
+    disabled = [settings["disable"]] if isinstance(settings["disable"], str) else settings["disable"]
+    changes: dict[str, Any] = {}
+    if suspects:
+        changes["disable"] = sorted({*disabled, *(entry.pattern for entry in suspects)})
+    if settings["optimize"]:
+        changes["optimize"] = False
+    for name, value in changes.items():
+        try:
+            retry(**{name: value})
+        except ExportError:
+            continue
+        return f"the export passes with {name}={value!r}, so what that switches off is at fault"
+    return None
+
+
+def torchscript_cure(export_with_dynamo: Callable[[], Program]) -> str:
+    try:
+        export_with_dynamo()
+    except (ExportError, ValueError):
+        return f"the graph is the one that torch.onnx.export makes with dynamo=False, and {_ANYWAY}"
+    return "the export passes with dynamo=True, which keeps every branch and dynamic size"
+
+
+def general_cure(error: VerificationError, program: Program) -> str:
+    own = [node for node in walk(program.model.graph) if OWN in node.meta]
+    if here := [node for node in own if _same_line(node.meta.get("location"), error.location)]:
+        return (
+            f"the {here[0].meta[OWN].name} node on this line comes from your own symbolic or translation: "
+            f"make it compute what eager computes; {_ANYWAY}"
+        )
+    cures = [
+        old_runtime_advice(),
+        "check the nodes of your own symbolics and translations" if own else "please report this as a bug",
+        error.report.departure and "an exportsafe.Pattern can give this line's operator another form",
+        error.report.failed_input not in (None, "the example")
+        and "if the model never gets such an input, export with verify=False and run "
+        "exportsafe.verify(..., variations=False) on inputs of your own",
+    ]
+    return "; ".join([*(cure for cure in cures if cure), *[_ANYWAY] * (not cures[-1])])
+
+
+def _same_line(first: Location | None, second: Location | None) -> bool:
+    return first is not None and second is not None and (first.file, first.line) == (second.file, second.line)
