@@ -77,6 +77,12 @@ def test_a_call_takes_the_models_own_arguments():
         program(X, 4, parts)
 
 
+def test_positional_inputs_follow_the_graph_if_the_export_had_keywords():
+    program = export(lambda a, b: a - b, (), kwargs={"b": X, "a": X * 3})
+    torch.testing.assert_close(program(X, X * 3), program(a=X * 3, b=X))
+    torch.testing.assert_close(program(X, X * 3)[0], X * 2)
+
+
 def test_a_call_returns_the_state_only_if_it_is_given():
     model = Counter()
     program = export(model)

@@ -80,6 +80,11 @@ def test_only_the_outputs_that_depend_on_it_are_unverified(name, reason, tmp_pat
         export(model, custom_translation_table=WRONG_TANH, optimize=False)
 
 
+def test_a_dtype_that_onnx_runtime_rejects_for_a_custom_node_is_said():
+    program = export(lambda x: (node("com.microsoft::Gelu", x), x + 1), (X.long(),))
+    assert program.report.unverified == ["output_0"] and "tensor(int64)" in program.warnings[0]
+
+
 def test_a_node_on_constants_is_not_folded_into_zeros():
     weight = torch.tensor([-1.0, 2.0])
     program = export(lambda x: x.sum() + node("Abs", weight) + node("Neg", torch.ones(2)))

@@ -201,7 +201,9 @@ def describe_call(
     dynamic_shapes: Any = None,
     dynamic_axes: Any = None,
     output_names: Sequence[str] | None = None,
+    sort_keywords: bool = False,
 ) -> Call:
+    """`sort_keywords` puts the keyword arguments in the order of the model's parameters."""
     given = len(args) if type(args) is tuple else 1
     args, kwargs = split_arguments(model, args, kwargs)
     if len(args) < given and isinstance(dynamic_shapes, (list, tuple)) and len(dynamic_shapes) == given:
@@ -222,6 +224,8 @@ def describe_call(
     ):
         dynamic_shapes = (dynamic_shapes,)  # keyed like the only argument
     declared = dimensions.by_argument(dynamic_shapes, arguments, star)
+    if sort_keywords and signature is not None:
+        kwargs = {name: kwargs[name] for name in signature.parameters if name in kwargs} | kwargs
 
     everything = flatten((args, kwargs), numbers=True)[1]
     siblings: dict[Path, list[Any]] = collections.defaultdict(list)

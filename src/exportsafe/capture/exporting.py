@@ -7,7 +7,8 @@ import traceback
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from exportsafe.errors import Location, is_ours, is_user_file
+from exportsafe.errors import Location
+from exportsafe.source_files import is_ours, is_user_file
 
 
 @dataclass

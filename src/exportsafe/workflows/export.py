@@ -87,8 +87,8 @@ def export(
     if given_program is not None:
         dynamo, (model, args, kwargs, captured_shapes) = True, unpack_program(model, args, kwargs)
     elif not dynamo:
-        args, kwargs = torchscript.in_order_of_parameters(model, args, kwargs)
-        inputs = [entry.name for entry in describe_call(model, args, kwargs, input_names).inputs]
+        args = tuple(args) if type(args) is list else args
+        inputs = [x.name for x in describe_call(model, args, kwargs, input_names, sort_keywords=True).inputs]
         dynamic_axes = torchscript.named_axes(dynamic_axes, [*inputs, *(output_names or ())])
     elif getattr(model, "training", False) and _depends_on_mode(model):
         warnings.warn(
@@ -108,7 +108,7 @@ def export(
         """Anew for each attempt, as tracing changes it."""
         declared = model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, output_names
         if given_program is None:
-            return describe_call(*declared)
+            return describe_call(*declared, sort_keywords=not dynamo)
         call = describe_call(model, args, kwargs, input_names, captured_shapes)
         try:
             rename_axes(call, describe_call(*declared))

@@ -98,23 +98,34 @@ class _Verification:
     def _try_what_can_run(self, call: Call, providers: Providers | None) -> Report:
         """Finds the nodes that ONNX Runtime lacks. All others must load, and run on the example."""
         while True:
-            try:
-                with (
-                    self._rest() as path,
-                    contextlib.closing(Session(path, providers, isolated=True)) as session,
-                ):
-                    session.run(
-                        bind(session, call.args, call.kwargs, call.parameters).feed(session.inputs),
-                        _RUN_SECONDS,
-                    )
+            with self._rest() as path:
+                try:
+                    session = Session(path, providers, isolated=True)
+                except GraphError as error:
+                    if not (lacking := self._blamed_for(error)):
+                        return Report(
+                            failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node
+                        )
+                    self.reasons |= lacking
+                    continue
+                with contextlib.closing(session):
+                    feed = bind(session, call.args, call.kwargs, call.parameters).feed(session.inputs)
+                    try:
+                        session.run(feed, _RUN_SECONDS)
+                    except GraphError as error:
+                        failure = f"on the example, ONNX Runtime fails: {error}"
+                        return Report(session.provider, failure=failure, failed_node=error.node)
                     return Report(session.provider)
-            except GraphError as error:
-                lacking = [n for n in self.own if error.lacks(n.op_type) and n not in self.reasons]
-                if not lacking:
-                    return Report(
-                        failure=f"ONNX Runtime cannot run the file: {error}", failed_node=error.node
-                    )
-                self.reasons.update(dict.fromkeys(lacking, _CANNOT_RUN))
+
+    def _blamed_for(self, error: GraphError) -> dict[ir.Node, str]:
+        """The nodes that may keep the file from loading. Another runtime may define a domain otherwise."""
+        left = [node for node in self.own if node not in self.reasons]
+        if lacking := [node for node in left if error.lacks(node.op_type)]:
+            return dict.fromkeys(lacking, _CANNOT_RUN)
+        custom = [node for node in left if node.domain]
+        named = [node for node in custom if node.op_type in str(error)]
+        reason = str(error).rpartition("failed:")[2]  # what follows the path of the staged file
+        return dict.fromkeys(named or custom, f"with which ONNX Runtime cannot load the file ({reason})")
 
     @contextlib.contextmanager
     def _rest(self) -> Iterator[Path]:

@@ -89,21 +89,9 @@ class Program(torch.onnx.ONNXProgram):
 
     def _graph_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         ports = [value for value in self.model.graph.inputs if not value.is_initializer()]
-        names, signature = (
-            [str(port.name) for port in ports],
-            Signature.from_metadata(self.model.metadata_props),
-        )
-        call = None
-        if signature is not None and signature.input_names == names:
-            try:
-                call = bind_signature(signature, names, (tuple(args), dict(kwargs)), [])
-            except BindingError:
-                pass  # they are the graph's own flat inputs
-            else:
-                check_constants(signature, call.spec, allow_unknown=True)
-        if call is not None:
-            leaves = [call.leaves[index] for index in call.order]
-        else:
+        signature = Signature.from_metadata(self.model.metadata_props)
+        leaves = _by_signature(signature, [str(port.name) for port in ports], args, kwargs)
+        if leaves is None:
             leaves = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if leaf is not None]
             tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
             leaves = tensors if len(tensors) == len(ports) else leaves
@@ -159,3 +147,19 @@ class Program(torch.onnx.ONNXProgram):
             lines.append(f"applied {pattern} at {', '.join(list(found)[:_MOST_SHOWN])}{more}")
         text = "\n".join(f"[exportsafe] {line}" for line in lines)
         return f"{text}\n{'[exportsafe] not verified' if self.report is None else self.report}"
+
+
+def _by_signature(
+    signature: Signature | None, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[Any] | None:
+    """The graph's inputs among the model's own arguments; None if these are in the graph's order already."""
+    if signature is None or signature.input_names != names:
+        return None
+    if not kwargs and any(path[0] == 1 for path in signature.inputs.paths):
+        return None
+    try:
+        call = bind_signature(signature, names, (tuple(args), dict(kwargs)), [])
+    except BindingError:
+        return None
+    check_constants(signature, call.spec, allow_unknown=True)
+    return [call.leaves[index] for index in call.order]

@@ -90,7 +90,7 @@ def torchscript_cure(export_with_dynamo: Callable[[], Program]) -> str:
         export_with_dynamo()
     except (ExportError, ValueError):
         return f"the graph is the one that torch.onnx.export makes with dynamo=False, and {_ANYWAY}"
-    return "the export passes with dynamo=True, which keeps every branch and dynamic size"
+    return "the export passes with dynamo=True"
 
 
 def general_cure(error: VerificationError, program: Program) -> str:

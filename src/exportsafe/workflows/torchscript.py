@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 import tempfile
 import warnings
@@ -14,7 +13,7 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from exportsafe.capture.boundary import Call, signature_of, split_arguments
+from exportsafe.capture.boundary import Call
 from exportsafe.capture.model import definition_of
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
@@ -23,13 +22,6 @@ from exportsafe.workflows.program import Program
 
 OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
 OPTIONS |= {"export_modules_as_functions", "autograd_inlining"}
-
-
-def in_order_of_parameters(model: Any, args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """That exporter takes a list for `args`, and orders the graph's inputs as `forward` does."""
-    args, kwargs = split_arguments(model, tuple(args) if type(args) is list else args, kwargs)
-    declared = (signature_of(model) or inspect.Signature()).parameters
-    return args, {name: kwargs[name] for name in declared if name in kwargs} | kwargs
 
 
 def named_axes(axes: Mapping[str, Any] | None, names: Sequence[str]) -> dict[str, Any]:
