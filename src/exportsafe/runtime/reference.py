@@ -56,13 +56,8 @@ class Reference:
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(warnings.catch_warnings())
                     warnings.simplefilter("ignore")
-                    for mode in (
-                        torch.no_grad(),
-                        full_precision(),
-                        self._snapshot.watching(),
-                        *(make() for make in modes),
-                    ):
-                        stack.enter_context(mode)
+                    for make in (torch.no_grad, full_precision, self._snapshot.watching, *modes):
+                        stack.enter_context(make())
                     result = self._model(*args, **kwargs)
                 outputs, spec = collect(result, arguments, self._session)
                 run.results.append(outputs)
