@@ -56,7 +56,8 @@ class Reference:
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(warnings.catch_warnings())
                     warnings.simplefilter("ignore")
-                    for make in (torch.no_grad, full_precision, self._snapshot.watching, *modes):
+                    always: list[Any] = [torch.no_grad, full_precision, self._snapshot.watching]
+                    for make in (*always, *modes):
                         stack.enter_context(make())
                     result = self._model(*args, **kwargs)
                 outputs, spec = collect(result, arguments, self._session)
