@@ -1,4 +1,4 @@
-"""torch's scan and map operators, and the wrappers that an exported program holds."""
+"""torch's scan, map and flex_attention operators, and the wrappers that an exported program holds."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.capture.foreign.flex import attention as flex_attention
 from exportsafe.compat import dispatch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.tracing import lists
@@ -68,10 +69,20 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "invoke_subgraph": lambda call, graph, name, *args: call(graph)(*args),
     "wrap_with_set_grad_enabled": lambda call, enabled, function, *args: call(function)(*args),
     "wrap_with_autocast": _with_autocast,
+    "flex_attention": lambda call, *args, **kwargs: flex_attention.operator(*args, **kwargs),
 }
 
 
+def _holds_operators(module: torch.fx.GraphModule) -> bool:
+    return any(isinstance(node.target, dispatch.HigherOrderOperator) for node in module.graph.nodes)
+
+
 def stand_in(callee: Any, call: Call) -> Callable[..., Any] | None:
+    if isinstance(callee, torch.fx.GraphModule) and _holds_operators(callee):
+        # Its own __call__ would run its code unconverted, where these operators find no stand-in.
+        return functools.partial(call(torch.nn.Module.__call__), callee)
+    if (attention := flex_attention.stand_in(callee)) is not None:
+        return attention
     if isinstance(callee, dispatch.HigherOrderOperator):
         function = _OPERATORS.get(callee.name())
     else:

@@ -25,7 +25,7 @@ def stand_in(callee: Any, call: Call) -> Callable[..., Any] | None:
         return None
     mapping = functorch.vmap_arguments(callee)
     if mapping is None:
-        return functools.partial(_natively, callee)
+        return functools.partial(natively, callee)
     return functools.partial(_vmap, callee, mapping, call)
 
 
@@ -47,7 +47,7 @@ def _functional_call(
         return call(module)(*args, **(kwargs or {}))
 
 
-def _natively(transformed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def natively(transformed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """torch's own transform runs on tensors that wrap ours, so only its ATen calls are traced."""
     with functorch.below_function_mode(current().functions), dispatch.autograd_dispatch(True):
         return transformed(*args, **kwargs)
@@ -55,7 +55,7 @@ def _natively(transformed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 def _vmap(mapped: Callable[..., Any], mapping: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
     """Many of torch's batching rules fix sizes. There, the function runs for each row in a Loop."""
-    batched, result = attempt(lambda: _natively(mapped, *args, **kwargs))
+    batched, result = attempt(lambda: natively(mapped, *args, **kwargs))
     if batched:
         return result
     function, in_dims, out_dims, randomness = mapping
