@@ -31,7 +31,7 @@ def test_a_score_mod_reads_tensors_and_sizes():
         return flex.flex_attention(q, k, v, score_mod, scale=0.3, return_lse=True)
 
     graph = support.round_trip(model, [qkv(2, 6), qkv(1, 1), qkv(3, 20)], DYNAMIC)
-    with pytest.raises(Exception, match="out of|invalid index"):
+    with pytest.raises(Exception, match=r"out of|invalid index"):
         graph(*qkv(1, 21))
 
 

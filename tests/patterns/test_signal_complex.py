@@ -97,7 +97,7 @@ def test_complex_noise_has_unit_variance():
     assert pairs.var(0) == pytest.approx([0.5, 0.5], abs=0.05)
 
 
-@pytest.mark.parametrize("function", [lambda z: z.logcumsumexp(0), torch.linalg.slogdet])
+@pytest.mark.parametrize("function", [lambda z: z.logcumsumexp(0), torch.linalg.ldl_factor])
 def test_a_rule_for_real_tensors_never_takes_complex_ones(function):
     with pytest.raises(ExportError, match="has no ONNX form"):
         export(function, (noise(3, 3),))

@@ -29,9 +29,10 @@ def _by_columns(a: Tensor) -> tuple[Tensor, Tensor]:
 
     def step(k: Any, a: Tensor, info: Tensor) -> tuple[Tensor, Tensor]:
         done = stacks.part(a, 2, 0, k)
-        column = line(a, 2, k) - done @ line(done, 1, k).mT
-        pivot, going = line(column, 1, k), info == 0
+        column = line(a, 2, k) - done @ line(done, 1, k).mH
+        pivot, going = line(column, 1, k).real, info == 0
         positive = pivot > 0
+        column = torch.where(rows == k, pivot, column) if a.is_complex() else column
         written = going & ((rows == k) | positive & (rows > k))
         column = torch.where(written, torch.where(positive, column / pivot.sqrt(), column), line(a, 2, k))
         return torch.where(columns == k, column, a), torch.where(going & ~positive, k + 1, info)
@@ -55,13 +56,13 @@ def _unrolled(a: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack([x for row in factor for x in row]).t().reshape(a.shape), (factor[-1][-1] > 0).all()
 
 
-@PATTERN.rewrites(aten.linalg_cholesky_ex.default)
+@PATTERN.rewrites(aten.linalg_cholesky_ex.default, takes_complex=True)
 def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     if tracing.known(a.shape[-1] == 0):
         return a.clone(), a.new_zeros(a.shape[:-2], dtype=torch.int32)
     stack = stacks.stacked(a.mT if upper else a, square=True)
     count, size = stack.shape[:2]
-    small = tracing.is_static(size) and 0 < size <= _LARGEST_UNROLLED
+    small = tracing.is_static(size) and 0 < size <= _LARGEST_UNROLLED and not a.is_complex()
     if small and tracing.target() == "cpu" and not tracing.known(count <= _SMALL_BATCH):
         quick, exists = _unrolled(stack)
         no_faults = a.new_zeros(count, dtype=torch.int32)
@@ -73,22 +74,22 @@ def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -
     return stacks.like(factor.mT if upper else factor, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_cholesky.default, "aten::cholesky")
+@PATTERN.rewrites(aten.linalg_cholesky.default, "aten::cholesky", takes_complex=True)
 def cholesky(a: Tensor, upper: bool = False) -> Tensor:
     return cholesky_ex(a, upper=upper, check_errors=True)[0]
 
 
-@PATTERN.rewrites(aten.cholesky_solve.default)
+@PATTERN.rewrites(aten.cholesky_solve.default, takes_complex=True)
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     batch = stacks.common_batch(factor, b)
-    lower = stacks.stacked(factor.mT if upper else factor, batch, square=True)
+    lower = stacks.stacked(factor.mH if upper else factor, batch, square=True)
     halfway = substitute(lower, stacks.right_hand_side(b, batch, lower), upper=False)
-    return stacks.unstacked(substitute(lower.mT, halfway, upper=True), batch, b.dtype)
+    return stacks.unstacked(substitute(lower.mH, halfway, upper=True), batch, b.dtype)
 
 
-@PATTERN.rewrites(aten.cholesky_inverse.default)
+@PATTERN.rewrites(aten.cholesky_inverse.default, takes_complex=True)
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
-    lower = stacks.stacked(factor.mT if upper else factor, square=True)
+    lower = stacks.stacked(factor.mH if upper else factor, square=True)
     stacks.check_info(zero_pivot(lower), "cholesky_inverse: the input matrix is singular")
     inverse = substitute(lower, stacks.identity(lower, *lower.shape[1:]), upper=False)
-    return stacks.like(inverse.mT @ inverse, factor)
+    return stacks.like(inverse.mH @ inverse, factor)

@@ -26,7 +26,7 @@ def _signed_pivots(a: Tensor) -> Tensor:
     return torch.where(swaps == torch.arange(size, device=a.device), pivots, -pivots)
 
 
-@PATTERN.rewrites(aten.linalg_det.default, aten.det.default)
+@PATTERN.rewrites(aten.linalg_det.default, aten.det.default, takes_complex=True)
 def det(a: Tensor) -> Tensor:
     stack = stacks.stacked(a, square=True)
     if cofactors.suits(stack, a.dtype):
@@ -36,15 +36,15 @@ def det(a: Tensor) -> Tensor:
     return stacks.like(_signed_pivots(stack).prod(1), a)
 
 
-@PATTERN.rewrites(aten.linalg_slogdet.default, aten.slogdet.default)
+@PATTERN.rewrites(aten.linalg_slogdet.default, aten.slogdet.default, takes_complex=True)
 def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
     stack = stacks.stacked(a, square=True)
     small = cofactors.suits(stack, a.dtype)
     terms = cofactors.determinant(stack).unsqueeze(1) if small else _signed_pivots(stack)
-    return stacks.like(terms.sign().prod(1), a), stacks.like(terms.abs().log().sum(1), a)
+    return stacks.like(terms.sgn().prod(1), a), stacks.like(terms.abs().log().sum(1), a)
 
 
-@PATTERN.rewrites(aten.logdet.default)
+@PATTERN.rewrites(aten.logdet.default, takes_complex=True)
 def logdet(a: Tensor) -> Tensor:
     sign, logarithm = slogdet(a)
-    return torch.where(sign < 0, torch.nan, logarithm)
+    return sign.log() + logarithm if a.is_complex() else torch.where(sign < 0, torch.nan, logarithm)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import bands, jacobi, stacks, tridiagonal
+from exportsafe.patterns.linalg import bands, householder, jacobi, stacks, tridiagonal
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -30,10 +30,20 @@ def eigvalsh(a: Tensor, triangle: str) -> Tensor:
     return stacks.like(jacobi.eigenpairs(_symmetric(a, triangle), a.dtype)[0], a)
 
 
-@PATTERN.rewrites(aten.linalg_eigh.default)
+def _hermitian(a: Tensor, stack: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
+    """Reflections leave a real tridiagonal matrix. For an upper triangle, LAPACK starts at the far end."""
+    axes = [1, 2] if triangle.upper() == "U" else []
+    band, basis = (x.flip(axes) for x in householder.hessenberg(stack.flip(axes)))
+    values, vectors = eigh(band.real, triangle)
+    return stacks.like(values, a), stacks.like(basis @ vectors.to(basis.dtype), a)
+
+
+@PATTERN.rewrites(aten.linalg_eigh.default, takes_complex=True)
 def eigh(a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
     tracing.note("unstable", "eigh")
     stack = _symmetric(a, triangle)
+    if a.is_complex():
+        return _hermitian(a, stack, triangle)
     values, vectors = tracing.cond(
         bands.follows_lapack(stack.shape[1]),
         lambda: tridiagonal.eigenpairs(stack, triangle.upper() == "U", a.dtype),

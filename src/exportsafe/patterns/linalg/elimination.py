@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.linalg.stacks import diagonal, first_failure, grid, line, part, take_rows
+from exportsafe.patterns.linalg.stacks import diagonal, first_failure, grid, line, part, size_of, take_rows
 
 
 def swap(rows: Tensor, k: Any, pivot: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ def eliminate(a: Tensor, count: Any) -> tuple[Tensor, Tensor]:
     numbers, steps = rows.squeeze(1), torch.arange(count, device=a.device)
 
     def step(k: Any, a: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor]:
-        sizes = torch.where(numbers >= k, line(a, 2, k).squeeze(2).abs(), -1.0)
+        sizes = torch.where(numbers >= k, size_of(line(a, 2, k).squeeze(2)), -1.0)
         best = tracing.onnx_op("ArgMax", sizes, dtype=torch.int64, shape=[a.shape[0], 1], axis=1)
         best = best.clamp(min=k)  # among NaNs, ArgMax may choose any row
         a = take_rows(a, swap(numbers, k, best))

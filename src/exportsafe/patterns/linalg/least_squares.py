@@ -81,13 +81,16 @@ def matrix_rank_with_tol(a: Tensor, tol: Any, hermitian: bool) -> Tensor:
 
 @PATTERN.rewrites(aten.linalg_lstsq.default)
 def lstsq(a: Tensor, b: Tensor, rcond: float | None, *, driver: str | None = None) -> Any:
+    return solve_least_squares(a, b, rcond, driver, is_vector=stacks.is_vector(a, b))
+
+
+def solve_least_squares(a: Tensor, b: Tensor, rcond: Any, driver: str | None, *, is_vector: bool) -> Any:
     driver = (driver or ("gelsy" if a.device.type == "cpu" else "gels")).lower()
     if driver == "gels":  # it takes the rank to be full
         rcond = 0.0
-    elif rcond is not None and rcond < 0:
+    elif isinstance(rcond, (int, float)) and rcond < 0:
         rcond = torch.finfo(a.dtype).eps / 2
-    vector = stacks.is_vector(a, b)
-    targets = b.unsqueeze(-1) if vector else b
+    targets = b.unsqueeze(-1) if is_vector else b
     batch = stacks.common_batch(a, targets)
     stack = stacks.stacked(a, batch)
     targets = stacks.right_hand_side(targets, batch, stack)
@@ -102,7 +105,7 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None, *, driver: str | None = Non
         )
         residuals = residuals[: (given * residuals.shape[0]).item()]
     return (
-        solution.squeeze(-1) if vector else solution,
+        solution.squeeze(-1) if is_vector else solution,
         residuals,
         rank.new_zeros(0) if driver == "gels" else rank.reshape(batch),
         stacks.unstacked(values, batch, a.dtype) if driver in ("gelsd", "gelss") else a.new_zeros(0),

@@ -42,7 +42,7 @@ def _checked(function: Callable[..., tuple[Tensor, Tensor]]) -> Callable[..., Te
     return lambda *args, **kwargs: function(*args, **kwargs, check_errors=True)[0]
 
 
-@PATTERN.rewrites(aten.linalg_inv_ex.default)
+@PATTERN.rewrites(aten.linalg_inv_ex.default, takes_complex=True)
 def inv_ex(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     x, info = _solve_stack(stacks.stacked(a, square=True), None, a.dtype)
     if check_errors:
@@ -50,7 +50,7 @@ def inv_ex(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     return stacks.like(x, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_solve_ex.default)
+@PATTERN.rewrites(aten.linalg_solve_ex.default, takes_complex=True)
 def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     tracing.check(a.dtype == b.dtype, "linalg.solve: expected A and B to have the same dtype")
     if stacks.is_vector(a, b):
@@ -72,9 +72,9 @@ def _solve_matrices(a: Tensor, b: Tensor, left: bool) -> tuple[Tensor, Tensor]:
         x, info = _solve_stack(own, stacks.right_hand_side(b, batch, own, left), a.dtype)
         x = stacks.unstacked(x if left else x.mT, batch, a.dtype)
     else:  # each A serves several B, so it is inverted once
-        inverse, info = _solve_stack(own, None, torch.float64)
-        inverse = stacks.unstacked(inverse, a.shape[:-2], torch.float64)
-        x = (inverse @ b.double() if left else b.double() @ inverse.mT).to(a.dtype)
+        inverse, info = _solve_stack(own, None, own.dtype)
+        inverse = stacks.unstacked(inverse, a.shape[:-2], own.dtype)
+        x = (inverse @ stacks.widest(b) if left else stacks.widest(b) @ inverse.mT).to(a.dtype)
     return x, stacks.like(info, a)
 
 
@@ -82,7 +82,7 @@ PATTERN.rewrites(aten.linalg_inv.default, aten.inverse.default)(_checked(inv_ex)
 PATTERN.rewrites(aten.linalg_solve.default)(_checked(solve_ex))
 
 
-@PATTERN.rewrites(aten.linalg_solve_triangular.default)
+@PATTERN.rewrites(aten.linalg_solve_triangular.default, takes_complex=True)
 def solve_triangular(
     a: Tensor, b: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -93,20 +93,20 @@ def solve_triangular(
     return stacks.unstacked(x if left else x.mT, batch, a.dtype)
 
 
-@PATTERN.rewrites(aten.triangular_solve.default)
+@PATTERN.rewrites(aten.triangular_solve.default, takes_complex=True)
 def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unitriangular: bool) -> Any:
     x = solve_triangular(a.mT if transpose else a, b, upper=upper != transpose, unitriangular=unitriangular)
     return x, a.expand(*x.shape[:-2], -1, -1).clone()
 
 
-@PATTERN.rewrites(aten.linalg_tensorinv.default)
+@PATTERN.rewrites(aten.linalg_tensorinv.default, takes_complex=True)
 def tensorinv(a: Tensor, ind: int) -> Tensor:
     tracing.check(ind > 0, "Expected a strictly positive integer for 'ind'")
     matrix = a.reshape(math.prod(a.shape[:ind]), math.prod(a.shape[ind:]))
     return torch.linalg.inv(matrix).reshape(*a.shape[ind:], *a.shape[:ind])
 
 
-@PATTERN.rewrites(aten.linalg_tensorsolve.default)
+@PATTERN.rewrites(aten.linalg_tensorsolve.default, takes_complex=True)
 def tensorsolve(a: Tensor, b: Tensor, dims: list[int] | None) -> Tensor:
     if dims:
         a = a.movedim(list(dims), list(range(-len(dims), 0)))

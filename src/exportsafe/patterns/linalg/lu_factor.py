@@ -20,7 +20,7 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.linalg_lu_factor_ex.default)
+@PATTERN.rewrites(aten.linalg_lu_factor_ex.default, takes_complex=True)
 def lu_factor_ex(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, ...]:
     if not pivot:
         raise ExportError("LU without pivoting has no ONNX form", "pass pivot=True", PATTERN.id)
@@ -31,12 +31,12 @@ def lu_factor_ex(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     return stacks.like(factors, a), stacks.like(pivots.int() + 1, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_lu_factor.default)
+@PATTERN.rewrites(aten.linalg_lu_factor.default, takes_complex=True)
 def lu_factor(a: Tensor, *, pivot: bool = True) -> Any:
     return lu_factor_ex(a, pivot=pivot, check_errors=True)[:2]
 
 
-@PATTERN.rewrites(aten.linalg_lu.default)
+@PATTERN.rewrites(aten.linalg_lu.default, takes_complex=True)
 def lu(a: Tensor, *, pivot: bool = True) -> Any:
     factors, pivots, _ = lu_factor_ex(a, pivot=pivot)
     return lu_unpack(factors, pivots, True, True)
@@ -50,7 +50,7 @@ def _order(pivots: Tensor, batch: Any, stack: Tensor) -> Tensor:
     return row_order(pivots.long().expand(*batch, count).reshape(stack.shape[0], count) - 1, stack.shape[1])
 
 
-@PATTERN.rewrites(aten.lu_unpack.default)
+@PATTERN.rewrites(aten.lu_unpack.default, takes_complex=True)
 def lu_unpack(factors: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: bool) -> Any:
     stack, count = stacks.stacked(factors), torch.sym_min(*factors.shape[-2:])
     permutation = lower = upper = factors.new_zeros(0)
@@ -65,13 +65,14 @@ def lu_unpack(factors: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots:
     return permutation, lower, upper
 
 
-@PATTERN.rewrites(aten.linalg_lu_solve.default)
+@PATTERN.rewrites(aten.linalg_lu_solve.default, takes_complex=True)
 def lu_solve(
     factors: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     batch = stacks.common_batch(factors, b)
     stack = stacks.stacked(factors, batch, square=True)
     x, order = stacks.right_hand_side(b, batch, stack, left), _order(pivots, batch, stack)
+    stack = stack.conj() if adjoint else stack
     if left != adjoint:
         x = substitute(stack, stacks.take_rows(x, order), upper=False, unit=True)
         x = substitute(stack, x, upper=True)

@@ -37,15 +37,35 @@ def _by_jacobi(a: Tensor, full: bool, dtype: torch.dtype) -> tuple[Tensor, Tenso
     return u, values, torch.where(flips, -rotation, rotation).mT
 
 
+def _complex_svd(a: Tensor, stack: Tensor, full: bool) -> Any:
+    """Reflections from both sides leave a real bidiagonal matrix."""
+    _, rows, columns = stack.shape
+    later = stacks.grid(stack)[1].unsqueeze(1)
+
+    def step(k: Any, x: Tensor, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
+        v, tau, _ = householder.reflector(stacks.line(x, 2, k), k)
+        x, left = householder.reflect(v, tau.conj(), x), householder.reflect_rows(v, tau, left)
+        row = torch.where(later > k, stacks.line(x, 1, k).mH, 0.0)
+        v, tau, _ = householder.reflector(row, torch.sym_min(k + 1, columns - 1))
+        return householder.reflect_rows(v, tau, x), left, householder.reflect_rows(v, tau, right)
+
+    start = stack, stacks.identity(stack, rows, rows), stacks.identity(stack, columns, columns)
+    band, left, right = tracing.for_loop(torch.sym_min(rows, columns), step, start)
+    u, values, vh = svd(band.real, full)
+    return tuple(stacks.like(x, a) for x in (left @ u.to(left.dtype), values, vh.to(left.dtype) @ right.mH))
+
+
 @PATTERN.rewrites(aten.linalg_svdvals.default)
 def svdvals(a: Tensor, *, driver: str | None = None) -> Tensor:
     return stacks.like(jacobi.singular_values(checked(a), a.dtype), a)
 
 
-@PATTERN.rewrites(aten.linalg_svd.default)
+@PATTERN.rewrites(aten.linalg_svd.default, takes_complex=True)
 def svd(a: Tensor, full: bool, *, driver: str | None = None) -> Any:
     tracing.note("unstable", "svd")
     stack = checked(a)
+    if a.is_complex():
+        return _complex_svd(a, stack, full)
     count, rows, columns = stack.shape
     tall, least = stacks.upright(stack), torch.sym_min(rows, columns)
     left, values, right = tracing.cond(
@@ -58,10 +78,10 @@ def svd(a: Tensor, full: bool, *, driver: str | None = None) -> Any:
     return stacks.like(u, a), stacks.like(values.reshape(count, least), a), stacks.like(v.mT, a)
 
 
-@PATTERN.rewrites(aten.svd.default)
+@PATTERN.rewrites(aten.svd.default, takes_complex=True)
 def legacy_svd(a: Tensor, some: bool, compute_uv: bool) -> Any:
     if compute_uv:
         u, values, vh = svd(a, not some)
-        return u, values, vh.mT
+        return u, values, vh.mH
     u, v = (a.new_zeros(*a.shape[:-2], size, size) for size in a.shape[-2:])
-    return u, svdvals(a), v
+    return u, torch.linalg.svdvals(a), v

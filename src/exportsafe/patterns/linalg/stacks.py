@@ -1,4 +1,4 @@
-"""The form that every algorithm here works on: float64, shaped [batch, rows, columns]."""
+"""The form that every algorithm here works on: float64 or complex128, shaped [batch, rows, columns]."""
 
 from __future__ import annotations
 
@@ -11,16 +11,22 @@ from torch import Tensor
 
 from exportsafe import tracing
 
+_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+
+
+def widest(x: Tensor) -> Tensor:
+    return x.to(torch.complex128 if x.is_complex() else torch.float64)
+
 
 def stacked(x: Tensor, batch: Sequence[Any] | None = None, *, square: bool = False) -> Tensor:
     """The matrices of x as one stack, after broadcasting them to `batch`."""
-    tracing.check(x.dtype in (torch.float32, torch.float64), f"linear algebra does not support {x.dtype}")
+    tracing.check(x.dtype in _DTYPES, f"linear algebra does not support {x.dtype}")
     tracing.check(x.ndim >= 2, "the input tensor must have at least 2 dimensions")
     rows, columns = x.shape[-2:]
     if square:
         tracing.check(rows == columns, "the input must be batches of square matrices")
         rows = columns = rows if tracing.is_static(rows) else columns
-    x = x.double() if batch is None else x.double().expand(*batch, -1, -1)
+    x = widest(x) if batch is None else widest(x).expand(*batch, -1, -1)
     return x.reshape(math.prod(x.shape[:-2]), rows, columns)
 
 
@@ -29,8 +35,9 @@ def unstacked(x: Tensor, batch: Sequence[Any], dtype: torch.dtype) -> Tensor:
 
 
 def like(x: Tensor, source: Tensor) -> Tensor:
-    """A result for each matrix of `source`, with its batch axes and dtype."""
-    return unstacked(x, source.shape[:-2], source.dtype if x.is_floating_point() else x.dtype)
+    """A result for each matrix of `source`, with its batch axes and precision."""
+    dtype = source.dtype.to_real() if x.is_floating_point() else x.dtype
+    return unstacked(x, source.shape[:-2], source.dtype.to_complex() if x.is_complex() else dtype)
 
 
 def common_batch(*matrices: Tensor) -> list[Any]:
@@ -95,13 +102,26 @@ def diagonal(a: Tensor) -> Tensor:
 
 
 def triangle(a: Tensor, upper: bool) -> Tensor:
+    if a.is_complex():
+        return a.triu() if upper else a.tril()
     return tracing.onnx_op("Trilu", a, upper=int(upper))
 
 
 def mirrored(a: Tensor, upper: bool) -> Tensor:
-    """The symmetric matrices that have one triangle of `a`."""
+    """The symmetric or Hermitian matrices that have one triangle of `a`."""
     rows, columns = grid(a)
-    return torch.where(rows <= columns if upper else rows >= columns, a, a.mT)
+    whole = torch.where(rows <= columns if upper else rows >= columns, a, a.mH)
+    return torch.where(rows == columns, whole.real, whole) if a.is_complex() else whole
+
+
+def size_of(x: Tensor) -> Tensor:
+    """LAPACK's measure, by which it chooses pivots: for a complex number, |real| + |imaginary|."""
+    return x.real.abs() + x.imag.abs() if x.is_complex() else x.abs()
+
+
+def squared(x: Tensor) -> Tensor:
+    """|x| ** 2."""
+    return x.real * x.real + x.imag * x.imag if x.is_complex() else x * x
 
 
 def largest(x: Tensor, *axes: int) -> Tensor:

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.linalg import stacks
+from exportsafe.patterns.linalg.least_squares import solve_least_squares
 from exportsafe.patterns.signal.planes import complex_rule, join, split
 
 aten = torch.ops.aten
 PATTERN = Pattern(
     "complex-linear-algebra",
-    title="inv, solve, cholesky, pinv, eigvalsh, svdvals and matrix_exp of complex matrices",
+    title="inv, solve, cholesky, pinv, lstsq, eigvalsh, svdvals and matrix_exp of complex matrices",
     cause="They have no lowering.",
     cure="Each entry a + bi becomes the block [[a, -b], [b, a]], and the real matrix is used.",
 )
@@ -75,12 +77,35 @@ def singular_values(a: Tensor, *, driver: str | None = None) -> Tensor:
     return torch.linalg.svdvals(_blocks(a))[..., ::2]
 
 
+def _default_rtol(a: Tensor) -> Tensor:
+    """It depends on the size, which the blocks double."""
+    return torch.scalar_tensor(torch.sym_max(*a.shape[-2:]), dtype=torch.float64) * torch.finfo(a.dtype).eps
+
+
+def _tolerances(a: Tensor, atol: Any, rtol: Any) -> dict[str, Any]:
+    if rtol is None:
+        rtol = _default_rtol(a) if atol is None else torch.where(atol > 0, 0, _default_rtol(a))
+    return {"atol": atol, "rtol": rtol}
+
+
 @complex_rule(PATTERN, "linalg_pinv.atol_rtol_tensor")
 def pseudo_inverse(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
-    if rtol is None:  # the default depends on the size, which the blocks double
-        size = torch.scalar_tensor(torch.sym_max(*a.shape[-2:]), dtype=torch.float64)
-        rtol = size * torch.finfo(a.dtype).eps
-        rtol = rtol if atol is None else torch.where(atol > 0, 0, rtol)
-    return _from_blocks(
-        aten.linalg_pinv.atol_rtol_tensor(_blocks(a), atol=atol, rtol=rtol, hermitian=hermitian)
-    )
+    tolerances = _tolerances(a, atol, rtol)
+    return _from_blocks(aten.linalg_pinv.atol_rtol_tensor(_blocks(a), hermitian=hermitian, **tolerances))
+
+
+@complex_rule(PATTERN, "linalg_matrix_rank.atol_rtol_tensor", "linalg_matrix_rank.atol_rtol_float")
+def rank(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
+    atol, rtol = (x if x is None else torch.as_tensor(x, dtype=torch.float64) for x in (atol, rtol))
+    tolerances = _tolerances(a, atol, rtol)
+    return aten.linalg_matrix_rank.atol_rtol_tensor(_blocks(a), hermitian=hermitian, **tolerances) // 2
+
+
+@complex_rule(PATTERN, "linalg_lstsq")
+def least_squares(a: Tensor, b: Tensor, rcond: float | None, *, driver: str | None = None) -> Any:
+    is_vector = stacks.is_vector(a, b)
+    columns = _columns(b[..., None] if is_vector else b)
+    cutoff: Any = _default_rtol(a) if rcond is None else rcond
+    x, residuals, ranks, values = solve_least_squares(_blocks(a), columns, cutoff, driver, is_vector=False)
+    solution = _from_columns(x)
+    return solution[..., 0] if is_vector else solution, residuals, ranks // 2, values[..., ::2]
