@@ -110,7 +110,7 @@ def test_a_ragged_last_axis_fails():
     graph = support.export(lambda x: x.view(torch.int32), (torch.ones(2, 4).byte(),), ({1: "n"},))
     with pytest.raises(Exception, match="whole elements"):
         graph(torch.ones(2, 6).byte())
-    with pytest.raises(exportsafe.ExportError, match="0-dim"):
+    with pytest.raises(exportsafe.ExportError, match="cannot be 0"):
         support.export(lambda x: x.view(torch.uint8), (torch.tensor(1.0),))
 
 

@@ -82,13 +82,10 @@ def create_block_mask(
     rows, columns = (Q_LEN + height - 1) // height, (KV_LEN + width - 1) // width
     padded = F.pad(mask.float(), (0, columns * width - KV_LEN, 0, rows * height - Q_LEN))
     counts = padded.reshape(*mask.shape[:2], rows, height, columns, width).sum(5).sum(3)
-    is_full = counts == height * width
-    listed: Any = _ordered(counts > 0)
-    if separate_full_blocks:
-        listed = (*_ordered((counts > 0) & ~is_full), *_ordered(is_full))
-    return from_kv_blocks(
-        kind, *listed, BLOCK_SIZE=BLOCK_SIZE, mask_mod=mask_mod, seq_lengths=(Q_LEN, KV_LEN)
-    )
+    is_full = (counts == height * width) & separate_full_blocks
+    full = _ordered(is_full) if separate_full_blocks else (None, None)
+    partial = _ordered((counts > 0) & ~is_full)
+    return from_kv_blocks(kind, *partial, *full, BLOCK_SIZE, mask_mod, (Q_LEN, KV_LEN))
 
 
 def visible(mask: Any, scores: Tensor, is_compiled: bool) -> Tensor:
