@@ -186,3 +186,30 @@ def test_a_history_of_pairs_is_refused():
 
     with pytest.raises(exportsafe.ExportError, match="'seen' is kept between calls"):
         support.export(Holder(step, seen=[]), STEPS[0])
+
+
+class Solver:
+    def __init__(self):
+        self.clip, self.level, self.steps, self.gain, self.last = False, 0.9, 0, 1.0, None
+
+    def step(self, x):
+        if self.clip:
+            x = x.clamp(max=torch.quantile(x, self.level))  # takes no run-time level
+        if self.steps >= 2:
+            self.gain = self.gain / 2
+        self.steps += 1
+        self.last = x * self.gain if self.last is None else x * self.gain + self.last
+        return self.last
+
+
+def test_the_settings_of_a_helper_are_no_state_until_a_call_can_change_them():
+    graph = support.round_trip(Holder(lambda m, x: m.solver.step(x), solver=Solver()), STEPS, verify=True)
+    assert {name.rpartition(".")[2] for name in graph.state} == {"steps", "gain", "last", "_started"}
+
+
+def test_a_helper_that_each_call_resets_is_no_state():
+    def step(m, x):
+        m.solver.steps, m.solver.gain, m.solver.last = 0, 1.0, None
+        return m.solver.step(m.solver.step(x))
+
+    assert not support.round_trip(Holder(step, solver=Solver()), STEPS, verify=True).state

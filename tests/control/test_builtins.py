@@ -226,3 +226,11 @@ class Labelled(torch.nn.Module):
 
 def test_a_tuple_subclass_keeps_its_methods():
     support.round_trip(Labelled(), [(X,)], verify=True)
+
+
+def test_slices_in_a_list_of_run_time_length():
+    def model(x):
+        windows = [(slice(start, start + 2), slice(None)) for start in range(len(x) - 1)]
+        return torch.stack([x[window].sum(0) for window in windows])
+
+    support.round_trip(model, ROWS, ANY_ROWS)

@@ -137,10 +137,12 @@ class State:
             reached |= {not unset} if attribute.late else set()
             if spec != attribute.spec and not unset:
                 raise plan.refuse(name, "its structure differs between paths or calls")
-            for index, setting in () if unset else attribute.settings.items():
-                if _has_changed(setting, leaves[index]):
-                    del attribute.settings[index]
-                    raise Restart
+            kept = {
+                i: old for i, old in attribute.settings.items() if unset or not _has_changed(old, leaves[i])
+            }
+            if len(kept) < len(attribute.settings):
+                attribute.settings = kept
+                raise Restart
             for index, leaf in attribute.varying(attribute.leaves):
                 outputs.append(
                     as_tensor(self.inputs[leaf.name][0]) if unset else self._output(name, leaf, leaves[index])
