@@ -107,6 +107,7 @@ class _Attempt:
             trace.module_names = {id(module): name for name, module in model.named_modules()}
         trace.may_fork, trace.convert = self._answer_without_source, converted
         trace.journal.before_change = before_change
+        trace.is_exporting = call.question.answer
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 

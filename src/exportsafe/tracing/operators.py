@@ -143,7 +143,7 @@ class Operators(dispatch.DispatchMode):
         leaves = argument_leaves(call)
         inputs = [x for x in leaves if isinstance(x, Value)]
         constant = all(x.constant for x in inputs) and not any(isinstance(x, SYMBOLIC) for x in leaves)
-        constant = constant and _traits(op).foldable
+        constant = constant and _traits(op).foldable and str(kwargs.get("device")) != "meta"
         evaluate = functools.cache(lambda: _evaluate(op, call))
         if constant and _worth_folding(op, args, inputs):
             folded = evaluate()

@@ -11,6 +11,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError, Location
+from exportsafe.structure.nodes import has_data
 from exportsafe.tracing.journal import Box
 from exportsafe.tracing.program import CONSTANT, Meta, Node, Value, contiguous_strides
 from exportsafe.tracing.trace import Trace, current
@@ -111,7 +112,7 @@ def _weight_cell(trace: Trace, tensor: torch.Tensor) -> Cell:
             strides = None if data.is_contiguous() else data.stride()
             meta = Meta(data.dtype, tuple(data.shape), data.device, strides)
         # Outside the counter: the first use may lie in any branch.
-        value = Value(-1 - len(trace.weights), meta, compute=lambda: data)
+        value = Value(-1 - len(trace.weights), meta, compute=(lambda: data) if has_data(data) else None)
         name = trace.weight_names.get(id(tensor))
         trace.weights[id(tensor)] = (
             Cell(value, 0),

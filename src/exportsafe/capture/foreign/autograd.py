@@ -109,7 +109,8 @@ def _forward(function: Any, call: Call, context: Any, args: tuple[Any, ...]) -> 
     example = functools.cache(
         lambda: _for_real(function, inputs) if isinstance(outcome, Exception) else outcome
     )
-    translated, result = attempt(lambda: run_symbolic(function, args, example))
+    is_placeholder = not asked and not isinstance(outcome, Exception)
+    translated, result = attempt(lambda: run_symbolic(function, args, example, is_placeholder))
     if translated:
         trace.report(PATTERN)
         return result
