@@ -12,6 +12,7 @@ _RELATIVE = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torc
 _ABSOLUTE = 1e-6
 _COARSE = 10  # generated inputs look for wrong logic, and may be far worse conditioned than real ones
 _MARGIN = 8  # a few perturbed runs underestimate how far an unlucky one can go
+_STEP_MARGIN = 2  # whole steps are coarse already, so a wider one would hide a wrong scale
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -84,6 +85,18 @@ class Comparison:
         # Which values an instability hits is chance; that it hits as many, as hard, is enough.
         harm = min(float(self.error[left].max()), float(self.want.abs().nan_to_num(0, 0, 0).max()))
         return float(spread.max()) * _MARGIN < harm
+
+    def unexplained_by_steps(self, alternatives: Sequence[torch.Tensor]) -> bool:
+        """Like `unexplained`, for a quantized model. Which values move by a step is chance, so the errors
+        are held to the perturbed runs' as a whole. A wrong scale or zero point moves most values."""
+        if not self.want.is_floating_point() and not self.unexplained(alternatives):
+            return False
+        errors = self.error, *(distance(other, self.want) for other in alternatives)
+        own, *moves = (error.double().masked_fill(error <= self.tolerance, 0) for error in errors)
+        return any(
+            float(size(own)) > _STEP_MARGIN * max(float(size(move)) for move in moves)
+            for size in (torch.max, torch.linalg.vector_norm, torch.count_nonzero)
+        )
 
     def is_steady(self, alternatives: Sequence[torch.Tensor]) -> bool:
         """Whether the perturbed runs stay near eager's values, give or take conditioning."""

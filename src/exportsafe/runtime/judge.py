@@ -11,6 +11,7 @@ from exportsafe.runtime import operators
 from exportsafe.runtime.binding import Call, Output
 from exportsafe.runtime.comparison import Comparison, distance, layout_fault
 from exportsafe.runtime.perturbation import NOISE, ROUNDING, SIGN_OR_ORDER, UNINITIALISED, Perturbation
+from exportsafe.runtime.quantization import QUANTIZATION, QuantizedPerturbation
 from exportsafe.runtime.reference import Reference, Run
 
 _SEEDS = 16
@@ -106,12 +107,17 @@ class Judge:
             if SIGN_OR_ORDER in self._freedoms() and not comparison.is_steady(others):
                 if caveat := self._up_to_sign_or_order(got, want, others):
                     return caveat
-            elif not comparison.unexplained(others):
+            elif not self._unexplained(comparison, others):
                 return f"was compared loosely where eager's own values depend on {self._causes()}"
         hidden = self.unstable and SIGN_OR_ORDER not in self._freedoms() and self._has_opaque_operators()
         if comparison is not None and hidden:
             return f"is unique only up to sign or order ({', '.join(self.unstable)}), and was not compared"
         return None
+
+    def _unexplained(self, comparison: Comparison, others: list[torch.Tensor]) -> bool:
+        if QUANTIZATION in self._freedoms():
+            return comparison.unexplained_by_steps(others)
+        return comparison.unexplained(others)
 
     def _up_to_sign_or_order(self, got: torch.Tensor, want: Output, others: list[torch.Tensor]) -> str | None:
         def magnitudes(x: torch.Tensor) -> torch.Tensor:
@@ -140,7 +146,7 @@ class Judge:
                 yield outputs
 
     def _perturb(self, calls: Sequence[Call], number: int) -> tuple[list[Output] | None, Perturbation]:
-        mode = Perturbation(number, self.generated)
+        mode = QuantizedPerturbation(number, self.generated)
         run = self.reference.run_limited(calls, lambda: mode)
         return (run.results[-1] if run.error is None else None), mode
 
