@@ -15,6 +15,7 @@ nav:
       - Moving from torch.onnx.export: moving.md
       - Control flow: control-flow.md
       - Inputs, outputs and state: boundary.md
+      - Gradients, seeds and nested tensors: training.md
       - Helpers: helpers.md
       - Verification and GPUs: verification.md
       - Finding every blocker: diagnose.md

@@ -185,12 +185,9 @@ def through_a_loop(model, x):
     return slope(total + x.sum(0), x)
 
 
-@pytest.mark.parametrize(
-    "energy", [through_a_loop, lambda model, x: slope(model.net(x), model.net[0].weight)]
-)
-def test_gradients_that_would_be_partial_are_refused(energy):
-    with pytest.raises(ExportError, match=r"autograd follows|with respect to a weight"):
-        export(Forces(energy), batches(3)[0], ROWS)
+def test_gradients_that_would_be_partial_are_refused():
+    with pytest.raises(ExportError, match="autograd follows"):
+        export(Forces(through_a_loop), batches(3)[0], ROWS)
 
 
 def test_function_transforms():

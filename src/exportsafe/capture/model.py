@@ -17,6 +17,7 @@ from exportsafe.capture.assembly import assemble
 from exportsafe.capture.boundary import Call
 from exportsafe.capture.conversion import has_source, is_converted
 from exportsafe.capture.failures import TraceFailed, explain
+from exportsafe.capture.foreign.jagged.boundary import refuse_nested
 from exportsafe.capture.foreign.numpy.arrays import returned
 from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
@@ -68,6 +69,7 @@ def _deep_stack() -> Iterator[None]:
 def capture(
     model: Callable[..., Any], call: Call, settings: Settings, output_names: Sequence[str] | None = None
 ) -> Captured:
+    refuse_nested([entry.example for entry in call.inputs], "takes", definition_of(model))
     lessons, warnings, plan = Lessons(), list[str](), StatePlan(model, call, definition_of(model))
     with RUNNING, _deep_stack():
         for _ in range(_MOST_ATTEMPTS):
@@ -76,6 +78,7 @@ def capture(
                 with preserved(model, watch_writes=False), tracing(settings, lessons) as trace:
                     attempt = _Attempt(trace, model, call, plan)
                     outputs, spec = attempt.run(warnings)
+                trace.functions.leaves.review(outputs)
                 attempt.state.review(outputs[: len(spec.paths)], outputs[len(spec.paths) :])
                 graph = assemble(trace, attempt.inputs, attempt.state.inputs, outputs, spec, output_names)
             except Restart:
@@ -132,8 +135,9 @@ class _Attempt:
 
     def _run_once(self) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.inputs.arguments()
-        self.state.install()
-        result = converted(self.model)(*args, **kwargs)
+        with self.trace.functions.leaves.one_call(self.model, self.state.install):
+            result = converted(self.model)(*args, **kwargs)
+        refuse_nested(result, "returns", definition_of(self.model))
         leaves, spec = flatten_outputs(returned(result, definition_of(self.model)), (args, kwargs))
         if self.trace.has_runs and _holds_run(result):
             refuse_run("returning", definition_of(self.model))

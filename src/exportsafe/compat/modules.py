@@ -63,6 +63,11 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return any(hooks)
 
 
+def has_backward_hooks(module: torch.nn.Module) -> bool:
+    tables = _module._global_backward_hooks, _module._global_backward_pre_hooks
+    return any((module._backward_hooks, module._backward_pre_hooks, *tables))
+
+
 def uncompiled(callee: Any) -> Any:
     """What `torch.compile` or `torch.compiler.disable` wraps."""
     if isinstance(callee, torch.nn.Module):

@@ -67,6 +67,8 @@ class Lessons:
     written_arrays: set[Location] = field(default_factory=set)  # NumPy arrays that get traced values
     listed_generators: set[Hashable] = field(default_factory=set)  # they run to their end when called
     failed_lowerings: dict[Any, str] = field(default_factory=dict)
+    follows_weights: bool = False  # the model takes gradients that need autograd to follow its weights
+    kept_gradients: set[int] = field(default_factory=set)  # weights whose .grad a call leaves for the next
 
 
 class Restart(BaseException):

@@ -173,7 +173,8 @@ class Calls:
             trace.modules.pop()
 
     def _hooked_forward(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not modules.has_forward_hooks(module):
+        goes_back = current().differentiates and modules.has_backward_hooks(module)
+        if not (goes_back or modules.has_forward_hooks(module)):
             return self(module.forward)(*args, **kwargs)
         return conversion.convert(modules.CALL_WITH_HOOKS, self.hooks)(module, *args, **kwargs)
 
