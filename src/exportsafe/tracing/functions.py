@@ -10,6 +10,7 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, views
+from exportsafe.tracing.leaves import Leaves, is_real, traced_hook
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import argument_leaves, map_arguments
@@ -22,6 +23,7 @@ Tensor = torch.Tensor
 # Python insists on a plain value from these, so their paths cannot be merged.
 _CONVERSIONS = {Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.__float__, Tensor.__len__}
 _VIEW_GETTERS = {getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real", "imag")}
+_ASKS_FOR_GRADIENT = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 _CHEAP = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.is_complex}
 
 
@@ -74,7 +76,8 @@ def _stride(x: Tensor, dim: int | None = None) -> Any:
 
 def _set_data(x: Tensor, data: Tensor) -> None:
     if meta_of(x).dense() == meta_of(data).dense():
-        x.copy_(data)
+        with torch.no_grad(), dispatch.autograd_dispatch(False):
+            x.copy_(data)
     else:
         mutation.rebind(x, data)
 
@@ -162,7 +165,7 @@ def _only_keeps_its_class(cls: Any) -> bool:
 class Functions(torch.overrides.TorchFunctionMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self.trace = trace
+        self.trace, self.leaves = trace, Leaves(trace)
         self.stand_ins: tuple[Any, ...] = ()  # classes that the model holds in place of a tensor
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -171,6 +174,22 @@ class Functions(torch.overrides.TorchFunctionMode):
             if any(isinstance(x, kind) for x in argument_leaves((args, kwargs))):
                 with self.trace.active():
                     return kind.__torch_function__(func, types, args, kwargs)
+        if func in gradients.TELLING:
+            gradients.notice(self.leaves, func, args, kwargs)
+        if self.leaves.are_followed and not self.trace.in_operator:
+            return self._on_leaves(func, types, args, kwargs)
+        return self._route(func, types, args, kwargs)
+
+    def _on_leaves(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        first = args[0] if args else None
+        if func in _ASKS_FOR_GRADIENT and is_real(first):
+            self.leaves.leaf_of(args[0])  # a frozen weight has none yet
+        args, kwargs = self.leaves.substituted((args, kwargs))
+        if func == gradients.SET_GRAD and self.leaves.holds(args[0]):
+            self.leaves.before_change(args[0])
+        return self.leaves.restored(self._route(func, types, args, kwargs), first)
+
+    def _route(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
         if (is_getter and not (self.trace.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)
@@ -179,7 +198,7 @@ class Functions(torch.overrides.TorchFunctionMode):
         )
         if differentiating and not self.trace.in_operator and gradients.is_tracked((args, kwargs)):
             return self._differentiable(func, args, kwargs)
-        if kwargs.get("requires_grad") or func in (Tensor.requires_grad_, Tensor.requires_grad.__set__):  # type: ignore[attr-defined]
+        if kwargs.get("requires_grad") or func in _ASKS_FOR_GRADIENT:
             self.trace.differentiates = True
             if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
                 return args[0]  # the model's own tensors stay as they are
@@ -196,7 +215,9 @@ class Functions(torch.overrides.TorchFunctionMode):
     def _differentiable(self, func: Any, args: Any, kwargs: Any) -> Any:
         """Autograd sees ATen calls alone, so few rules for the function may stand in for them."""
         if func in gradients.BACKWARD:
-            kwargs = gradients.before_backward(func, args, kwargs)
+            kwargs = gradients.before_backward(self.leaves, func, args, kwargs)
+        elif func is Tensor.register_hook:
+            args = args[0], traced_hook(args[1])
         else:
             args, kwargs = map_arguments(gradients.untracked_weight, (args, kwargs))
         with gradients.noting_writes(args[:1]), dispatch.autograd_dispatch(True):
@@ -209,6 +230,7 @@ class Functions(torch.overrides.TorchFunctionMode):
         rules, handler = trace.settings.function_rules.get(func, []), _HANDLERS.get(func)
         if differentiated:
             rules = [rule for rule in rules if rule.function in gradients.DIFFERENTIABLE_RULES]
+            handler = gradients.SPELLED_OUT.get(func, handler)
         if rules or handler:
             with trace.active():
                 result = apply_rules(trace, rules, args, kwargs, func)

@@ -11,14 +11,18 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.journal import Spent
+from exportsafe.tracing.leaves import PATTERN, Leaves, is_real
 from exportsafe.tracing.program import argument_leaves
 from exportsafe.tracing.tensors import Traced, as_tensor, cell_of, value_of
 from exportsafe.tracing.trace import current
 
 F = TypeVar("F", bound=Callable[..., Any])
 BACKWARD = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
-_PATTERN = "gradient-in-forward"
+GET_GRAD, SET_GRAD = torch.Tensor.grad.__get__, torch.Tensor.grad.__set__  # type: ignore[union-attr]
+# The calls that can show that a model takes gradients through its weights.
+TELLING = {*BACKWARD, GET_GRAD, SET_GRAD, torch.Tensor.retain_grad, torch.Tensor.register_hook}
 DIFFERENTIABLE_RULES: set[Callable[..., Any]] = set()
+SPELLED_OUT: dict[Any, Callable[..., Any]] = {}
 
 
 def differentiable(rule: F) -> F:
@@ -27,12 +31,17 @@ def differentiable(rule: F) -> F:
     return rule
 
 
+def spells_out(function: Any) -> Callable[[F], F]:
+    """Registers what stands in for a torch function only where autograd follows it. It may decline."""
+    return lambda stand_in: SPELLED_OUT.setdefault(function, stand_in)  # type: ignore[return-value]
+
+
 def _traced(arguments: Any) -> list[Traced]:
     return [x for x in argument_leaves(arguments) if isinstance(x, Traced)]
 
 
 def is_tracked(arguments: Any) -> bool:
-    """Only tensors that the model itself asked gradients of; the weights are constants here."""
+    """Whether autograd follows one of them. A weight counts only as its leaf."""
     return any(x.requires_grad for x in _traced(arguments))
 
 
@@ -60,19 +69,42 @@ def noting_writes(arguments: Any) -> Iterator[None]:
         _cannot_be_undone(x)
 
 
-def before_backward(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def notice(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Has autograd follow the weights if this call, one of `TELLING`, needs that."""
+    if function in (GET_GRAD, SET_GRAD):
+        needed = is_real(args[0]) and (function == SET_GRAD or leaves.last_backward is not None)
+    else:
+        ends = argument_leaves((args[: 2 if function is torch.autograd.grad else 1], kwargs.get("inputs")))
+        needed = any(is_real(x) or (isinstance(x, Traced) and not x.requires_grad) for x in ends)
+    if needed:
+        leaves.follow()
+
+
+def before_backward(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Returns the keyword arguments to call it with."""
-    current().report(_PATTERN)
-    if any(map(_is_weight, argument_leaves((args, kwargs)))):
-        cause = "this takes a gradient with respect to a weight, which is a constant in the graph"
-        raise ExportError(cause, "compute with weight.detach().requires_grad_()", _PATTERN)
-    waiting: list[Any] = [] if function is torch.autograd.grad else [x.grad_fn for x in _traced(args[0])]
+    current().report(PATTERN)
+    accumulates = function is not torch.autograd.grad
+    if accumulates:
+        leaves.last_backward = current().location()
+    for leaf in _leaves_behind(_traced(args[0])):
+        if is_real(leaf) and leaves.are_followed:
+            cause = "this differentiates a torch.func transform whose function holds a weight of its own"
+            raise ExportError(cause, "pass the weights to it as arguments, with functional_call", PATTERN)
+        if accumulates and leaves.holds(leaf):
+            leaves.before_change(leaf)
+        elif accumulates:
+            _cannot_be_undone(leaf)
+    return kwargs | {"retain_graph": True}  # another path may go back through the same steps
+
+
+def _leaves_behind(outputs: list[Traced]) -> Iterator[torch.Tensor]:
+    yield from (x for x in outputs if x.grad_fn is None and x.requires_grad)
+    waiting: list[Any] = [x.grad_fn for x in outputs]
     seen = set()
     while waiting:
         step = waiting.pop()
         if step is not None and step not in seen:
             seen.add(step)
             waiting += [earlier for earlier, _ in step.next_functions]
-            if hasattr(step, "variable"):  # its .grad is added to
-                _cannot_be_undone(step.variable)
-    return kwargs | {"retain_graph": True}  # another path may go back through the same steps
+            if hasattr(step, "variable"):
+                yield step.variable

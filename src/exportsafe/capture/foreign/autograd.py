@@ -47,6 +47,7 @@ def _apply(function: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(function.forward).bind(*[None][: _takes_context(function)], *args, **kwargs)
         bound.apply_defaults()
         args = bound.args[_takes_context(function) :]
+    args = current().functions.leaves.substituted(args) if torch.is_grad_enabled() else args
     if not (torch.is_grad_enabled() and is_tracked(args)):
         return _forward(function, call, _new_context(args), args)
 

@@ -15,10 +15,12 @@ aten = torch.ops.aten
 PATTERN = Pattern(
     "gradient-in-forward",
     title="torch.autograd.grad inside the model",
-    cause="The backward operators of convolutions, pooling and resizing have no lowering.",
-    cure="Each is written as the transpose of its forward operator.",
+    cause="The weights are traced as constants, and the backward operators of convolutions, pooling, "
+    "resizing and attention have no lowering.",
+    cure="Autograd follows the weights too, and each backward operator is written in forward ones.",
 )
 Sizes = Sequence[Any]
+_BAG_MEAN, _BAG_MAXIMUM = 1, 2
 
 
 def _each(values: Sizes, rank: int) -> list[Any]:
@@ -162,3 +164,64 @@ def cdist(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Te
     sizes = differences.abs()
     slopes = (sizes == distances).to(a.dtype) if p == math.inf else (sizes / distances) ** (p - 1) * (p != 0)
     return (torch.where(differences == 0, 0, differences.sign() * slopes) * grad.unsqueeze(-1)).sum(-2)
+
+
+@rule(PATTERN, "_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    log_sums: Tensor,
+    dropout: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    heads, sharing = key.shape[1], query.shape[1] // key.shape[1]
+    key, value = (x if sharing == 1 else x.repeat_interleave(sharing, 1) for x in (key, value))
+    scores = query @ key.mT * scale
+    scores = scores if attn_mask is None else scores + attn_mask
+    if is_causal:
+        scores = scores.masked_fill(scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(1), -math.inf)
+    weights = scores.softmax(-1).masked_fill(scores == -math.inf, 0)  # a row may be masked whole
+    of_scores = weights * (grad @ value.mT - (grad * output).sum(-1, keepdim=True)) * scale
+    shared = of_scores.mT @ query, weights.mT @ grad
+    return of_scores @ key, *(x if sharing == 1 else x.unflatten(1, [heads, sharing]).sum(2) for x in shared)
+
+
+@rule(PATTERN, "_embedding_bag_backward")
+def embedding_bag(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    bag_of_each: Tensor,
+    bag_sizes: Tensor,
+    largest: Tensor,
+    rows: Any,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    factors: Tensor | None,
+    padding: int,
+) -> Any:
+    if by_frequency or mode == _BAG_MAXIMUM:
+        return NotImplemented
+    bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0]), right=True) - 1
+    shares = (indices != padding).to(grad.dtype) * (1 if factors is None else factors)
+    if mode == _BAG_MEAN:
+        shares = shares / shares.new_zeros(grad.shape[0]).index_add(0, bags, shares).clamp(min=1)[bags]
+    return grad.new_zeros(rows, grad.shape[1]).index_add(0, indices, grad[bags] * shares[:, None])
+
+
+@rule(PATTERN, "_weight_norm_interface_backward")
+def weight_norm(
+    grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, ...]:
+    axes, norms = [axis for axis in range(grad.ndim) if axis != dim], norms.view(length.shape)
+    along = grad * direction / norms
+    along = along.sum(axes, keepdim=True) if axes else along
+    return length / norms * (grad - direction / norms * along), along
