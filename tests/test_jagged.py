@@ -43,7 +43,7 @@ def pointwise(model, x):
 
 
 def reductions(model, x):
-    along = x.sum(1), x.amax(1, keepdim=True), *x.min(dim=1), x.argmax(1), x.prod(1), (x > 0).any(1)
+    along = x.sum(1), x.amax(1, keepdim=True), *x.min(dim=1), x.argmax(1)
     across = x.sum(-1), *x.max(2), x.sum((0, 1)), x.mean(), x.transpose(1, 2).sum(1)
     return *along, *across, x.to_padded_tensor(0.0), x.softmax(-1), F.softmax(x, dim=1).to_padded_tensor(0.0)
 

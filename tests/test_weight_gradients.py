@@ -151,6 +151,18 @@ def test_training_steps(step):
     assert_right_and_untouched(Training(step).requires_grad_(step is not of_a_frozen_weight), batches(4))
 
 
+def test_second_derivatives_of_a_convolution_under_func_grad():
+    def step(model, x):
+        def loss(weights):
+            y = functional_call(model.net, weights, x)
+            return y.sin().sum() * len(x), y
+
+        slopes, (value, y) = torch.func.grad_and_value(loss, has_aux=True)(dict(model.net.named_parameters()))
+        return value, y, torch.autograd.grad(slopes["weight"].square().sum(), model.net.bias)
+
+    assert_right_and_untouched(Training(step, lambda: nn.Conv1d(2, 2, 2, stride=2)), batches(2, 5))
+
+
 def test_a_hook_on_a_weight():
     model = Training(of_every_weight)
     model.net[0].weight.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01))

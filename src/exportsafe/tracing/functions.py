@@ -257,6 +257,8 @@ class Functions(torch.overrides.TorchFunctionMode):
             return func(*args, **kwargs)
         except FixedSize:
             # The parser may have read a number out of a 0-dim tensor; it accepts a symbolic one.
+            if func in gradients.BACKWARD:
+                raise
             first = 1 if args and isinstance(args[0], Tensor) and hasattr(Tensor, func.__name__) else 0
             if not any(
                 isinstance(x, Traced) and x.ndim == 0 for x in argument_leaves((args[first:], kwargs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -86,7 +86,7 @@ def before_backward(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, 
     accumulates = function is not torch.autograd.grad
     if accumulates:
         leaves.last_backward = current().location()
-    for leaf in _leaves_behind(_traced(args[0])):
+    for leaf in leaves_behind(_traced(args[0])):
         if is_real(leaf) and leaves.are_followed:
             cause = "this differentiates a torch.func transform whose function holds a weight of its own"
             raise ExportError(cause, "pass the weights to it as arguments, with functional_call", PATTERN)
@@ -97,7 +97,7 @@ def before_backward(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, 
     return kwargs | {"retain_graph": True}  # another path may go back through the same steps
 
 
-def _leaves_behind(outputs: list[Traced]) -> Iterator[torch.Tensor]:
+def leaves_behind(outputs: Sequence[torch.Tensor]) -> Iterator[torch.Tensor]:
     yield from (x for x in outputs if x.grad_fn is None and x.requires_grad)
     waiting: list[Any] = [x.grad_fn for x in outputs]
     seen = set()

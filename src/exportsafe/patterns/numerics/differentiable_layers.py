@@ -11,13 +11,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
+from exportsafe.patterns.numerics import gradient_in_forward
 from exportsafe.tracing import is_static
 from exportsafe.tracing.gradients import spells_out
 from exportsafe.tracing.leaves import PATTERN
+from exportsafe.tracing.trace import current
 
 aten = torch.ops.aten
 Cell = Callable[..., tuple[Tensor, ...]]
+
+
+def _each(value: Any, rank: int) -> list[Any]:
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    return values * rank if len(values) == 1 else values
 
 
 @spells_out(F.interpolate)
@@ -35,18 +43,70 @@ def interpolate(
     name = f"_{name}" if antialias or mode == "nearest-exact" else name
     if not hasattr(aten, name) or (size is None) == (scale_factor is None):
         return NotImplemented
-
-    def each(value: Any) -> list[Any]:
-        return list(value) if isinstance(value, (list, tuple)) else [value] * rank
-
-    scales = each(scale_factor)
+    scales = _each(scale_factor, rank)
     if size is None:
         pairs = zip(input.shape[2:], scales, strict=True)
         size = [n * int(scale) if scale == int(scale) else math.floor(n * scale) for n, scale in pairs]
     corners = [] if mode.startswith("nearest") else [bool(align_corners)]
     return getattr(aten, name).default(
-        input, each(size), *corners, *([] if recompute_scale_factor else scales)
+        input, _each(size, rank), *corners, *([] if recompute_scale_factor else scales)
     )
+
+
+class _Convolution(torch.autograd.Function):
+    """Its backward is made of convolutions, so that a gradient of the gradient is a first one again."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: Any) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.options, context.trace = options, current()
+        with dispatch.autograd_dispatch(False):
+            return aten.convolution(x, weight, bias, *options)
+
+    @staticmethod
+    def backward(context: Any, *grad: Tensor) -> Any:
+        arguments = *grad, *context.saved_tensors, None, *context.options, context.needs_input_grad[:3]
+        with context.trace.running(), context.trace.active(), dispatch.autograd_dispatch(False):
+            return *gradient_in_forward.convolution(*arguments), None
+
+
+@spells_out(torch.conv1d)
+@spells_out(torch.conv2d)
+@spells_out(torch.conv3d)
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    if isinstance(padding, str) or input.ndim != weight.ndim or input.is_complex():
+        return NotImplemented
+    rank = input.ndim - 2
+    steps = (_each(value, rank) for value in (stride, padding, dilation))
+    return _Convolution.apply(input, weight, bias, (*steps, False, [0] * rank, groups))
+
+
+@spells_out(F.batch_norm)
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    if training != (running_mean is None) or input.dtype not in (torch.float32, torch.float64):
+        return NotImplemented
+    x, others = input.movedim(1, -1), list(range(input.ndim - 1))
+    x = x - (x.mean(others) if running_mean is None else running_mean)
+    x = x * ((x.square().mean(others) if running_var is None else running_var) + eps).rsqrt()
+    x = x if weight is None else x * weight
+    return (x if bias is None else x + bias).movedim(-1, 1)
 
 
 @spells_out(torch.bilinear)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.operands import rule
+from exportsafe.tracing import known
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -71,6 +72,8 @@ def convolution(
         return _cropped(spread, late, x.shape[2:])
 
     def of_weight() -> Tensor:
+        if known(x.shape[0] == 0):  # to torch, a convolution of no channels has none
+            return torch.zeros_like(weight)
         narrow, wide = (x, grad) if transposed else (grad, x)
         return _weight_gradient(narrow, wide, weight, stride, padding, dilation, groups)
 
