@@ -202,6 +202,11 @@ class Functions(torch.overrides.TorchFunctionMode):
             self.trace.differentiates = True
             if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
                 return args[0]  # the model's own tensors stay as they are
+        if any(kind.__module__.startswith("torch.nested.") for kind in types):
+            cure = "keep its values and offsets, and call torch.nested.nested_tensor_from_jagged in forward"
+            raise ExportError(
+                "this nested tensor was made outside the model's forward", cure, "jagged-tensor"
+            )
         if any(map(_only_keeps_its_class, types)):
             with dispatch.no_subclass_function():
                 return self.__torch_function__(func, (), args, kwargs)
