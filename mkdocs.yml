@@ -26,6 +26,7 @@ nav:
       - API: api.md
       - Command line: cli.md
       - Signal and special functions: signal.md
+      - Quantized models: quantized.md
       - Operators: operators.md
       - Models: models.md
       - Model zoos: zoo.md

@@ -9,6 +9,7 @@ import torch
 
 from exportsafe.capture.boundary import Call, Input
 from exportsafe.capture.dimensions import Dimension
+from exportsafe.errors import ExportError
 from exportsafe.tracing import scalars
 from exportsafe.tracing.paths import require
 from exportsafe.tracing.program import Meta, Value
@@ -31,6 +32,12 @@ class Inputs:
         if not isinstance(example, torch.Tensor):
             self.declared.append(())
             return trace.new_value(Meta(scalars.DTYPES[kind_of(example)]))
+        if example.is_quantized:
+            raise ExportError(
+                f"the input {entry.name!r} is a quantized tensor, whose scale an ONNX input cannot carry",
+                "pass floats, and start the model with torch.quantize_per_tensor or a QuantStub",
+                "quantized-tensor",
+            )
         own = tuple(
             trace.new_size() if axis in entry.axes else size for axis, size in enumerate(example.shape)
         )

@@ -19,6 +19,7 @@ _CONVERTED = (
     "utils/_contextlib.py",
     "amp/",
     "ao/nn/",
+    "ao/quantization/",
 )
 _CONVERTED_FILES = tuple(_TORCH + os.path.normpath(part) for part in _CONVERTED)
 

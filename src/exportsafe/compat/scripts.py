@@ -19,8 +19,9 @@ LISTS: Any = (list, *_classes("ScriptList"))
 
 # TorchScript holds these as numbers.
 _DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool"
+_DTYPES += " qint8 quint8 qint32 bfloat16"
 _ENUMS: dict[str, list[Any]] = {
-    "ScalarType": [*(getattr(torch, name) for name in _DTYPES.split()), None, None, None, torch.bfloat16],
+    "ScalarType": [getattr(torch, name) for name in _DTYPES.split()],
     "Layout": [torch.strided, torch.sparse_coo, torch.sparse_csr],
     "MemoryFormat": [
         torch.contiguous_format,

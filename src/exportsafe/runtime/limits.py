@@ -109,7 +109,7 @@ def _is_undefined(name: str, named: dict[str, Any]) -> bool:
     if name in ("searchsorted", "bucketize") and named.get("sorter") is None:
         edges = named["boundaries" if name == "bucketize" else "sorted_sequence"]
         return edges.ndim > 0 and bool((edges[..., 1:] < edges[..., :-1]).any())
-    if name.startswith("embedding_bag"):
+    if name.startswith("embedding_bag") and named.get("offsets") is not None:
         offsets = named["offsets"]
         misses_the_end = named["include_last_offset"] and (offsets[-1:] != len(named["indices"])).any()
         return bool(not len(offsets) or (offsets.diff() < 0).any() or misses_the_end)

@@ -9,7 +9,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, views
+from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, quantized, views
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import argument_leaves, map_arguments
@@ -171,6 +171,10 @@ class Functions(torch.overrides.TorchFunctionMode):
             if any(isinstance(x, kind) for x in argument_leaves((args, kwargs))):
                 with self.trace.active():
                     return kind.__torch_function__(func, types, args, kwargs)
+        if quantized.is_involved(self.trace, func, args, kwargs):
+            result = quantized.call(func, args, kwargs)
+            if result is not NotImplemented:
+                return result
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
         if (is_getter and not (self.trace.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)

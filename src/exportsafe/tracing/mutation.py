@@ -12,7 +12,7 @@ from exportsafe.errors import ExportError
 from exportsafe.tracing.journal import Place
 from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.tensors import Cell, Traced, View, as_tensor, ref_of, value_of, write
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.trace import current, unwrap
 
 aten = torch.ops.aten
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory", "memory_format"}
@@ -94,6 +94,8 @@ def mutate(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return args[0]
     if op in (aten.resize_.default, aten.resize_as_.default):
         shape = args[1].shape if isinstance(args[1], torch.Tensor) else args[1]
+        if tuple(map(unwrap, shape)) == ref_of(args[0]).meta.shape:
+            return args[0]  # as an observer does before each write
         count = torch.empty(shape, device="meta").numel()
         kept = torch.cat([args[0].reshape(-1), args[0].new_zeros(count)])[:count]
         return rebind(args[0], kept.view(shape))

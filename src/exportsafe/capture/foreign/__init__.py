@@ -1,6 +1,14 @@
 """Callees that are neither Python source nor torch operators. Each extension knows one kind."""
 
-from exportsafe.capture.foreign import autograd, higher_order, kernels, seeds, torchscript, transforms
+from exportsafe.capture.foreign import (
+    autograd,
+    higher_order,
+    kernels,
+    quantized_graphs,
+    seeds,
+    torchscript,
+    transforms,
+)
 from exportsafe.capture.foreign.jagged import creation as jagged
 from exportsafe.capture.foreign.numpy import callees as numpy_callees
 
@@ -10,6 +18,7 @@ EXTENSIONS = [
     kernels.stand_in,
     jagged.stand_in,
     seeds.stand_in,
+    quantized_graphs.stand_in,
     torchscript.stand_in,
     transforms.stand_in,
     numpy_callees.stand_in,
