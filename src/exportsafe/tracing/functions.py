@@ -9,7 +9,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, views
+from exportsafe.tracing import aliases, basics, gradients, indexing, lists, mutation, quantized, views
 from exportsafe.tracing.leaves import Leaves, is_real, traced_hook
 from exportsafe.tracing.oracle import FixedSize, concrete
 from exportsafe.tracing.paths import fork, join
@@ -174,6 +174,10 @@ class Functions(torch.overrides.TorchFunctionMode):
             if any(isinstance(x, kind) for x in argument_leaves((args, kwargs))):
                 with self.trace.active():
                     return kind.__torch_function__(func, types, args, kwargs)
+        if quantized.is_involved(self.trace, func, args, kwargs):
+            result = quantized.call(func, args, kwargs)
+            if result is not NotImplemented:
+                return result
         if func in gradients.TELLING:
             gradients.notice(self.leaves, func, args, kwargs)
         if self.leaves.are_followed and not self.trace.in_operator:
