@@ -91,6 +91,8 @@ def test_eig(dtype, bound):
             assert torch.equal(vectors.mT[first], vectors.mT[first.roll(1, 1)].conj())
             assert torch.equal((values[:6].imag == 0).sum(1), (expected[:6].imag == 0).sum(1))
             assert not vectors.mT[values.imag == 0].imag.any()
+    small = torch.randn(20, 2, 2, dtype=dtype)  # nothing here is left to rounding
+    support.assert_matches(graph, linalg.eig, [(small,)])
     assert [x.shape for x in graph(torch.zeros(2, 0, 0, dtype=dtype))] == [(2, 0, 2), (2, 0, 0, 2)]
     with pytest.raises(Exception, match="infs or NaNs"):
         graph(torch.full((1, 2, 2), torch.nan, dtype=dtype))

@@ -20,6 +20,20 @@ PATTERN = Pattern(
 _SMALLEST_GAP = 1e-100  # between eigenvalues, where the largest entry is 1
 
 
+def _pair_vector(a: Tensor, b: Tensor, c: Tensor, d: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
+    """The vector of a real block with complex eigenvalues, in the phase that lanv2 and trevc give it."""
+    total, gap = b + c, a - d
+    radius = (total * total + gap * gap).sqrt()
+    radius = torch.where(total < 0, -radius, radius)
+    # This rotation makes the diagonal equal.
+    cos = torch.where(radius == 0, 1.0, ((1 + total / radius) / 2).sqrt())
+    sin = torch.where(radius == 0, 0.0, -gap / (2 * radius * cos))
+    b, c = (radius + b - c) / 2, (radius - b + c) / 2
+    is_wide = b.abs() >= c.abs()
+    first, second = torch.where(is_wide, 1.0, -imaginary / c), torch.where(is_wide, imaginary / b, 1.0)
+    return torch.complex(cos * first, -sin * second), torch.complex(sin * first, cos * second)
+
+
 def _triangular(form: Tensor) -> tuple[Tensor, Tensor]:
     """The eigenvalues of a real Schur form as a column, and the rotations that make it triangular."""
     rows, columns = stacks.grid(form)
@@ -32,10 +46,11 @@ def _triangular(form: Tensor) -> tuple[Tensor, Tensor]:
         return torch.where(starts, at_start.roll(-1, 1), torch.where(ends, at_end, alone))
 
     values = torch.complex(by_place(d + far, d + near, d), by_place(imaginary, -imaginary, 0.0))
-    length = (far * far + imaginary * imaginary + c * c).sqrt()
-    cos, sin = torch.complex(far / length, imaginary / length), c / length
-    sines = torch.where(ends & (rows == columns + 1), sin, 0.0)
-    return values, torch.where(rows == columns, by_place(cos, cos.conj(), 1.0), sines - sines.mT)
+    upper, lower = _pair_vector(a, b, c, d, imaginary)
+    upper, lower = torch.where(imaginary > 0, upper, far), torch.where(imaginary > 0, lower, c)
+    length = (stacks.squared(upper) + stacks.squared(lower)).sqrt()
+    cos, sines = upper / length, torch.where(ends & (rows == columns + 1), lower / length, 0.0)
+    return values, torch.where(rows == columns, by_place(cos, cos.conj(), 1.0), sines - sines.mH)
 
 
 def _back_substituted(form: Tensor, values: Tensor) -> Tensor:
@@ -58,7 +73,10 @@ def _normalized(vectors: Tensor, values: Tensor, is_real: bool) -> Tensor:
     rows = stacks.grid(vectors)[0]
     vectors = vectors / stacks.scale_of(vectors, 1)
     is_top = rows == stacks.squared(vectors).argmax(1, keepdim=True)
-    turned = vectors * torch.where(is_top, vectors, 0.0).sum(1, keepdim=True).conj()
+    top = torch.where(is_top, vectors, 0.0).sum(1, keepdim=True)
+    if is_real:  # the rotation that LAPACK uses keeps the sign of the real part
+        top = torch.where(top.real < 0, -top, top)
+    turned = vectors * top.conj()
     turned = torch.where(is_top, turned.real, turned)
     if is_real:
         imaginary = values.mT.imag
