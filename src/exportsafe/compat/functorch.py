@@ -23,6 +23,11 @@ def is_transform(callee: Any) -> bool:
     return isinstance(callee, FunctionType) and callee.__code__.co_filename in _FILES
 
 
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    """Whether it exists only inside a running transform, around another tensor."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
 def vmap_arguments(function: FunctionType) -> tuple[Any, ...] | None:
     """For the result of `torch.vmap`: the function, in_dims, out_dims and randomness."""
     names = ("func", "in_dims", "out_dims", "randomness")

@@ -10,20 +10,24 @@ import torch
 from torch import Tensor
 
 from exportsafe.capture.foreign.transforms import natively
+from exportsafe.compat import functorch
 from exportsafe.patterns.numerics.operands import as_dtype
 
 Mod = Callable[..., Any]
 
 
 def _look_up(table: Tensor, positions: Sequence[Any]) -> Tensor:
-    """By one index into the flattened axes: vmap branches on sizes to broadcast several."""
+    """As a row of the flattened table, since vmap's rule for indexing branches on sizes."""
     sizes, rest = table.shape[: len(positions)], table.shape[len(positions) :]
     count, place = math.prod(sizes), torch.zeros((), dtype=torch.int64, device=table.device)
     for position, size in zip(positions, sizes, strict=True):
         position = as_dtype(position, torch.int64)
         position = torch.where(position < 0, position + size, position)
         place = place * size + torch.where((position < 0) | (position >= size), count, position)
-    return torch.ops.aten.index(table.reshape(count, *rest), [place])  # fails from `count` on
+    # Both fail from `count` on. For a table that is itself mapped, vmap's embedding would fix sizes.
+    if functorch.is_wrapped(table):
+        return torch.ops.aten.index(table.reshape(count, *rest), [place])
+    return torch.embedding(table.reshape(count, math.prod(rest)), place).reshape(rest)
 
 
 class _IndexByTensors(torch.overrides.TorchFunctionMode):
