@@ -83,10 +83,10 @@ def test_positional_inputs_follow_the_graph_if_the_export_had_keywords():
     torch.testing.assert_close(program(X, X * 3)[0], X * 2)
 
 
-def test_a_call_returns_the_state_only_if_it_is_given():
+def test_a_call_returns_the_state_after_the_outputs():
     model = Counter()
     program = export(model)
-    torch.testing.assert_close(program(X), (model(X),))
+    torch.testing.assert_close(program(X), (model(X), torch.ones(4)))
     torch.testing.assert_close(program(X, torch.ones(4)), (model(X), torch.full((4,), 2.0)))
 
 

@@ -27,12 +27,11 @@ import torch  # noqa: E402
 from measuring import quieten  # noqa: E402
 
 from zoo import report  # noqa: E402
-from zoo.cases import Call  # noqa: E402
 from zoo.forking import run_in_children  # noqa: E402
-from zoo.judging import EXPORTERS, UNFIT, export, judge  # noqa: E402
+from zoo.judging import EXPORTERS, UNFIT, judge  # noqa: E402
 
 SUITES = ("transformers", "vision", "layers")
-_MODELS_PER_CHILD = 50
+_MODELS_PER_CHILD = 100
 _MOST_BYTES = 10 << 30
 
 
@@ -74,9 +73,7 @@ def work(suite, name, exporter, options):
 
 
 def work_in_child(suite, name, exporter, options):
-    if options.device == "cuda":
-        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpus
-    else:  # CUDA reserves far more than it uses
+    if options.device == "cpu":  # CUDA reserves far more than it uses
         resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
     return work(suite, name, exporter, options)
 
@@ -112,7 +109,6 @@ def sweep(suite_name, suite, names, results, options):
         for name in names
         if needs_ours(name) or needs_stock(name)
     )
-    suite.warm_up([name for name, _ in waiting])
     gc.freeze()  # or each child's collector would copy every page
     for child in run_in_children(task, waiting, options.timeout, options.jobs, _MODELS_PER_CHILD):
         (name, exporter), record = child.key, record_of(child, options.timeout)
@@ -155,12 +151,6 @@ def main():
         outcomes = [run_in_process(suite, names, options) for _, suite, names in selection(parser, options)]
         return not all(outcomes)
 
-    # CUDA does not survive a fork, and some imports start it if they see a GPU.
-    options.gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    if not options.build_only:
-        for exporter in EXPORTERS:  # children inherit what a first export loads
-            export(exporter, Call(torch.nn.ReLU()).eval(), {"input": torch.ones(2)})
     results, selected = report.Results(options.results), {}
     for name, suite, names in selection(parser, options):
         selected[name] = names

@@ -96,6 +96,22 @@ def run_eagerly(model, inputs):
     return [support.array(x) for x in model(copy.deepcopy(inputs))]
 
 
+class _FirstOfTies(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return (_stable_topk if func in (torch.topk, torch.Tensor.topk) else func)(*args, **(kwargs or {}))
+
+
+def _stable_topk(input, k, dim=-1, largest=True, sorted=True):
+    ranked = input.sort(dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([part.narrow(dim, 0, k) for part in ranked])
+
+
+def with_first_of_ties(model, inputs):
+    """Eager's result if topk takes the first of equal values, as ONNX does. torch leaves the choice open."""
+    with _FirstOfTies():
+        return run_eagerly(model, inputs)
+
+
 def difference(got, expected, tolerance=TOLERANCE):
     """Says where two results differ. An element may be off by a share of its own and its output's size."""
     if len(got) != len(expected):

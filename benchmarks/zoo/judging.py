@@ -8,11 +8,11 @@ import support
 import torch
 
 import exportsafe
-from zoo.cases import Unfit, describe, difference
+from zoo.cases import Unfit, describe, difference, with_first_of_ties
 
 EXPORTERS = {"exportsafe": exportsafe.export, "stock": torch.onnx.export}
 UNFIT = ("not buildable", "random", "constant")
-TRIED = ("wrong", "fails to run", "timeout", "refused", "right")  # the worst comes first
+TRIED = ("wrong", "fails to run", "timeout", "refused", "tie", "right")  # the worst comes first
 
 
 def export(exporter, model, inputs, dynamic_shapes=None):
@@ -60,6 +60,12 @@ def judge_case(case, exporter):
             outcome = _failure("fails to run", error) | {"error": f"{where}: {error}"}
             continue
         if problem := difference(got, expected):
+            if not difference(got, with_first_of_ties(case.model, inputs)):
+                outcome = {
+                    "verdict": "tie",
+                    "cause": f"input {number}: equal values, of which topk takes others",
+                }
+                continue
             return {"verdict": "wrong", "cause": f"input {number}: {problem}", "error": f"{where}: {problem}"}
     return outcome
 

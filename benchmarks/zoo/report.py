@@ -84,6 +84,7 @@ def _section(results, suite, names, packages):
         "Tried": len(tried),
         "Exported right": counts["right"],
         "Refused": counts["refused"],
+        "Tie": counts["tie"],
         "Wrong": counts["wrong"],
         "Fails to run": counts["fails to run"],
         "Timeout": counts["timeout"],

@@ -38,10 +38,6 @@ def names():
     return sorted(f"nn.{name}" for name in classes) + sorted(f"F.{name}" for name in functions)
 
 
-def warm_up(selected):
-    """Importing the databases has loaded every sample's maker."""
-
-
 def _layer_calls(name):
     layer = getattr(torch.nn, name)
     if call := layer_samples.layer_calls().get(name):

@@ -1,6 +1,5 @@
 """Every model type of transformers, built from its default config made small."""
 
-import contextlib
 import importlib
 import itertools
 
@@ -28,12 +27,6 @@ _TASKS = (
 
 def names():
     return sorted(transformers.CONFIG_MAPPING.keys())
-
-
-def warm_up(selected):
-    for name in selected:
-        with contextlib.suppress(Exception):  # the child meets the same error, and reports it
-            _model_classes(name)
 
 
 def _model_classes(model_type):

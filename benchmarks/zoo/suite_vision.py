@@ -32,10 +32,6 @@ def names():
     return sorted(_families())
 
 
-def warm_up(selected):
-    """Importing the two libraries has loaded every model."""
-
-
 def _create(family, member, **options):
     if family.startswith("timm."):
         return timm.create_model(member, **options)

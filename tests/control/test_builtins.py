@@ -234,3 +234,15 @@ def test_slices_in_a_list_of_run_time_length():
         return torch.stack([x[window].sum(0) for window in windows])
 
     support.round_trip(model, ROWS, ANY_ROWS)
+
+
+def test_an_iterator_over_rows_is_advanced_in_branches_and_loops():
+    def model(x):
+        spare, total = {1: iter(x * 2), 2: None}, x[0]
+        for row in x:
+            total = total + next(spare[1]) if row[0] > 0 else total - row
+        return total + next(spare[1], x[0])
+
+    support.round_trip(model, ROWS, ANY_ROWS)
+    support.round_trip(model, [ROWS[0], (-ROWS[0][0],)])
+    support.round_trip(lambda x: torch.stack([*iter(x)][::-1]), ROWS[:1])

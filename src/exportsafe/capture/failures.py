@@ -24,7 +24,7 @@ def _eager_error(model: Callable[..., Any], call: Call) -> Exception | None:
     examples = (entry.example for entry in call.inputs)
     leaves = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in examples]
     args, kwargs = call.spec.unflatten(leaves)
-    with preserved(model), torch.no_grad():
+    with preserved(model):
         try:
             model(*args, **kwargs)
         except Exception as error:

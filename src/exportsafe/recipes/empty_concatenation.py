@@ -5,7 +5,7 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.cat([torch.empty(0), x, x + 1], dim=1)
+        return torch.cat([x.new_empty(0), x, x + 1], dim=1)
 
 
 class Plain(torch.nn.Module):

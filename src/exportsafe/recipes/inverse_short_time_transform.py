@@ -5,7 +5,8 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, magnitude: torch.Tensor, phase: torch.Tensor) -> torch.Tensor:
-        return torch.istft(torch.polar(magnitude, phase), 16, 4, window=torch.hann_window(16))
+        window = torch.hann_window(16, device=phase.device)
+        return torch.istft(torch.polar(magnitude, phase), 16, 4, window=window)
 
 
 def inputs() -> list[tuple[torch.Tensor, ...]]:

@@ -5,12 +5,12 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, audio: torch.Tensor) -> torch.Tensor:
-        return audio * torch.logspace(0, -2, audio.shape[0])
+        return audio * torch.logspace(0, -2, audio.shape[0], device=audio.device)
 
 
 class Plain(torch.nn.Module):
     def forward(self, audio: torch.Tensor) -> torch.Tensor:
-        positions = torch.arange(audio.shape[0], dtype=audio.dtype)
+        positions = torch.arange(audio.shape[0], dtype=audio.dtype, device=audio.device)
         return audio * 10 ** (-2 * positions / positions[-1].clamp(min=1))
 
 

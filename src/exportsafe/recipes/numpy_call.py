@@ -6,7 +6,7 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, score: torch.Tensor) -> torch.Tensor:
-        calibrated = np.interp(score.numpy(), [-1.0, 0.0, 2.0], [0.0, 0.3, 1.0])
+        calibrated = np.interp(score.cpu().numpy(), [-1.0, 0.0, 2.0], [0.0, 0.3, 1.0])
         return torch.from_numpy(calibrated).float()
 
 

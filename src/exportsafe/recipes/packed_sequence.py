@@ -10,7 +10,7 @@ class Before(torch.nn.Module):
         self.gru = torch.nn.GRU(3, 4, batch_first=True)
 
     def forward(self, words: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        packed = pack_padded_sequence(words, lengths, batch_first=True, enforce_sorted=False)
+        packed = pack_padded_sequence(words, lengths.cpu(), batch_first=True, enforce_sorted=False)
         return self.gru(packed)[1][0]
 
 

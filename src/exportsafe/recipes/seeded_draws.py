@@ -6,8 +6,8 @@ from exportsafe.recipes import Recipe
 class Before(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         torch.manual_seed(7)
-        projection = torch.randn(4, 3)
-        return (x + torch.rand_like(x)) @ projection
+        projection, noise = torch.randn(4, 3), torch.rand(x.shape)
+        return (x + noise.to(x.device)) @ projection.to(x.device)
 
 
 def inputs() -> list[tuple[torch.Tensor, ...]]:

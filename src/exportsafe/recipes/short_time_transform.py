@@ -5,7 +5,7 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, wave: torch.Tensor) -> torch.Tensor:
-        window = torch.hann_window(512)
+        window = torch.hann_window(512, device=wave.device)
         spectrum = torch.stft(wave, 512, 128, window=window, return_complex=True)
         return torch.view_as_real(spectrum)
 

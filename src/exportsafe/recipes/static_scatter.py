@@ -7,7 +7,7 @@ from exportsafe.recipes import Recipe
 class Before(torch.nn.Module):
     def forward(self, boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         kept = boxes[scores > 0.5][:100]
-        return boxes.new_zeros(100, 4).index_copy_(0, torch.arange(kept.shape[0]), kept)
+        return boxes.new_zeros(100, 4).index_copy_(0, torch.arange(kept.shape[0], device=kept.device), kept)
 
 
 class After(torch.nn.Module):
@@ -21,7 +21,7 @@ class Plain(torch.nn.Module):
         selected = scores > 0.5
         kept = boxes[selected & (selected.cumsum(0) <= 100)]
         torch._check(kept.shape[0] <= 100)
-        return boxes.new_zeros(100, 4).index_put((torch.arange(kept.shape[0]),), kept)
+        return boxes.new_zeros(100, 4).index_put((torch.arange(kept.shape[0], device=kept.device),), kept)
 
 
 def inputs() -> list[tuple[torch.Tensor, ...]]:

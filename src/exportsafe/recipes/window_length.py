@@ -5,12 +5,12 @@ from exportsafe.recipes import Recipe
 
 class Before(torch.nn.Module):
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        return frames * torch.hamming_window(frames.shape[1], periodic=False)
+        return frames * torch.hamming_window(frames.shape[1], periodic=False, device=frames.device)
 
 
 class Plain(torch.nn.Module):
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        turn = torch.arange(frames.shape[1]) / (frames.shape[1] - 1)
+        turn = torch.arange(frames.shape[1], device=frames.device) / (frames.shape[1] - 1)
         return frames * (0.54 - 0.46 * torch.cos(2 * torch.pi * turn))
 
 

@@ -113,6 +113,11 @@ def _is_undefined(name: str, named: dict[str, Any]) -> bool:
         offsets = named["offsets"]
         misses_the_end = named["include_last_offset"] and (offsets[-1:] != len(named["indices"])).any()
         return bool(not len(offsets) or (offsets.diff() < 0).any() or misses_the_end)
+    if name == "nested_view_from_jagged":
+        offsets = named["offsets"]
+        return bool(
+            (offsets.diff() < 0).any() or (offsets[-1:] > named["self"].shape[named["ragged_idx"] - 1]).any()
+        )
     if name == "pack_padded_sequence":
         return bool((named["lengths"] > named["input"].shape[int(named["batch_first"])]).any())
     if name == "to_copy" and operators.is_dense(source := named["self"]) and source.is_floating_point():

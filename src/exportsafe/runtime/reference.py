@@ -39,6 +39,7 @@ class Reference:
     def __init__(self, model: Any, session: Session | None) -> None:
         self._model, self._session = model, session
         self._snapshot = Snapshot(model)
+        self._gradient_mode: Any = torch.no_grad
         self.watchable = True
         self.usage = Meter()
         self.seconds = 0.0
@@ -56,7 +57,7 @@ class Reference:
                 with contextlib.ExitStack() as stack:
                     stack.enter_context(warnings.catch_warnings())
                     warnings.simplefilter("ignore")
-                    always: list[Any] = [torch.no_grad, full_precision, self._snapshot.watching]
+                    always: list[Any] = [self._gradient_mode, full_precision, self._snapshot.watching]
                     for make in (*always, *modes):
                         stack.enter_context(make())
                     result = self._model(*args, **kwargs)
@@ -69,6 +70,14 @@ class Reference:
             run.seconds = time.perf_counter() - started
             run.random = self._snapshot.drew_random_numbers()
             run.changed_state = self._snapshot.restore()
+        return run
+
+    def run_given(self, calls: Sequence[Call]) -> Run:
+        """Without gradients, as a model is deployed, unless it takes some and needs them switched on."""
+        run = self.run(calls)
+        if isinstance(run.error, RuntimeError) and torch.is_grad_enabled():
+            self._gradient_mode = torch.enable_grad
+            return self.run(calls)
         return run
 
     def calibrate(self, example: Call) -> None:

@@ -52,7 +52,7 @@ class Verifier:
             self.report.note("the model is in training mode; call model.eval() unless that is meant")
 
     def check_given(self) -> None:
-        run = self.reference.run(self.calls)
+        run = self.reference.run_given(self.calls)
         if run.error is not None:
             raise ExportError(
                 f"the eager model fails on {self.calls[len(run.results)].label} "

@@ -16,6 +16,7 @@ from exportsafe.tracing.paths import fork, join
 from exportsafe.tracing.program import argument_leaves, map_arguments
 from exportsafe.tracing.rules import apply_rules
 from exportsafe.tracing.runs import Run, has_run, refuse_run
+from exportsafe.tracing.signatures import arguments_for
 from exportsafe.tracing.tensors import Address, Traced, known_data, meta_of
 from exportsafe.tracing.trace import Trace, current, unwrap
 
@@ -244,7 +245,8 @@ class Functions(torch.overrides.TorchFunctionMode):
             with trace.active():
                 result = apply_rules(trace, rules, args, kwargs, func)
                 if result is NotImplemented and handler:
-                    result = handler(*args, **kwargs)
+                    call = arguments_for(handler, func, args, kwargs) if kwargs else (args, kwargs)
+                    result = NotImplemented if call is None else handler(*call[0], **call[1])
             if result is not NotImplemented:
                 return result
         if isinstance(func, (dispatch.OpOverload, dispatch.OpOverloadPacket)) and any(

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+import torch
+
 from exportsafe.compat import dispatch, shapes
 from exportsafe.tracing.functions import Functions
 from exportsafe.tracing.operators import Operators
@@ -23,7 +25,12 @@ def tracing(settings: Settings, lessons: Lessons) -> Iterator[Trace]:
     trace.active = lambda: dispatch.Entered(functions, operators)
     with trace.running():
         try:
-            with dispatch.autograd_dispatch(False), trace.active():
+            # Autograd would run a GPU's backward pass on a thread that is not being traced.
+            with (
+                torch.autograd.set_multithreading_enabled(False),
+                dispatch.autograd_dispatch(False),
+                trace.active(),
+            ):
                 yield trace
         finally:
             trace.journal.rollback(trace.journal.marks[0])

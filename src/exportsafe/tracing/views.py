@@ -228,7 +228,7 @@ def _resolve(trace: Trace, shape: list[Any], size: Sequence[Any]) -> list[Any]:
         ratio = sympy.sympify(total) / rest
         if ratio.is_Number and not ratio.is_Integer:
             raise invalid()
-        top, bottom = sympy.fraction(ratio)
+        top, bottom = ratio.as_numer_denom()  # sympy spreads a division over a sum
         wanted[open_axes[0]] = trace.facts.simplify(top if bottom == 1 else functions.FloorDiv(top, bottom))
         trace.facts.constrain(wanted[open_axes[0]], 0, math.inf)
     elif wanted.count(-1) > 1 or (open_axes and trace.facts.equal(rest, 0) and -1 in wanted):

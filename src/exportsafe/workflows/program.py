@@ -16,7 +16,7 @@ from exportsafe.errors import Location
 from exportsafe.graph.values import opset_of
 from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
 from exportsafe.runtime.report import Report
-from exportsafe.structure import STATE_OUT, Signature
+from exportsafe.structure import Signature
 from exportsafe.workflows import files, weights
 
 _MOST_SHOWN = 5  # places for one pattern
@@ -69,17 +69,15 @@ class Program(torch.onnx.ONNXProgram):
         return f"ONNXProgram(\n    model=\n{textwrap.indent(str(self.model), ' ' * 8)}\n)\n"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
-        """Runs the graph on the model's arguments, from the state that the model had at export.
+        """Runs the graph on the model's arguments, or on its own inputs with the state after them.
 
-        Given the graph's inputs instead, with the state after them, it returns the new state too.
+        Without state it starts from that at export. The new state follows the model's outputs.
         """
-        inputs = self._graph_inputs(args, kwargs)
-        return self._results(inputs, super().__call__(*inputs))
+        return super().__call__(*self._graph_inputs(args, kwargs))
 
     def call_reference(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
         """The same, in onnx's reference evaluator."""
-        inputs = self._graph_inputs(args, kwargs)
-        return self._results(inputs, super().call_reference(*inputs))
+        return super().call_reference(*self._graph_inputs(args, kwargs))
 
     def compute_values(
         self, value_names: Sequence[str], args: Any = (), kwargs: Any = None
@@ -101,12 +99,6 @@ class Program(torch.onnx.ONNXProgram):
             else leaf
             for leaf, port in zip(leaves, self.model.graph.inputs, strict=False)
         ]
-
-    def _results(self, inputs: list[Any], outputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-        if any(port.is_initializer() for port in self.model.graph.inputs[: len(inputs)]):
-            return outputs
-        named = zip(self.model.graph.outputs, outputs, strict=True)
-        return tuple(output for port, output in named if not str(port.name).startswith(STATE_OUT))
 
     def optimize(self) -> None:
         """Runs the exact optimizer, in place of torch.onnx's. It does not know the earliest opsets' forms."""

@@ -2,9 +2,9 @@
 
 from exportsafe.capture.foreign import (
     autograd,
+    graph_modules,
     higher_order,
     kernels,
-    quantized_graphs,
     seeds,
     torchscript,
     training,
@@ -19,7 +19,7 @@ EXTENSIONS = [
     kernels.stand_in,
     jagged.stand_in,
     seeds.stand_in,
-    quantized_graphs.stand_in,
+    graph_modules.stand_in,
     torchscript.stand_in,
     training.stand_in,
     transforms.stand_in,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -52,7 +53,8 @@ _KEYED = {
     "__setitem__",
     "__contains__",
 }
-_CARRIERS = (print, dict, getattr, hasattr, id, repr, callable)  # these do not look inside a list
+# These do not look inside a list.
+_CARRIERS = (print, dict, getattr, hasattr, id, repr, callable, dataclasses.is_dataclass)
 _SEE_FRAME = (globals, locals, vars, eval, exec, dir, sys._getframe)
 _CACHED = type(functools.lru_cache(len))
 

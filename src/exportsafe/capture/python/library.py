@@ -14,7 +14,16 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from exportsafe.capture.python import distinct, flow, mappings, numbers, operators, reductions, sequences
+from exportsafe.capture.python import (
+    cursors,
+    distinct,
+    flow,
+    mappings,
+    numbers,
+    operators,
+    reductions,
+    sequences,
+)
 from exportsafe.capture.python.conditions import choose, truth
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
@@ -158,10 +167,8 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         reversed: sequences.reversed_,
         list: sequences.listed,
         tuple: lambda iterable=(): iterable if type(iterable) is tuple else tuple(sequences.parts(iterable)),
-        iter: lambda *args: current().journal.born(
-            iter(*args) if len(args) > 1 or not sequences.is_dynamic(args[0]) else sequences.fixed(args[0])
-        ),
-        next: sequences.first,
+        iter: cursors.iter_,
+        next: cursors.next_,
         set: distinct.set_,
         map: map_,
         filter: filter_,

@@ -57,7 +57,7 @@ def _position(name: str, x: Tensor, dim: int, keepdim: bool) -> Tensor:
 
 @rule(PATTERN, "amax amin max min", named=True)
 def value(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
-    if x.ndim and not x.is_floating_point():
+    if x.ndim and not x.is_floating_point() and (dim or not name.startswith("a")):  # torch.onnx needs a dim
         return NotImplemented
     return extreme(name, x, axes_of(x, dim), keepdim)
 

@@ -1,4 +1,4 @@
-"""The graph modules of FX quantization, whose observers branch and keep state like a user's modules."""
+"""FX graph modules. The leaf modules that they call may branch and keep state, like any others."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ def stand_in(callee: Any, calls: Any) -> Callable[..., Any] | None:
     """Goes round the wrapper of a graph module's call, behind which no Python is converted."""
     if not isinstance(callee, torch.fx.GraphModule):
         return None
-    if not any(type(module).__module__.startswith("torch.ao.") for module in callee.modules()):
-        return None
+    if all(
+        type(part) is torch.nn.Module or isinstance(part, torch.fx.GraphModule) for part in callee.modules()
+    ):
+        return None  # it only calls operators
     return functools.partial(calls(torch.nn.Module.__call__), callee)

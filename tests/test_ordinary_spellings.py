@@ -1,0 +1,55 @@
+"""Everyday code that the model zoos showed to be missing."""
+
+import support
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+ROWS = [(torch.arange(n * 3.0).view(n, 3).sin(),) for n in (4, 1, 9)]
+ANY_ROWS = ({0: "rows"},)
+
+
+def test_chunks_of_a_padded_length():
+    def model(x):
+        chunks = F.pad(x, (0, 0, 0, -len(x) % 4)).expand(2, -1, -1).reshape(2, -1, 4, 3).clone()
+        chunks[..., 1, :2] = chunks[..., 0, :2] + chunks[..., :2, :2].sum(-2)
+        return chunks
+
+    support.round_trip(model, ROWS, ANY_ROWS)
+
+
+def test_extremes_of_integers_over_all_axes():
+    support.round_trip(lambda x: ((x * 9).long().amax(), (x > 0).amin(keepdim=True)), ROWS, ANY_ROWS)
+
+
+def test_keywords_of_the_functions_that_the_tracer_takes_over():
+    def model(x):
+        stacked = torch.empty(2, 3)
+        torch.vstack(tensors=[x[0], x[-1]], out=stacked)
+        return stacked, torch.stack(torch.unbind(input=x, axis=0), axis=1), x.stride(dim=0)
+
+    support.round_trip(model, ROWS, ANY_ROWS)
+
+
+def test_a_gradient_under_the_callers_mode_is_verified():
+    def model(x):
+        x = x.clone().requires_grad_()
+        return torch.autograd.grad(x.sin().sum(), x)[0]
+
+    graph = support.export(model, ROWS[0], ANY_ROWS, verify=True)
+    support.assert_matches(graph, torch.cos, ROWS)
+
+
+class Gate(nn.Module):
+    def forward(self, x):
+        return x * 2 if x.sum() > 0 else -x
+
+
+class KeepsGates(torch.fx.Tracer):
+    def is_leaf_module(self, module, name):
+        return isinstance(module, Gate)
+
+
+def test_a_leaf_of_a_graph_module_is_converted():
+    net = nn.Sequential(nn.Tanh(), Gate())
+    support.round_trip(torch.fx.GraphModule(net, KeepsGates().trace(net)), [ROWS[0], (-ROWS[0][0],)])
