@@ -83,9 +83,9 @@ def create_block_mask(
     padded = F.pad(mask.float(), (0, columns * width - KV_LEN, 0, rows * height - Q_LEN))
     counts = padded.reshape(*mask.shape[:2], rows, height, columns, width).sum(5).sum(3)
     is_full = (counts == height * width) & separate_full_blocks
-    full = _ordered(is_full) if separate_full_blocks else (None, None)
+    full_counts, full_indices = _ordered(is_full) if separate_full_blocks else (None, None)
     partial = _ordered((counts > 0) & ~is_full)
-    return from_kv_blocks(kind, *partial, *full, BLOCK_SIZE, mask_mod, (Q_LEN, KV_LEN))
+    return from_kv_blocks(kind, *partial, full_counts, full_indices, BLOCK_SIZE, mask_mod, (Q_LEN, KV_LEN))
 
 
 def visible(mask: Any, scores: Tensor, is_compiled: bool) -> Tensor:
