@@ -9,6 +9,7 @@ import support
 import torch
 
 TOLERANCE = 1e-3
+_JITTERED_RUNS = 4
 _MASKING_VALUE = 1e8  # larger values stand for infinity, and say nothing of an output's size
 
 
@@ -110,6 +111,30 @@ def with_first_of_ties(model, inputs):
     """Eager's result if topk takes the first of equal values, as ONNX does. torch leaves the choice open."""
     with _FirstOfTies():
         return run_eagerly(model, inputs)
+
+
+@torch.no_grad()
+def is_within_rounding(model, inputs, got, expected):
+    """Whether moving each weight by its last bits moves eager's result about as far as the graph's is."""
+    if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in expected]:
+        return False
+    reach = np.zeros(len(expected))
+    for _ in range(_JITTERED_RUNS):
+        jittered = copy.deepcopy(model)
+        for weight in filter(torch.is_floating_point, jittered.parameters()):
+            weight.mul_(1 + 2 * torch.finfo(torch.float32).eps * torch.randn_like(weight))
+        reach = np.maximum(reach, list(map(_distance, run_eagerly(jittered, inputs), expected)))
+    pairs = zip(got, expected, reach, strict=True)
+    return all(
+        not difference([have], [want]) or _distance(have, want) <= 4 * far for have, want, far in pairs
+    )
+
+
+def _distance(a, b):
+    if a.shape != b.shape:
+        return 0
+    unequal = (a != b) & ~(np.isnan(a) & np.isnan(b))
+    return np.abs(a[unequal].astype(np.float64) - b[unequal]).max(initial=0)
 
 
 def difference(got, expected, tolerance=TOLERANCE):

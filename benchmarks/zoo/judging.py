@@ -8,11 +8,11 @@ import support
 import torch
 
 import exportsafe
-from zoo.cases import Unfit, describe, difference, with_first_of_ties
+from zoo.cases import Unfit, describe, difference, is_within_rounding, with_first_of_ties
 
 EXPORTERS = {"exportsafe": exportsafe.export, "stock": torch.onnx.export}
 UNFIT = ("not buildable", "random", "constant")
-TRIED = ("wrong", "fails to run", "timeout", "refused", "tie", "right")  # the worst comes first
+TRIED = ("wrong", "fails to run", "timeout", "refused", "tie", "rounding", "right")  # the worst comes first
 
 
 def export(exporter, model, inputs, dynamic_shapes=None):
@@ -42,6 +42,13 @@ def _failure(verdict, error):
     }
 
 
+def _left_open(model, inputs, got, expected):
+    """The verdict, if eager itself does not define the result as closely as the comparison asks."""
+    if not difference(got, with_first_of_ties(model, inputs)):
+        return "tie"
+    return "rounding" if is_within_rounding(model, inputs, got, expected) else None
+
+
 def judge_case(case, exporter):
     try:
         program = export(exporter, case.model, case.inputs[0], case.dynamic_shapes)
@@ -60,11 +67,8 @@ def judge_case(case, exporter):
             outcome = _failure("fails to run", error) | {"error": f"{where}: {error}"}
             continue
         if problem := difference(got, expected):
-            if not difference(got, with_first_of_ties(case.model, inputs)):
-                outcome = {
-                    "verdict": "tie",
-                    "cause": f"input {number}: equal values, of which topk takes others",
-                }
+            if verdict := _left_open(case.model, inputs, got, expected):
+                outcome = {"verdict": verdict, "cause": f"input {number}: {problem}"}
                 continue
             return {"verdict": "wrong", "cause": f"input {number}: {problem}", "error": f"{where}: {problem}"}
     return outcome

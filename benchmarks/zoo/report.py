@@ -85,6 +85,7 @@ def _section(results, suite, names, packages):
         "Exported right": counts["right"],
         "Refused": counts["refused"],
         "Tie": counts["tie"],
+        "Rounding": counts["rounding"],
         "Wrong": counts["wrong"],
         "Fails to run": counts["fails to run"],
         "Timeout": counts["timeout"],
