@@ -71,3 +71,11 @@ def test_a_bias_is_refused_as_eager_rejects_it():
         model(*args)
     with pytest.raises(exportsafe.ExportError, match="add the bias"):
         support.export(model, args)
+
+
+def test_verification_ignores_the_rows_that_eager_leaves_uninitialised():
+    torch.use_deterministic_algorithms(True)  # which fills those rows with NaN
+    try:
+        support.export(grouped, (torch.randn(6, 8), torch.randn(2, 8, 8), ends(1, 3)), verify=True)
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -51,6 +51,8 @@ class Perturbation(eager.OperatorMode):
             result = op(*args, **kwargs)
         if "empty" in name and operators.is_dense(result):
             result.copy_(self._uniform(result) * 50 + 50 if self.run else torch.zeros_like(result))
+        elif name == "grouped_mm" and result.ndim == 2:
+            self._fill_unused_rows(eager.named_arguments(op, args, kwargs), result)
         elif name in _PICKERS and isinstance(result, tuple) and result[0].numel() and args[0].ndim:
             self._pick_otherwise(name, eager.named_arguments(op, args, kwargs), *result)
         elif name in _WRITERS and operators.is_dense(result) and result.numel():
@@ -114,6 +116,13 @@ class Perturbation(eager.OperatorMode):
         # Noise on a matrix's zeros too splits repeated eigenvalues and fills null spaces.
         scale = (float(value.abs().amax()) or 1e-20) if algebra else None
         return torch.empty_like(value).copy_(self._jitter(value, 4, scale))
+
+    def _fill_unused_rows(self, named: dict[str, Any], result: torch.Tensor) -> None:
+        """grouped_mm writes nothing past its last offset."""
+        unused = (result if named["self"].ndim == 2 else result.mT)[int(named["offs"][-1]) :]
+        if unused.numel():
+            self.freedoms.add(UNINITIALISED)
+            unused.copy_(self._uniform(unused) * 50 + 50 if self.run else torch.zeros_like(unused))
 
     def _preference(self, count: int, device: torch.device) -> torch.Tensor:
         """First to last, last to first, and then random orders."""
