@@ -104,3 +104,14 @@ def test_create_mask_and_half_precision():
         return output, flex.create_mask(causal, None, 2, q.shape[2], 3, "cpu")
 
     support.round_trip(model, [qkv(2, 6), qkv(1, 2)], DYNAMIC, atol=2e-3)
+
+
+def test_a_function_that_a_mod_calls_may_branch_on_a_size():
+    def penalty(distance, length):
+        return distance * 0.1 if length > 4 else distance * 0.5
+
+    def model(q, k, v):
+        length = q.shape[2]
+        return flex.flex_attention(q, k, v, lambda score, b, h, i, j: score - penalty((i - j).abs(), length))
+
+    support.round_trip(model, [qkv(2, 6), qkv(1, 3)], DYNAMIC)

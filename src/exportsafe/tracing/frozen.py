@@ -14,10 +14,12 @@ from typing import Any
 import sympy
 import torch
 
+from exportsafe.compat import functorch
 from exportsafe.tracing.facts import ANY, Bounds
 from exportsafe.tracing.journal import Contents, Marker
 from exportsafe.tracing.program import Value
 from exportsafe.tracing.runs import Run
+from exportsafe.tracing.slots import Mismatch
 from exportsafe.tracing.tensors import Cell, Clobbered, cell_of, value_of
 from exportsafe.tracing.trace import SYMBOLIC, Trace, kind_of
 
@@ -112,6 +114,8 @@ def _freeze_number(trace: Trace, number: Any) -> FrozenNumber:
 def freeze(trace: Trace, thing: Any, since: int, depth: int = 0) -> Frozen:
     """`since` is the clock before which an object is known by its identity alone."""
     if isinstance(thing, torch.Tensor):
+        if functorch.is_wrapped(thing):  # the paths then meet outside the transform
+            raise Mismatch("a tensor inside vmap or another transform differs between paths")
         cell = cell_of(thing)
         if isinstance(cell.value, Clobbered):
             return FrozenClobbered(thing, cell.value)
