@@ -48,6 +48,12 @@ def written_arguments(op: Any) -> list[str]:
     return [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
 
 
+def set_backend_flag(owner: Any, name: str, value: Any) -> None:
+    """Also where the flags are frozen, as importing torch's testing tools leaves them."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        setattr(owner, name, value)
+
+
 def tf32_switches() -> list[tuple[Any, str, Any]]:
     """Each setting's owner, its name, and the value that turns TF32 off."""
     cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul

@@ -54,6 +54,8 @@ def _cast(op: Builder, node: Any) -> Replacement:
     inner: Any = made_by(x, "Cast")
     source = inner and inner.inputs[0]
     if source and source.dtype and x.dtype and holds_exactly(x.dtype, source.dtype):
+        if "saturate" in node.attributes:
+            return None
         # An integer that is out of range wraps, but a float that is out of range is undefined.
         through_float = x.dtype.is_floating_point() and source.dtype.is_integer() and to.is_integer()
         if not through_float or holds_exactly(to, source.dtype):

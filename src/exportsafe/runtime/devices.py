@@ -23,11 +23,11 @@ def full_precision() -> Iterator[None]:
         for owner, name, exact in eager.tf32_switches():
             if (before := getattr(owner, name)) != exact:
                 changed.append((owner, name, before))
-                setattr(owner, name, exact)
+                eager.set_backend_flag(owner, name, exact)
         yield
     finally:
         for owner, name, before in changed:
-            setattr(owner, name, before)
+            eager.set_backend_flag(owner, name, before)
 
 
 def rehearse_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

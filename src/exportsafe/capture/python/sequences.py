@@ -371,7 +371,8 @@ def first(iterator: Any, *default: Any) -> Any:
     """`next(iterator)`."""
     if isinstance(iterator, list) and has_run(iterator):  # what zip, enumerate or reversed made of one
         refuse_run("next() of")
-    spend(iterator)
+    if isinstance(iterator, Iterator):
+        spend(iterator)
     item = next(iterator, *default)
     if not isinstance(item, Run):
         return item

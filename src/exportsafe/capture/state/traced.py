@@ -66,7 +66,7 @@ class State:
         for name, attribute in plan.attributes.items():
             if attribute.late and not started:
                 continue
-            leaves = [attribute.settings.get(index) for index in range(len(attribute.leaves))]
+            leaves: list[Any] = [attribute.settings.get(index) for index in range(len(attribute.leaves))]
             for index, leaf in attribute.varying(attribute.leaves):
                 value = self.inputs[leaf.name][0]
                 made = as_tensor(value) if leaf.kind is None else scalars.to_number(trace, value)
