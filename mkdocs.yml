@@ -17,7 +17,7 @@ nav:
       - Inputs, outputs and state: boundary.md
       - Gradients, seeds and nested tensors: training.md
       - Helpers: helpers.md
-      - Verification and GPUs: verification.md
+      - Verification: verification.md
       - Finding every blocker: diagnose.md
       - Patterns of your own: own-patterns.md
       - The TorchScript exporter: legacy.md
@@ -26,11 +26,12 @@ nav:
       - Limits: limits.md
       - API: api.md
       - Command line: cli.md
-      - Signal and special functions: signal.md
+      - Signals, complex tensors and special functions: signal.md
       - Quantized models: quantized.md
       - Operators: operators.md
       - Models: models.md
       - Model zoos: zoo.md
+      - GPUs: gpu.md
       - Versions: versions.md
       - Benchmarks: benchmarks.md
   - Internals:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,10 +39,20 @@ class Call(torch.nn.Module):
 
     def __init__(self, net):
         super().__init__()
-        self.net = net
+        self.net, self.left_out = net, ()
 
     def forward(self, inputs):
-        return tensors_in(self.net(**inputs))
+        result = self.net(**inputs)
+        if self.left_out:
+            result = [field for name, field in result.items() if name not in self.left_out]
+        return tensors_in(result)
+
+    @torch.no_grad()
+    def leave_out_varying_fields(self, all_inputs):
+        """No graph can return a field that holds a tensor for each image, say: its outputs are fixed."""
+        results = [self.net(**copy.deepcopy(inputs)) for inputs in all_inputs]
+        names = results[0] if isinstance(results[0], Mapping) else ()
+        self.left_out = [name for name in names if len({len(tensors_in(x.get(name))) for x in results}) > 1]
 
 
 @dataclass
@@ -175,6 +186,10 @@ def make_case(model, example, other_values, other_sizes, description):
             description += f"; eager rejects {describe(given)}"
         else:
             inputs.append(given)
+    if isinstance(model, Call) and len(set(map(len, expected))) > 1:
+        model.leave_out_varying_fields(inputs)
+        expected = [run_eagerly(model, given) for given in inputs]
+        description += f"; without {', '.join(model.left_out)}"
     return Case(model, inputs, expected, description)
 
 

@@ -79,6 +79,17 @@ class Tagged(torch.Tensor):
     pass
 
 
-def test_a_weight_of_a_tensor_subclass():
-    gain = torch.randn(5).as_subclass(Tagged)
-    support.round_trip(lambda x: (gain * x + gain.exp()).relu(), inputs(), ({0: "batch"},), verify=True)
+class Hooked(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+@pytest.mark.parametrize("subclass", [Tagged, Hooked])
+def test_tensor_subclasses(subclass):
+    gain = torch.randn(5).as_subclass(subclass)
+
+    def model(x):
+        return (gain * x + gain.exp()).relu() * (x.__class__ is torch.Tensor), x.as_subclass(subclass) + 1
+
+    support.round_trip(model, inputs(), ({0: "batch"},), verify=True)

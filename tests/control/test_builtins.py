@@ -182,6 +182,7 @@ SHAPE_KEYS = {
     "dataclass": lambda x: x * {Record(2): 5, Record(7, "other"): 6}.get(Record(len(x)), 1),
     "display": lambda x: {x.shape: x * 2, (2, 3): x * 3, **{"other": 1}}[x.shape],
     "comprehension": lambda x: {y.shape: y for y in (x, x[:2] * 2)}[x.shape],
+    "keys read back": lambda x: [y.view(-1, *shape) for shape, y in {x.shape: x * 2}.items()],
     "set": lambda x: x * len({x.shape, x[:3].shape}),
     "set of a generator": lambda x: x * len({y.shape[0] for y in (x, x + 1)}),
 }
@@ -232,6 +233,17 @@ def test_slices_in_a_list_of_run_time_length():
     def model(x):
         windows = [(slice(start, start + 2), slice(None)) for start in range(len(x) - 1)]
         return torch.stack([x[window].sum(0) for window in windows])
+
+    support.round_trip(model, ROWS, ANY_ROWS)
+
+
+def test_a_loop_over_the_rest_of_an_iterator():
+    def model(x):
+        rows = iter(x)
+        total = next(rows)
+        for row in rows:
+            total = total / 2 + row
+        return total
 
     support.round_trip(model, ROWS, ANY_ROWS)
 

@@ -140,7 +140,10 @@ class _Attempt:
         refuse_nested(result, "returns", definition_of(self.model))
         leaves, spec = flatten_outputs(returned(result, definition_of(self.model)), (args, kwargs))
         if self.trace.has_runs and _holds_run(result):
-            refuse_run("returning", definition_of(self.model))
+            cure = (
+                "join it with torch.stack or torch.cat, or leave it out, if need be in a wrapper of the model"
+            )
+            refuse_run("returning", definition_of(self.model), cure)
         if not leaves:
             cause = "the model returns no tensor and no number"
             raise ExportError(

@@ -13,14 +13,16 @@ import torch
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.trace import Restart, current, running
 
+_CURE = "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor"
 
-def refuse_run(use: str = "this use of", location: Location | None = None) -> NoReturn:
+
+def refuse_run(use: str = "this use of", location: Location | None = None, cure: str = _CURE) -> NoReturn:
     if (trace := running()) is not None and trace.fixable_runs:
         trace.lessons.unrolled.add(trace.fixable_runs[-1])
         raise Restart
     raise ExportError(
         f"{use} a list whose length is known only at run time cannot be converted",
-        "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor",
+        cure,
         "growing-list",
         location,
     )

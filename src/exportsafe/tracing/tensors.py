@@ -95,6 +95,10 @@ class Traced(torch.Tensor):
     def __format__(self, spec: str) -> str:
         return repr(self)
 
+    def as_subclass(self, cls: type) -> torch.Tensor:  # type: ignore[override]
+        """A graph has one class of tensor. Verification shows if the subclass computes something else."""
+        return torch.ops.aten.alias(self)
+
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()
 

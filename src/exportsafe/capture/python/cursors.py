@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,8 @@ from exportsafe.capture.python import sequences
 from exportsafe.tracing.journal import Box
 from exportsafe.tracing.oracle import concrete
 from exportsafe.tracing.paths import fork, join, require
+from exportsafe.tracing.primitives import is_static
+from exportsafe.tracing.runs import refuse_run
 from exportsafe.tracing.trace import current, unwrap
 
 
@@ -27,8 +29,22 @@ class Cursor:
             self.items[index] if isinstance(self.items, torch.Tensor) else sequences.pick(self.items, index)
         )
 
+    def _remaining(self) -> Any:
+        if self.position.value is None:
+            refuse_run("going on after a loop over")
+        return sequences.length(self.items) - self.position.value
+
     def _has_more(self) -> Any:
-        return self.position.value < sequences.length(self.items)
+        return self._remaining() > 0
+
+    def exportsafe_rest(self) -> Iterable[Any]:
+        """For `sequences.parts`. A Loop over the rest may end early, so the position is then unknown."""
+        if is_static(self._remaining()):
+            return self
+        rest = slice(self.position.value, None)
+        current().journal.set(self.position, None)
+        is_tensor = isinstance(self.items, torch.Tensor)
+        return sequences.parts(self.items[rest] if is_tensor else sequences.take_slice(self.items, rest))
 
     def next(self, *default: Any) -> Any:
         if default:
@@ -41,8 +57,7 @@ class Cursor:
         return self
 
     def __next__(self) -> Any:
-        remaining = sequences.length(self.items) - self.position.value
-        if concrete(current(), unwrap(remaining)) <= 0:
+        if concrete(current(), unwrap(self._remaining())) <= 0:
             raise StopIteration
         return self._advance()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass
 from enum import Enum
 from types import FunctionType
@@ -76,6 +76,20 @@ def hashable(key: Any) -> Any:
     return tuple(map(hashable, key)) if isinstance(key, tuple) else RecordKey(key)
 
 
+def _restored(stored: Any) -> Any:
+    if isinstance(stored, SymbolicKey):
+        return current().wrap(stored.expression, stored.kind)
+    if isinstance(stored, RecordKey):
+        return stored.record
+    return tuple(map(_restored, stored)) if _is_stand_in(stored) else stored
+
+
+def with_own_keys(iterable: Any) -> Any:
+    """A dict, a set or a dict's view, with the model's keys in place of their stand-ins."""
+    may_hold = _HAS_STAND_INS in current().memo and isinstance(iterable, (dict, Set))
+    return list(map(_restored, iterable)) if may_hold and any(map(_is_stand_in, iterable)) else iterable
+
+
 def _records_match(stored: Any, key: Any) -> Any:
     if type(stored) is not type(key):
         return False
@@ -87,8 +101,7 @@ def _records_match(stored: Any, key: Any) -> Any:
 
 
 def _matches(stored: Any, key: Any) -> Any:
-    if isinstance(stored, SymbolicKey):
-        stored = current().wrap(stored.expression, stored.kind)
+    stored = _restored(stored) if isinstance(stored, SymbolicKey) else stored
     if isinstance(stored, RecordKey):
         return _records_match(stored.record, key)
     if isinstance(hashable(key), RecordKey):

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.capture.python.mappings import with_own_keys
 from exportsafe.capture.python.numbers import plain, to_int
 from exportsafe.capture.python.special import special_method
 from exportsafe.errors import ExportError
@@ -36,11 +37,13 @@ def parts(iterable: Any) -> Iterable[Any]:
         if isinstance(iterable.shape[0], int):
             return (iterable[i] for i in range(iterable.shape[0]))
         return iterable.unbind(0)
+    if hasattr(type(iterable), "exportsafe_rest"):
+        return iterable.exportsafe_rest()
     if isinstance(iterable, Iterator):
         spend(iterable)
     elif method := special_method(iterable, "__iter__"):
         return method()
-    return iter(iterable) if hasattr(type(iterable), "exportsafe_tensor") else iterable
+    return iter(iterable) if hasattr(type(iterable), "exportsafe_tensor") else with_own_keys(iterable)
 
 
 def is_dynamic(iterable: Any) -> bool:

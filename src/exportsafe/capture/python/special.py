@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from exportsafe.source_files import is_user_file
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.tensors import Traced
+from exportsafe.tracing.trace import SYMBOLIC, current
 
 
 def _is_users(function: Any) -> bool:
@@ -26,6 +27,8 @@ def special_method(thing: Any, name: str) -> Callable[..., Any] | None:
 
 def attribute(thing: Any, name: str) -> Any:
     """`thing.name`."""
+    if name == "__class__" and isinstance(thing, (Traced, *SYMBOLIC)):
+        return current().convert(type)(thing)
     descriptor = getattr(type(thing), name, None)
     if type(descriptor) is functools.cached_property and name not in vars(thing):
         current().journal.touch_attribute(thing, name)
