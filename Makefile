@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+PROVIDER ?= CUDAExecutionProvider
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint test-gpu test-models zoo bench bench-cost sweep docs
@@ -25,11 +26,11 @@ test: lint
 # onnxruntime and onnxruntime-gpu share a folder, so the GPU build gets an environment of its own.
 .venv-gpu/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/pip install -q -e ".[gpu,dev]"
+	.venv-gpu/bin/pip install -q -e ".[gpu,dev]" onnxruntime-ep-webgpu
 	touch $@
 
 test-gpu: .venv-gpu/.ready
-	.venv-gpu/bin/pytest -q tests/test_recipes.py -k "cures or rewrite_exports" --provider CUDAExecutionProvider
+	.venv-gpu/bin/pytest -q tests/gpu tests/test_recipes.py -k "cuda_models or cures" --device cuda --provider $(PROVIDER)
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/speed.py --docs docs/benchmarks.md --chart docs/benchmarks.svg

@@ -196,6 +196,13 @@ def sections(results):
     return found
 
 
+def load_webgpu():
+    import onnxruntime
+    import onnxruntime_ep_webgpu
+
+    onnxruntime.register_execution_provider_library("webgpu", onnxruntime_ep_webgpu.get_library_path())
+
+
 def main():
     parser = measuring.argument_parser(__doc__, "speed.json")
     parser.add_argument("--recipes", action="store_true", help="time every pattern's recipe, not the idioms")
@@ -209,6 +216,8 @@ def main():
     make, variants = (recipe_case, ["recipes"]) if options.recipes else (idiom_case, options.variants)
     names = list(filter(options.only.search, documented() if options.recipes else IDIOMS))
     try:
+        if options.provider == "WebGpuExecutionProvider":
+            load_webgpu()
         check_providers([options.provider])
     except ValueError as error:
         parser.error(str(error))

@@ -42,7 +42,8 @@ def test_apply_weights(make, optimize):
         tensor.uniform_(-1, 1)
     program(X)
     program.apply_weights(copy.deepcopy(new.state_dict()))
-    torch.testing.assert_close(list(program(X)), support.leaves(new(X)))
+    expected = support.leaves(new(X))
+    torch.testing.assert_close(list(program(X))[: len(expected)], expected)  # the state follows
 
 
 def test_weights_that_do_not_fit_change_nothing():

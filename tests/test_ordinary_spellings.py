@@ -53,3 +53,22 @@ class KeepsGates(torch.fx.Tracer):
 def test_a_leaf_of_a_graph_module_is_converted():
     net = nn.Sequential(nn.Tanh(), Gate())
     support.round_trip(torch.fx.GraphModule(net, KeepsGates().trace(net)), [ROWS[0], (-ROWS[0][0],)])
+
+
+def test_overlapping_chunks_of_a_transposed_view():
+    def model(x):
+        heads = (F.pad(x, (0, 1, 0, -len(x) % 4)) * 2).view(-1, 2, 2).transpose(0, 1)
+        chunks = heads.view(2, heads.shape[1] // 4, 4, 2)
+        size, stride = list(chunks.shape), list(chunks.stride())
+        size[1], stride[1] = size[1] * 2 - 1, stride[1] // 2
+        return chunks.as_strided(size, stride)
+
+    support.round_trip(model, ROWS, ANY_ROWS)
+
+
+def test_an_axis_that_a_squeeze_may_remove_is_a_check():
+    def model(x):
+        kept = x[x[:, 0] > -2].squeeze(0)
+        return kept * kept.shape[1]
+
+    support.round_trip(model, [ROWS[0], ROWS[2]], ANY_ROWS)

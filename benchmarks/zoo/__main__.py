@@ -20,7 +20,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT / "benchmarks"), str(ROOT / "tests")]
 os.environ["HF_HUB_OFFLINE"] = "1"
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or asking for a GPU would spoil CUDA for the children
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # TF32 would round eager's products to ten bits
 
 import torch  # noqa: E402
@@ -61,6 +60,8 @@ def parse_arguments():
         parser.error("--retry needs --results")
     if options.docs and (options.build_only or options.in_process or options.only != ".*"):
         parser.error("--docs needs whole suites exported: leave out --only, --build-only and --in-process")
+    if options.device == "cuda":  # or asking for a GPU would spoil CUDA for the children
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
     return parser, options

@@ -6,7 +6,7 @@ import linecache
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 
 from torch.onnx.errors import OnnxExporterError
@@ -42,7 +42,7 @@ class ExportError(OnnxExporterError):
     ) -> None:
         super().__init__(cause)
         self.cause, self.cure, self.pattern = cause, cure, pattern
-        self.location = location or caller()
+        self.location = _with_callers(location) if location else caller()
 
     def __str__(self) -> str:
         text = f"{self.location}: {self.cause}" if self.location else self.cause
@@ -83,6 +83,15 @@ def _stack(frame: FrameType | None) -> Iterator[tuple[FrameType, None]]:
 def caller() -> Location | None:
     """The innermost running line outside torch and exportsafe."""
     return _locate(_stack(sys._getframe(1)))
+
+
+def _with_callers(location: Location) -> Location:
+    """A library's line that was not found on a stack is reached from where we are now."""
+    here = caller() if is_installed(location.file) and not location.callers else None
+    if here is None:
+        return location
+    last = () if (here.file, here.line) == (location.file, location.line) else ((here.file, here.line),)
+    return replace(location, callers=(*here.callers, *last))
 
 
 def raised_at(error: BaseException) -> Location | None:

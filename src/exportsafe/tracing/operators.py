@@ -89,7 +89,8 @@ class Operators(dispatch.DispatchMode):
             return join(lambda: self._delegate(op, args, kwargs), rigid=True)
         if not traits.is_view:
             return self._new_tensors(op, args, kwargs)
-        if op is aten.view.default and self._decomposing and not views.can_view(*args):
+        own_memory = op is aten.view.default and not views.can_view(*args)
+        if own_memory and self._decomposing:
             return aliases.reshape(*args)  # torch's C++ chose the view, and sees every tensor as contiguous
         values = self._compute(op, args, kwargs)
         parent, rest = ref_of(args[0]), args[1:]
@@ -100,7 +101,8 @@ class Operators(dispatch.DispatchMode):
                 return result[index] if isinstance(result, (list, tuple)) else result
 
             put = functools.partial(views.write_through, op, rest, index)
-            return Traced(View(parent, look, put, read(parent).id, value))
+            value = value.retyped(value.meta.dense()) if own_memory else value
+            return Traced(View(parent, look, put, read(parent).id, value, own_memory))
 
         return wrap(values) if isinstance(values, Value) else [wrap(x, i) for i, x in enumerate(values)]
 

@@ -57,6 +57,7 @@ class View:
     put: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # parent, view -> the parent's new value
     parent_id: int  # the parent's value when the view was taken
     value: Value
+    own_memory: bool = False  # its strides in the parent are unknown, so it counts as contiguous by itself
 
     @property
     def meta(self) -> Meta:
@@ -138,6 +139,14 @@ def ref_of(tensor: torch.Tensor) -> Cell | View:
 def cell_of(tensor: torch.Tensor) -> Cell:
     ref = ref_of(tensor)
     while isinstance(ref, View):
+        ref = ref.parent
+    return ref
+
+
+def memory_of(tensor: torch.Tensor) -> Cell | View:
+    """What the tensor's strides and offset refer to."""
+    ref = ref_of(tensor)
+    while isinstance(ref, View) and not ref.own_memory:
         ref = ref.parent
     return ref
 

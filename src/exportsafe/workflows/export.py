@@ -282,6 +282,10 @@ class _Job:
             location = (failed.meta.get("location") if failed else None) or definition_of(self.model)
             if report.departure:
                 location = Location(report.departure.file, report.departure.line)
+                recorded = filter(None, (node.meta.get("location") for node in nodes.values()))
+                location = next(
+                    (x for x in recorded if str(x) == str(location)), location
+                )  # with its callers
             raise VerificationError(report, location=location)
         prefixes = tuple(f"output {name!r} " for name in report.unverified)
         program.warnings += [note for note in report.notes if note.startswith(prefixes)]

@@ -19,6 +19,7 @@ from exportsafe.tracing.journal import Contents, Spent
 from exportsafe.tracing.lists import computed, item_at, map_items
 from exportsafe.tracing.oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.paths import fork, join, require
+from exportsafe.tracing.rejections import rejection
 from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
 from exportsafe.tracing.trace import SYMBOLIC, Restart, current, unwrap
 
@@ -100,7 +101,10 @@ def pick(items: Any, index: Any) -> Any:
     trace = current()
     index = trace.wrap(trace.size(index)) if isinstance(index, SYMBOLIC) else index
     if primitives.is_static(index):
-        return items[index]
+        try:
+            return items[index]
+        except IndexError as error:
+            raise rejection(error) from None
     count = len(items)
     if isinstance(items, (list, tuple)) and {type(item) for item in items} in ({bool}, {int}, {float}):
         trace.report("tensor-lookup")

@@ -11,7 +11,7 @@ from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing.layout import along, flat, gather, is_single, replaced, steps, with_layout
 from exportsafe.tracing import check, is_static, known
 from exportsafe.tracing.layout import order_of
-from exportsafe.tracing.tensors import Traced, cell_of, meta_of
+from exportsafe.tracing.tensors import Traced, memory_of, meta_of
 from exportsafe.tracing.views import wrap_dim
 
 aten = torch.ops.aten
@@ -26,7 +26,7 @@ PATTERN = Pattern(
 
 def _memory(x: torch.Tensor) -> torch.Tensor:
     """A flat view of all the memory that `x` is a view of."""
-    owner: torch.Tensor = Traced(cell_of(x))
+    owner: torch.Tensor = Traced(memory_of(x))
     owner = owner.permute(order_of(meta_of(owner)))
     if not owner.is_contiguous() or owner.dtype != x.dtype:
         cause = "as_strided() reads memory whose layout is not known"
