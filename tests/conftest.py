@@ -1,7 +1,12 @@
+import copy
+import functools
+
 import pytest
 import support
 import torch
 from hypothesis import HealthCheck, settings
+from onnxscript.function_libs.torch_lib.registration import default_registry
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from exportsafe.patterns import catalogue
 
@@ -38,3 +43,19 @@ def own_catalogue(monkeypatch):
 
 def pytest_ignore_collect(collection_path, config):
     return (collection_path.name == "gpu" and config.getoption("--device") == "cpu") or None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def remembered_registry():
+    """The stock exporter builds its table of lowerings anew each time: most of a small export."""
+    build = ONNXRegistry.from_torchlib
+    remembered = functools.cache(lambda lowerings, *args, **kwargs: build(*args, **kwargs))
+
+    def from_torchlib(*args, **kwargs):
+        registry = copy.copy(remembered(len(list(default_registry)), *args, **kwargs))  # helpers add to it
+        registry.functions = {target: list(found) for target, found in registry.functions.items()}
+        return registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(from_torchlib))
+        yield
