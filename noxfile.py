@@ -7,6 +7,7 @@ import tomllib
 
 nox.options.default_venv_backend = "uv|virtualenv"
 TOOLS = ("pytest", "pytest-xdist", "hypothesis", "expecttest", "mkdocs")
+CONVERSION = [f"tests/capture/{folder}" for folder in ("conversion", "python", "state")]
 FOUNDING_HELPERS = [f"tests/helpers/test_{name}.py" for name in ("buffers", "slicing", "resizing", "dicts")]
 
 
@@ -43,7 +44,7 @@ def torch(session: nox.Session, release: str) -> None:
 def lowest(session: nox.Session) -> None:
     """The oldest Python with the lower bounds of pyproject.toml, less what that ONNX Runtime cannot run."""
     install(session, "2.9", *lower_bounds())
-    run_tests(session, "tests/control", "tests/test_lambdas.py", "tests/test_state.py", FOUNDING_HELPERS[0])
+    run_tests(session, *CONVERSION, FOUNDING_HELPERS[0])
 
 
 @nox.session(python="3.11")

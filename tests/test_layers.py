@@ -1,35 +1,55 @@
 """The architecture, read from the source: imports point down, and torch's internals stay in compat."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "src" / "exportsafe"
-# From the top. Parts on one row do not import each other.
+# From the top. Rooms on one row do not import each other. A file lies in the longest room that names it.
 LAYERS = [
     ("__main__",),
     ("cli",),
-    ("recipes",),  # user code, which patterns only name
+    ("recipes",),  # the *_recipe.py files: user code, which patterns only name
     ("__init__",),
     ("workflows", "ops"),
     ("helpers",),
     ("capture",),
+    ("capture.state",),
+    ("capture.boundary", "capture.python"),
+    ("capture.python.values",),
+    ("capture.foreign",),
+    ("capture.conversion",),
     ("patterns",),
     ("tracing",),
+    ("tracing.functions",),
+    ("tracing.aten",),
+    ("tracing.control",),
+    ("tracing.core",),
+    ("targets", "checking"),
     ("graph", "runtime"),
     ("structure",),
     ("errors",),
     ("compat", "launch", "legacy", "source_files"),
 ]
-DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
+DEPTH = {room: depth for depth, rooms in enumerate(LAYERS) for room in rooms}
+MOST_FILES = 16
 MAY_USE_INTERNALS = ("compat", "legacy", "recipes")  # legacy stands alone; recipes show what users write
 STANDARD_PRIVATE_NAMES = {"_getframe", "_exit", "_fields", "_replace", "_asdict", "_make"}
 VERSION_NAMES = {"__version__", "version_info"}
 
 
-def part_of(path):
-    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+def name_of(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+
+
+MODULES = {name_of(path) for path in PACKAGE.rglob("*.py")}
+
+
+def room_of(module):
+    rooms = [room for room in DEPTH if f"{module}.".startswith(f"{room}.")]
+    return "recipes" if module.endswith("_recipe") else max(rooms, key=len)
 
 
 def is_private(name):
@@ -45,13 +65,18 @@ def imported_names(tree):
             yield from ((node.lineno, [*node.module.split("."), alias.name]) for alias in node.names)
 
 
-def upward_imports(part, tree):
+def imported_modules(tree):
     for line, (package, *rest) in imported_names(tree):
-        target = rest[0] if rest and rest[0] in DEPTH else "__init__"
-        if package == "exportsafe" and (
-            part == "legacy" or (target != part and DEPTH[target] <= DEPTH[part])
-        ):
-            yield line, target
+        if package == "exportsafe":
+            names = [".".join(x) for x in (rest, [*rest, "__init__"], rest[:-1], [*rest[:-1], "__init__"])]
+            yield line, next(name for name in names if name in MODULES)
+
+
+def upward_imports(room, tree):
+    for line, module in imported_modules(tree):
+        target = room_of(module)
+        if room == "legacy" or (target != room and DEPTH[target] <= DEPTH[room]):
+            yield line, module
 
 
 def own_attributes(tree):
@@ -84,27 +109,43 @@ def uses_of_internals(tree):
 def sources():
     """Parsed as Python 3.10, so newer syntax fails here on any Python."""
     paths = sorted(PACKAGE.rglob("*.py"))
-    return {path: ast.parse(path.read_text("utf-8"), str(path), feature_version=(3, 10)) for path in paths}
+    return {name_of(p): ast.parse(p.read_text("utf-8"), str(p), feature_version=(3, 10)) for p in paths}
 
 
-def test_every_part_has_a_layer(sources):
-    assert set(map(part_of, sources)) == set(DEPTH)
+def test_every_room_is_in_use():
+    assert set(map(room_of, MODULES)) == set(DEPTH)
 
 
 def test_imports_point_down(sources):
-    found = [(str(p), *x) for p, tree in sources.items() for x in upward_imports(part_of(p), tree)]
-    assert not found
+    assert not [(name, *x) for name, tree in sources.items() for x in upward_imports(room_of(name), tree)]
+
+
+def test_no_import_closes_a_cycle(sources):
+    """Imports inside functions, and those for type checking alone, count too."""
+    imports = {name: {module for _, module in imported_modules(tree)} for name, tree in sources.items()}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == MODULES
+
+
+def test_each_folder_is_small_and_says_what_belongs_there(sources):
+    """A pattern counts once, with its recipe and its further rules."""
+    for folder in {path.parent for path in PACKAGE.rglob("*.py")}:
+        assert ast.get_docstring(sources[name_of(folder / "__init__.py")]), folder
+        names = {path.stem for path in folder.glob("[!_]*.py")}
+        if folder.parent.name == "patterns":
+            names = {name for name in names if not any(name.startswith(f"{other}_") for other in names)}
+        assert len(names) <= MOST_FILES, folder
 
 
 def test_internals_and_versions_are_used_only_in_compat(sources):
-    checked = {path: tree for path, tree in sources.items() if part_of(path) not in MAY_USE_INTERNALS}
-    assert not [(str(path), *x) for path, tree in checked.items() for x in uses_of_internals(tree)]
+    checked = {name: tree for name, tree in sources.items() if room_of(name) not in MAY_USE_INTERNALS}
+    assert not [(name, *x) for name, tree in checked.items() for x in uses_of_internals(tree)]
 
 
 @pytest.mark.parametrize(
-    ("part", "code", "is_wrong"),
+    ("room", "code", "is_wrong"),
     [
         ("tracing", "from exportsafe.capture.model import capture", True),
+        ("tracing.core", "from exportsafe.tracing.control import paths", True),
         ("graph", "from exportsafe import runtime", True),
         ("patterns", "def f():\n import exportsafe", True),
         ("helpers", "from exportsafe import export", True),
@@ -112,8 +153,8 @@ def test_internals_and_versions_are_used_only_in_compat(sources):
         ("patterns", "from exportsafe import tracing", False),
     ],
 )
-def test_the_check_sees_an_upward_import(part, code, is_wrong):
-    assert bool(list(upward_imports(part, ast.parse(code)))) == is_wrong
+def test_the_check_sees_an_upward_import(room, code, is_wrong):
+    assert bool(list(upward_imports(room, ast.parse(code)))) == is_wrong
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import numpy as np
 from mpmath import mp, mpf
 
 mp.dps = 60
-DESTINATION = Path(__file__).parent.parent / "src/exportsafe/patterns/special/fits.json"
+DESTINATION = Path(__file__).parent.parent / "src/exportsafe/patterns/special/_shared/fits.json"
 POINTS = 64
 # Where terms are cut off, and the error allowed in float64; both relative to the largest value.
 PRECISIONS = {"single": (2e-10, 1e-9), "double": (2e-17, 1e-14)}

@@ -24,7 +24,7 @@ def _inside_torch(*parts: str) -> tuple[str, ...]:
 
 
 _PACKAGE = os.path.dirname(__file__)
-_OURS, _RECIPES = _folders(_PACKAGE), _folders(os.path.join(_PACKAGE, "recipes"))
+_OURS = _folders(_PACKAGE)
 _STANDARD_LIBRARY = _folders(sysconfig.get_path("stdlib"))
 _INSTALLED = _folders(
     *site.getsitepackages(),
@@ -54,7 +54,7 @@ def is_standard_library(file: str) -> bool:
 
 def is_ours(file: str) -> bool:
     """Recipes ship inside the package, but play the part of a user's model."""
-    return file.startswith(_OURS) and not file.startswith(_RECIPES)
+    return file.startswith(_OURS) and not file.endswith("_recipe.py")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,18 +9,18 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
+from exportsafe.checking.preservation import preserved
 from exportsafe.errors import ExportError, Location, raised_at
-from exportsafe.runtime import preserved
 from exportsafe.source_files import is_installed
-from exportsafe.tracing.rules import blame_rule
+from exportsafe.tracing.core.rules import blame_rule
 
 
 class TraceFailed(Exception):
     """Carries such an exception, as its cause, out of the trace."""
 
 
-def _eager_error(model: Callable[..., Any], call: Call) -> Exception | None:
+def _eager_error(model: Callable[..., Any], call: ExampleCall) -> Exception | None:
     examples = (entry.example for entry in call.inputs)
     leaves = [x.detach().clone() if isinstance(x, torch.Tensor) else x for x in examples]
     args, kwargs = call.spec.unflatten(leaves)
@@ -37,7 +37,7 @@ def _describe(error: BaseException) -> str:
 
 
 def explain(
-    error: BaseException, model: Callable[..., Any], call: Call, start: Location | None
+    error: BaseException, model: Callable[..., Any], call: ExampleCall, start: Location | None
 ) -> ExportError:
     """`start` is the model's first line, for an error that none of its lines is to blame for."""
     if (eager := _eager_error(model, call)) is not None:

@@ -13,32 +13,32 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from exportsafe.capture.assembly import assemble
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.assembly import assemble
+from exportsafe.capture.boundary.example_call import ExampleCall
+from exportsafe.capture.boundary.inputs import Inputs
 from exportsafe.capture.conversion import has_source, is_converted
 from exportsafe.capture.failures import TraceFailed, explain
 from exportsafe.capture.foreign.jagged.boundary import refuse_nested
 from exportsafe.capture.foreign.numpy.arrays import returned
-from exportsafe.capture.inputs import Inputs
 from exportsafe.capture.python import call as converted
-from exportsafe.capture.python.numbers import plain
-from exportsafe.capture.python.sharing import before_change
+from exportsafe.capture.python.values.numbers import plain
+from exportsafe.capture.python.values.sharing import before_change
 from exportsafe.capture.state import State, StatePlan
+from exportsafe.checking.preservation import preserved
+from exportsafe.checking.reference import RUNNING
 from exportsafe.errors import ExportError, Location
-from exportsafe.runtime import preserved
-from exportsafe.runtime.reference import RUNNING
 from exportsafe.source_files import is_installed, is_user_file
 from exportsafe.structure import Spec, flatten_outputs
-from exportsafe.tracing import scalars
-from exportsafe.tracing.oracle import FixedSize
-from exportsafe.tracing.paths import SAME_FORM, UNCONVERTED, join, require
-from exportsafe.tracing.program import Value
-from exportsafe.tracing.rejections import notice_dropped
-from exportsafe.tracing.runs import has_run, refuse_run
-from exportsafe.tracing.session import tracing
-from exportsafe.tracing.slots import Mismatch
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import Lessons, Restart, Settings, Trace
+from exportsafe.tracing.control.paths import SAME_FORM, UNCONVERTED, join, require
+from exportsafe.tracing.control.segments import has_segment, refuse_segment
+from exportsafe.tracing.control.size_oracle import FixedSize
+from exportsafe.tracing.control.slots import Mismatch
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.program import Value
+from exportsafe.tracing.core.rejections import notice_dropped
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import Hints, Restart, Settings, Trace
+from exportsafe.tracing.driver import tracing
 
 _MOST_ATTEMPTS = 200
 _STACK_DEPTH = 6000  # a converted call or branch takes several frames
@@ -67,15 +67,18 @@ def _deep_stack() -> Iterator[None]:
 
 
 def capture(
-    model: Callable[..., Any], call: Call, settings: Settings, output_names: Sequence[str] | None = None
+    model: Callable[..., Any],
+    call: ExampleCall,
+    settings: Settings,
+    output_names: Sequence[str] | None = None,
 ) -> Captured:
     refuse_nested([entry.example for entry in call.inputs], "takes", definition_of(model))
-    lessons, warnings, plan = Lessons(), list[str](), StatePlan(model, call, definition_of(model))
+    hints, warnings, plan = Hints(), list[str](), StatePlan(model, call, definition_of(model))
     with RUNNING, _deep_stack():
         for _ in range(_MOST_ATTEMPTS):
             try:
                 plan.prepare()
-                with preserved(model, watch_writes=False), tracing(settings, lessons) as trace:
+                with preserved(model, watch_writes=False), tracing(settings, hints) as trace:
                     attempt = _Attempt(trace, model, call, plan)
                     outputs, spec = attempt.run(warnings)
                 trace.functions.leaves.review(outputs)
@@ -99,7 +102,7 @@ def capture(
 
 
 class _Attempt:
-    def __init__(self, trace: Trace, model: Callable[..., Any], call: Call, plan: StatePlan) -> None:
+    def __init__(self, trace: Trace, model: Callable[..., Any], call: ExampleCall, plan: StatePlan) -> None:
         self.trace, self.model = trace, model
         self.inputs, self.state = Inputs(trace, call), State(trace, plan)
         self.spec: Spec | None = None  # of the first path's result
@@ -139,11 +142,11 @@ class _Attempt:
             result = converted(self.model)(*args, **kwargs)
         refuse_nested(result, "returns", definition_of(self.model))
         leaves, spec = flatten_outputs(returned(result, definition_of(self.model)), (args, kwargs))
-        if self.trace.has_runs and _holds_run(result):
+        if self.trace.has_segments and _holds_segment(result):
             cure = (
                 "join it with torch.stack or torch.cat, or leave it out, if need be in a wrapper of the model"
             )
-            refuse_run("returning", definition_of(self.model), cure)
+            refuse_segment("returning", definition_of(self.model), cure)
         if not leaves:
             cause = "the model returns no tensor and no number"
             raise ExportError(
@@ -157,7 +160,7 @@ class _Attempt:
         if self.spec is None:
             self.spec, self.dtypes = spec, dtypes
         if (spec, dtypes) != (self.spec, self.dtypes):
-            detours = self.trace.units[0].detours()
+            detours = self.trace.regions[0].detours()
             if any(not point.written or is_installed(str(point.location)) for point in detours):
                 cause = (
                     "the result has another structure or dtype"  # and the branch is not the user's to change
@@ -198,7 +201,7 @@ class _Attempt:
         return [f"{error.location}: this line fixes {name}, so it is static in the graph" for name in where]
 
 
-def _holds_run(result: Any) -> bool:
+def _holds_segment(result: Any) -> bool:
     parts = vars(result) if is_dataclass(result) else result
     parts = list(parts.values()) if isinstance(parts, Mapping) else parts
-    return isinstance(parts, (list, tuple)) and (has_run(parts) or any(map(_holds_run, parts)))
+    return isinstance(parts, (list, tuple)) and (has_segment(parts) or any(map(_holds_segment, parts)))

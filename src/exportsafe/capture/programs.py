@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
+from exportsafe.checking.preservation import preserved
 from exportsafe.compat.dispatch import pytree
-from exportsafe.runtime import preserved
 
 
 def unpack_program(
@@ -42,7 +42,7 @@ def unpack_program(
     return module, args, kwargs, (*shapes, *(keyword_shapes[key] for key in kwargs))
 
 
-def rename_axes(call: Call, wanted: Call) -> None:
+def rename_axes(call: ExampleCall, wanted: ExampleCall) -> None:
     """A program's sizes are dynamic as it was captured. `wanted` only gives them their names."""
     names = {
         entry.axes[axis].name: size.name
@@ -57,7 +57,7 @@ def rename_axes(call: Call, wanted: Call) -> None:
         }
 
 
-def capture_program(model: torch.nn.Module, call: Call) -> torch.export.ExportedProgram | None:
+def capture_program(model: torch.nn.Module, call: ExampleCall) -> torch.export.ExportedProgram | None:
     """None if `torch.export` cannot capture the model, as with a branch on a tensor."""
     tensors = [
         x.example.detach().clone() if isinstance(x.example, torch.Tensor) else x.example for x in call.inputs

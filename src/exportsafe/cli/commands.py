@@ -18,6 +18,7 @@ import torch
 
 import exportsafe
 from exportsafe.capture.programs import unpack_program
+from exportsafe.checking.preservation import preserved
 from exportsafe.cli.examples import Examples, read_examples
 from exportsafe.cli.loading import existing_file, load_model, users_code
 from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
@@ -25,7 +26,6 @@ from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern, documented
 from exportsafe.patterns.pages import render
 from exportsafe.patterns.search import search
-from exportsafe.runtime import preserved
 from exportsafe.runtime.quiet import silenced
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import check_providers

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportsafe.capture.boundary import describe_call, signature_of, split_arguments
+from exportsafe.capture.boundary.example_call import describe_call, signature_of, split_arguments
 from exportsafe.cli.arguments import Shape
 from exportsafe.cli.loading import existing_file, load_object, load_tensors, users_code
 from exportsafe.cli.terminal import UsageError

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
+
+outside_fake_mode = unset_fake_temporarily  # the caller may have built the model without weights
 
 
 class OperatorMode(TorchDispatchMode):

@@ -11,18 +11,18 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from exportsafe import graph
+from exportsafe import graph, targets
 from exportsafe.compat import torchlib
 from exportsafe.errors import ExportError
 from exportsafe.graph.values import is_check, subgraphs, walk
 from exportsafe.patterns.catalogue import rules
-from exportsafe.tracing import scalars
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.program import Meta, Value
-from exportsafe.tracing.session import tracing
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import Lessons, Restart, Settings, Trace
-from exportsafe.tracing.translate import Translator, annotate, forget_size_names
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import Hints, Restart, Settings, Trace
+from exportsafe.tracing.driver import tracing
+from exportsafe.tracing.to_onnx import Translator, annotate, forget_size_names
 
 Traceable = Callable[[list[torch.Tensor], list[Any]], list[torch.Tensor]]
 _MOST_ATTEMPTS = 200
@@ -42,10 +42,10 @@ def lower(
 ) -> list[ir.Value]:
     """Adds `function(tensors, integers)` to the graph. An integer is an int, or a value that holds one."""
     nodes, _, opset = torchlib.running_recorder()
-    settings, lessons = Settings(opset, "cpu", *rules()), Lessons()
+    settings, hints = Settings(opset, "cpu", *rules()), Hints()
     for _ in range(_MOST_ATTEMPTS):
         try:
-            fragment = _fragment(function, tensors, is_complex, integers, settings, lessons)
+            fragment = _fragment(function, tensors, is_complex, integers, settings, hints)
             break
         except Restart:
             continue
@@ -53,7 +53,7 @@ def lower(
         raise ExportError("the function's branches and loops did not settle on one graph")
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)
-    for note in dict.fromkeys(map(str, graph.legalize(fragment))):
+    for note in dict.fromkeys(map(str, targets.legalize(fragment))):
         warnings.warn(note, stacklevel=2)
     _hide_near_identities(fragment.graph)
     arguments = [*tensors, *(value for value in integers if isinstance(value, ir.Value))]
@@ -97,9 +97,9 @@ def _fragment(
     is_complex: Sequence[bool],
     integers: Sequence[Any],
     settings: Settings,
-    lessons: Lessons,
+    hints: Hints,
 ) -> ir.Model:
-    with tracing(settings, lessons) as trace:
+    with tracing(settings, hints) as trace:
         trace.location = lambda: None  # type: ignore[method-assign]  # the model's frames are long gone
         symbols: dict[Any, Any] = {}
         values = [_declare(trace, x, flag, symbols) for x, flag in zip(tensors, is_complex, strict=True)]

@@ -18,7 +18,7 @@ from exportsafe.helpers.arguments import (
     refuse_torchscript,
     wrong_type,
 )
-from exportsafe.tracing.active import running
+from exportsafe.tracing.core.active import active_trace
 
 Overflow = Literal["error", "truncate"]
 _CURE = 'raise size, or pass overflow="truncate"'
@@ -116,7 +116,7 @@ def _pad(values: torch.Tensor, size: int, dim: int, fill: Any) -> torch.Tensor:
 
 
 def _pad_to(values: torch.Tensor, size: Any, dim: int, fill: Any, overflow: str) -> torch.Tensor:
-    if running() is None:
+    if active_trace() is None:
         refuse_torchscript("pad_to")
         _check_size("pad_to", size)
         _check_length(values.shape[dim], size, overflow)
@@ -134,7 +134,7 @@ def _pad_to(values: torch.Tensor, size: Any, dim: int, fill: Any, overflow: str)
 def _compact(
     values: torch.Tensor, mask: torch.Tensor, size: Any, fill: Any, overflow: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    if running() is None:
+    if active_trace() is None:
         refuse_torchscript("compact")
         _check_size("compact", size)
         _check_mask(mask.shape[0], values.shape[0])

@@ -20,7 +20,7 @@ from exportsafe.compat.compilers import (
 from exportsafe.compat.registry import register_lowering
 from exportsafe.errors import ExportError
 from exportsafe.helpers.arguments import refuse_torchscript, wrong_type
-from exportsafe.tracing.active import OWN_OPERATORS, running
+from exportsafe.tracing.core.active import OWN_OPERATORS, active_trace
 
 T = TypeVar("T")
 Condition = bool | torch.Tensor | torch.SymBool
@@ -41,7 +41,7 @@ def cond(
         raise wrong_type("cond", "operands", "a tuple", operands)
     if not is_compiling():
         refuse_torchscript("cond")
-        if running() is not None:
+        if active_trace() is not None:
             return tracing.cond(
                 pred, lambda: _converted(true_fn)(*operands), lambda: _converted(false_fn)(*operands)
             )
@@ -67,7 +67,7 @@ def while_loop(
     _check_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     if not isinstance(carried, (tuple, list)):
         raise wrong_type("while_loop", "carried", "a tuple", carried)
-    traced = not is_compiling() and running() is not None
+    traced = not is_compiling() and active_trace() is not None
 
     def proceed(*values: Any) -> Any:
         answer = _converted(cond_fn)(*values) if traced else cond_fn(*values)
@@ -111,7 +111,7 @@ def check(condition: Condition, message: str | Callable[[], str] = "a check fail
             torch.ops.aten._assert_async.msg(_as_flag(condition), text)
         if not isinstance(condition, torch.Tensor):
             torch_check(condition)  # later shapes may rest on it
-    elif not is_compiling() and running() is not None:
+    elif not is_compiling() and active_trace() is not None:
         tracing.check(condition, message if isinstance(message, str) else message())
     else:
         if not is_compiling():
@@ -177,7 +177,7 @@ def _naming_the_cure(helper: str) -> Iterator[None]:
 
 
 def _check_now(condition: torch.Tensor, message: str) -> None:
-    if running() is not None:
+    if active_trace() is not None:
         tracing.check(condition, message)
     elif not condition:
         raise RuntimeError(message)

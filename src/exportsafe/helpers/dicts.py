@@ -69,8 +69,8 @@ class DictModel(torch.nn.Module):
         Any keys will do; nested ones are joined by ".". `dynamic_shapes` is keyed like `example`.
         The model runs once, to find its outputs, and is left as it was.
         """
-        from exportsafe.capture.boundary import describe_call, name_outputs
-        from exportsafe.runtime import preserved
+        from exportsafe.capture.boundary.example_call import describe_call, name_outputs
+        from exportsafe.checking.preservation import preserved
 
         if not isinstance(example, Mapping):
             raise wrong_type("export_options", "example", "a dict", example)
@@ -99,7 +99,7 @@ class DictModel(torch.nn.Module):
         return options
 
     def _run_flat(self, keywords: Sequence[str], spec: Spec, given: dict[str, Any]) -> tuple[Any, ...]:
-        from exportsafe.tracing.basics import default_dtype
+        from exportsafe.tracing.aten.intrinsics import default_dtype
 
         if extra := [key for key, value in given.items() if value is not None and key not in keywords]:
             raise TypeError(f"the key {extra[0]!r} was not in the example that export_options() was given")

@@ -16,7 +16,7 @@ from exportsafe.compat.registry import register_lowering
 from exportsafe.compat.releases import CURE, MISSING, explain_missing
 from exportsafe.errors import ExportError
 from exportsafe.helpers.packing import complex_tensors, pack, unpack
-from exportsafe.tracing.active import OWN_OPERATORS
+from exportsafe.tracing.core.active import OWN_OPERATORS
 
 _NAME = "exportsafe::call"
 

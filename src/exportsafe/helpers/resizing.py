@@ -14,7 +14,7 @@ from exportsafe import tracing
 from exportsafe.compat.compilers import has_static_value, is_compiling, is_exporting, new_size
 from exportsafe.helpers import operator
 from exportsafe.helpers.arguments import INTEGERS, is_integer, plain_integer, refuse_torchscript, wrong_type
-from exportsafe.tracing.active import running
+from exportsafe.tracing.core.active import active_trace
 
 Amounts = torch.Tensor | float | Sequence[torch.Tensor | float]
 _ANY_RANK = ("nearest", "nearest-exact", "area")
@@ -109,7 +109,7 @@ def _spatial(amounts: list[Any], rank: int) -> list[Any]:
 
 
 def _require(condition: Any, message: str) -> None:
-    if not is_compiling() and running() is not None:
+    if not is_compiling() and active_trace() is not None:
         tracing.check(condition, message)
     elif not condition:
         raise ValueError(message)

@@ -16,7 +16,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.compat.releases import MISSING, explain_missing
-from exportsafe.tracing.trace import Rule
+from exportsafe.tracing.core.trace import Rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PATTERNS: dict[str, Pattern] = {}
@@ -62,7 +62,7 @@ class Pattern:
         title: what the model does, in a few words.
         cause: what plain `torch.onnx.export` gets wrong there.
         cure: what the rewrite does instead.
-        example: for a pattern from outside exportsafe; ours are the modules of `exportsafe.recipes`.
+        example: for a pattern from outside exportsafe; ours lie beside their patterns.
     """
 
     id: str
@@ -94,9 +94,7 @@ class Pattern:
     def recipe(self) -> Recipe:
         if not self.has_recipe:
             raise AttributeError(f"pattern {self.id!r} was made without an example, so it has no recipe")
-        return (
-            self.example or importlib.import_module(f"exportsafe.recipes.{self.id.replace('-', '_')}").RECIPE
-        )
+        return self.example or importlib.import_module(f"{self.module}_recipe").RECIPE
 
     @property
     def targets(self) -> list[Any]:
@@ -144,6 +142,8 @@ class Pattern:
 def _load() -> None:
     package = importlib.import_module("exportsafe.patterns")
     for module in pkgutil.walk_packages(package.__path__, "exportsafe.patterns."):
+        if module.name.endswith("_recipe"):
+            continue
         known = set(_PATTERNS)
         try:
             importlib.import_module(module.name)

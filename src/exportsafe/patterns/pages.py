@@ -108,7 +108,7 @@ class _Code:
 
 def _home(pattern: Pattern) -> ModuleType | None:
     if pattern.example is None:
-        return sys.modules[f"exportsafe.recipes.{pattern.id.replace('-', '_')}"]
+        return sys.modules[f"{pattern.module}_recipe"]
     return inspect.getmodule(pattern.example.inputs)
 
 

@@ -1,6 +1,1 @@
-"""Runs ONNX files and eager models, and compares them. Importing it does not import ONNX Runtime."""
-
-from exportsafe.runtime.preservation import preserved
-from exportsafe.runtime.session import available, warm_up
-
-__all__ = ["available", "preserved", "warm_up"]
+"""Runs ONNX files on the model's own arguments, and reports on it. ONNX Runtime loads on first use."""

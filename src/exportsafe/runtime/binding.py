@@ -20,7 +20,7 @@ class BindingError(TypeError):
 
 
 @dataclass(frozen=True)
-class Call:
+class BoundCall:
     """One call's arguments. `order` gives the leaf that feeds each input of the graph."""
 
     spec: Spec
@@ -28,7 +28,7 @@ class Call:
     order: tuple[int, ...]
     label: str = ""
 
-    def with_leaves(self, leaves: Sequence[Any], label: str) -> Call:
+    def with_leaves(self, leaves: Sequence[Any], label: str) -> BoundCall:
         return replace(self, leaves=tuple(leaves), label=label)
 
     def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -76,7 +76,9 @@ def show(path: Path) -> str:
     return head + "".join(f"[{key!r}]" for key in path[1:])
 
 
-def bind(session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], parameters: Sequence[str]) -> Call:
+def bind(
+    session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], parameters: Sequence[str]
+) -> BoundCall:
     value = (tuple(args), dict(kwargs))
     names = [port.name for port in session.inputs]
     signature = session.signature
@@ -85,7 +87,9 @@ def bind(session: Session, args: Sequence[Any], kwargs: Mapping[str, Any], param
     return bind_signature(signature, names, value, parameters)
 
 
-def bind_signature(signature: Signature, names: Sequence[str], value: Any, parameters: Sequence[str]) -> Call:
+def bind_signature(
+    signature: Signature, names: Sequence[str], value: Any, parameters: Sequence[str]
+) -> BoundCall:
     """`value` is `(args, kwargs)`, and `names` are the graph's inputs."""
     parameters = signature.parameters or parameters
     recorded = dict(zip(signature.input_names, signature.inputs.paths, strict=True))
@@ -97,7 +101,7 @@ def bind_signature(signature: Signature, names: Sequence[str], value: Any, param
     faults += [f"{show(path)} is not an input of the graph" for path in given if path not in known]
     if faults:
         raise BindingError("; ".join(faults))
-    return Call(spec, tuple(leaves), tuple(given[path] for path in wanted))
+    return BoundCall(spec, tuple(leaves), tuple(given[path] for path in wanted))
 
 
 def check_constants(signature: Signature, given: Spec, allow_unknown: bool = False) -> None:
@@ -114,7 +118,7 @@ def check_constants(signature: Signature, given: Spec, allow_unknown: bool = Fal
             raise ValueError(f"{show(place)} was fixed to {fixed[place]!r} at export, but is {value!r}")
 
 
-def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> Call:
+def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> BoundCall:
     """By name, or else by position: other exporters drop unused inputs, and make inputs of some numbers."""
 
     def plain_name(*parts: Any) -> str:
@@ -133,9 +137,9 @@ def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> Ca
         bearers = [[i for i, path in enumerate(spec.paths) if name in spellings(path)] for name in wanted]
         order = tuple(found[0] for found in bearers if len(found) == 1)
         if len(set(order)) == len(names):
-            return Call(spec, tuple(leaves), order)
+            return BoundCall(spec, tuple(leaves), order)
         if len(leaves) == len(names):
-            return Call(spec, tuple(leaves), tuple(range(len(names))))
+            return BoundCall(spec, tuple(leaves), tuple(range(len(names))))
     raise BindingError(
         f"the graph takes {len(names)} inputs {names}, but the model is given {tensors} tensors"
     )

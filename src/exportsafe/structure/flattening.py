@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from exportsafe.errors import ExportError
-from exportsafe.structure.nodes import MAX_DEPTH, MAX_NODES, Node, attributes, holds_tensor, reachable
+from exportsafe.structure.nodes import MAX_DEPTH, MAX_NODES, TreeNode, attributes, holds_tensor, reachable
 from exportsafe.structure.spec import Path, Spec
 
 _NUMBER_TYPES = {
@@ -57,7 +57,7 @@ class _Walk:
         self.open: set[int] = set()
         self.visited = 0
 
-    def visit(self, value: Any, path: Path, objects: Callable[[type], bool]) -> Node:
+    def visit(self, value: Any, path: Path, objects: Callable[[type], bool]) -> TreeNode:
         self.visited += 1
         if self.visited > MAX_NODES or len(path) > MAX_DEPTH:
             raise ExportError(
@@ -67,9 +67,9 @@ class _Walk:
         number = next((name for name, kinds in _NUMBER_TYPES.items() if isinstance(value, kinds)), None)
         if isinstance(value, torch.Tensor) or (number and self.is_leaf(path)):
             self.leaves.append(value)
-            return Node("leaf", value=number)
+            return TreeNode("leaf", value=number)
         if number or value is None or isinstance(value, str):
-            return Node("constant", value=value)
+            return TreeNode("constant", value=value)
         if id(value) in self.open:
             raise ExportError(
                 f"the {type(value).__name__} at {list(path)} contains itself", "remove the cycle"
@@ -84,7 +84,7 @@ class _Walk:
         return dataclasses.replace(node, keys=tuple(parts), children=children)
 
 
-def _take_apart(value: Any, objects: Callable[[type], bool]) -> tuple[Node, dict[Any, Any]]:
+def _take_apart(value: Any, objects: Callable[[type], bool]) -> tuple[TreeNode, dict[Any, Any]]:
     """A node for `value` that still lacks its children, and the parts that they are made from."""
     cls, own = type(value), attributes(value)
     if isinstance(value, Mapping):
@@ -94,26 +94,28 @@ def _take_apart(value: Any, objects: Callable[[type], bool]) -> tuple[Node, dict
         parts = {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if hasattr(value, f.name)}
         derived = {name: item for name, item in own.items() if name not in parts and holds_tensor(item)}
         extras = {name: item for name, item in own.items() if name not in parts and name not in derived}
-        return Node("dataclass", cls, extras=extras), (parts | derived if objects(cls) else parts)
+        return TreeNode("dataclass", cls, extras=extras), (parts | derived if objects(cls) else parts)
     if isinstance(value, torch.Size):
-        return Node("size", cls), dict(enumerate(value))
+        return TreeNode("size", cls), dict(enumerate(value))
     if isinstance(value, tuple) and hasattr(cls, "_fields"):
-        return Node("namedtuple", cls, extras=own), dict(zip(cls._fields, value, strict=True))
+        return TreeNode("namedtuple", cls, extras=own), dict(zip(cls._fields, value, strict=True))
     if isinstance(value, tuple) and hasattr(cls, "n_sequence_fields"):
         names = getattr(cls, "__match_args__", ())
-        return Node("structseq", cls), dict(
+        return TreeNode("structseq", cls), dict(
             zip(names, value, strict=True) if len(names) == len(value) else enumerate(value)
         )
     if isinstance(value, (list, tuple)):
-        return Node("list" if isinstance(value, list) else "tuple", cls, extras=own), dict(enumerate(value))
+        return TreeNode("list" if isinstance(value, list) else "tuple", cls, extras=own), dict(
+            enumerate(value)
+        )
     if isinstance(value, collections.deque):
-        return Node("deque", collections.deque, value=value.maxlen), dict(enumerate(value))
+        return TreeNode("deque", collections.deque, value=value.maxlen), dict(enumerate(value))
     if own and holds_tensor(value):
-        return (Node("object", cls), own) if objects(cls) else (Node("omitted"), {})
-    return Node("constant", value=value), {}
+        return (TreeNode("object", cls), own) if objects(cls) else (TreeNode("omitted"), {})
+    return TreeNode("constant", value=value), {}
 
 
-def _mapping_node(mapping: Mapping[Any, Any], items: dict[Any, Any], own: dict[str, Any]) -> Node:
+def _mapping_node(mapping: Mapping[Any, Any], items: dict[Any, Any], own: dict[str, Any]) -> TreeNode:
     def stores_the_items(store: Any) -> bool:
         return (
             isinstance(store, dict)
@@ -132,4 +134,4 @@ def _mapping_node(mapping: Mapping[Any, Any], items: dict[Any, Any], own: dict[s
     extras = {name: item for name, item in own.items() if name != detail and name not in mirrored}
     if detail is None and not isinstance(mapping, dict):
         extras = {}  # its constructor makes them anew
-    return Node("mapping", type(mapping), value=detail, extras=extras, mirrored=mirrored)
+    return TreeNode("mapping", type(mapping), value=detail, extras=extras, mirrored=mirrored)

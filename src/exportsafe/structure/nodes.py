@@ -35,7 +35,7 @@ class Unrecorded:
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class TreeNode:
     """`value` is a constant's value, a number leaf's type name, or a container's own detail.
 
     That detail is a deque's length limit, a defaultdict's factory, or the name of the attribute in
@@ -45,13 +45,13 @@ class Node:
     kind: str
     cls: Any = None
     keys: tuple[Any, ...] = ()
-    children: tuple[Node, ...] = ()
+    children: tuple[TreeNode, ...] = ()
     value: Any = None
     extras: Mapping[str, Any] = field(default_factory=dict)  # attributes that are not children
     mirrored: tuple[str, ...] = ()  # a mapping's keys that are attributes too
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Node) or (self.kind, self.cls) != (other.kind, other.cls):
+        if not isinstance(other, TreeNode) or (self.kind, self.cls) != (other.kind, other.cls):
             return False
         if self.kind == "constant":
             return same_constant(self.value, other.value)
@@ -138,7 +138,7 @@ def _with_attributes(instance: Any, values: Mapping[str, Any]) -> Any:
     return instance
 
 
-def _mapping(node: Node, items: dict[Any, Any]) -> Any:
+def _mapping(node: TreeNode, items: dict[Any, Any]) -> Any:
     if issubclass(node.cls, dict):
         base: Any = collections.OrderedDict if issubclass(node.cls, collections.OrderedDict) else dict
         mapping = base.__new__(node.cls)
@@ -158,7 +158,7 @@ def _mapping(node: Node, items: dict[Any, Any]) -> Any:
     return _with_attributes(mapping, {key: items[key] for key in node.mirrored})
 
 
-def rebuild(node: Node, leaves: Iterator[Any]) -> Any:
+def rebuild(node: TreeNode, leaves: Iterator[Any]) -> Any:
     if node.kind == "leaf":
         return next(leaves)
     if node.kind in ("constant", "omitted"):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportsafe.structure.nodes import MAX_DEPTH, Node, Unrecorded
+from exportsafe.structure.nodes import MAX_DEPTH, TreeNode, Unrecorded
 
 _FALLBACKS: dict[str, type] = {
     "list": list,
@@ -28,7 +28,7 @@ _FALLBACKS: dict[str, type] = {
 }
 
 
-def encode(node: Node) -> dict[str, Any]:
+def encode(node: TreeNode) -> dict[str, Any]:
     data: dict[str, Any] = {"kind": node.kind}
     if node.value is not None:
         data["value"] = _encode_value(node.value)
@@ -43,10 +43,10 @@ def encode(node: Node) -> dict[str, Any]:
     return data
 
 
-def decode(data: dict[str, Any], depth: int = 0) -> Node:
+def decode(data: dict[str, Any], depth: int = 0) -> TreeNode:
     kind, value = data["kind"], _decode_value(data.get("value"))
     if kind in ("leaf", "constant", "omitted"):
-        return Node(kind, value=value)
+        return TreeNode(kind, value=value)
     if kind not in _FALLBACKS or depth > MAX_DEPTH or len(data["keys"]) != len(data["children"]):
         raise ValueError(f"a malformed or too deeply nested {kind!r}")
     keys = tuple(_decode_value(key) for key in data["keys"])
@@ -55,9 +55,9 @@ def decode(data: dict[str, Any], depth: int = 0) -> Node:
     value = None if value is Unrecorded else value
     cls = _loaded_class(*data["class"])
     if cls is None or not _can_stand_for(cls, kind, keys, value):
-        return Node("tuple" if kind == "structseq" else kind, _FALLBACKS[kind], keys, children)
+        return TreeNode("tuple" if kind == "structseq" else kind, _FALLBACKS[kind], keys, children)
     extras = {name: _decode_value(item) for name, item in data.get("extras", {}).items()}
-    return Node(kind, cls, keys, children, value, extras, tuple(data.get("mirrored", ())))
+    return TreeNode(kind, cls, keys, children, value, extras, tuple(data.get("mirrored", ())))
 
 
 def _loaded_class(module: str, qualified_name: str) -> type | None:

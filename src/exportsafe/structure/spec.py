@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from exportsafe.structure import serialization
-from exportsafe.structure.nodes import Node, rebuild
+from exportsafe.structure.nodes import TreeNode, rebuild
 
 Path = tuple[Any, ...]
 
@@ -17,7 +17,7 @@ Path = tuple[Any, ...]
 class Spec:
     """Two specs are equal when their containers, keys and constants are."""
 
-    root: Node
+    root: TreeNode
 
     def unflatten(self, leaves: Iterable[Any]) -> Any:
         """Fresh containers of the original classes around `leaves`."""
@@ -54,8 +54,8 @@ class Spec:
         """Imports and runs nothing: a class that is not loaded becomes a dict, tuple or namespace."""
         return cls(serialization.decode(data))
 
-    def _nodes(self, kind: str) -> Iterator[tuple[Path, Node]]:
-        pending: list[tuple[Path, Node]] = [((), self.root)]
+    def _nodes(self, kind: str) -> Iterator[tuple[Path, TreeNode]]:
+        pending: list[tuple[Path, TreeNode]] = [((), self.root)]
         while pending:
             path, node = pending.pop()
             if node.kind == kind:

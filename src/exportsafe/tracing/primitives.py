@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 import torch
 
 from exportsafe.errors import ExportError
-from exportsafe.tracing import scalars
-from exportsafe.tracing.aliases import broadcast as broadcast
-from exportsafe.tracing.basics import truth
-from exportsafe.tracing.inference import infer, is_defined
-from exportsafe.tracing.journal import Box
-from exportsafe.tracing.loops import loop
-from exportsafe.tracing.paths import fork, join, require
-from exportsafe.tracing.program import Meta, Value, furthest, map_arguments
-from exportsafe.tracing.tensors import as_tensor, known_data, value_of
-from exportsafe.tracing.trace import SYMBOLIC, current, running, unwrap
+from exportsafe.tracing.aten.intrinsics import truth
+from exportsafe.tracing.aten.shape_inference import infer, is_defined
+from exportsafe.tracing.aten.view_or_copy import broadcast as broadcast
+from exportsafe.tracing.control.loops import loop
+from exportsafe.tracing.control.paths import fork, join, require
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.journal import Box
+from exportsafe.tracing.core.program import Meta, Value, furthest, map_arguments
+from exportsafe.tracing.core.tensors import as_tensor, known_data, value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, current, running, unwrap
 
 T = TypeVar("T")
 Shape = Sequence[Any]

@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
+from exportsafe.checking.comparison import Comparison, layout_fault
+from exportsafe.checking.preservation import preserved
 from exportsafe.runtime.binding import as_output, bind, parameter_names
-from exportsafe.runtime.comparison import Comparison, layout_fault
-from exportsafe.runtime.preservation import preserved
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import Providers, Session, require
 from exportsafe.structure import flatten, flatten_outputs

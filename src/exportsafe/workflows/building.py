@@ -7,8 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from exportsafe import graph
-from exportsafe.capture.boundary import Call
+from exportsafe import graph, targets
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.foreign import onnx_ops
 from exportsafe.capture.model import capture
 from exportsafe.compat import torchlib
@@ -16,9 +16,9 @@ from exportsafe.errors import ExportError
 from exportsafe.graph import kernels, validity
 from exportsafe.graph.values import opset_of, schema_of, walk
 from exportsafe.patterns.catalogue import rules
-from exportsafe.tracing.active import OWN_OPERATORS
-from exportsafe.tracing.trace import Settings, Survey
-from exportsafe.tracing.translate import OWN
+from exportsafe.tracing.core.active import OWN_OPERATORS
+from exportsafe.tracing.core.trace import Settings, Survey
+from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows import weights
 from exportsafe.workflows.node_metadata import describe_scopes
 from exportsafe.workflows.program import Applied, Program
@@ -30,7 +30,7 @@ OWN_OPERATORS.update(onnx_ops.OPERATORS)
 
 def build(
     model: Callable[..., Any],
-    call: Call,
+    call: ExampleCall,
     output_names: Sequence[str] | None = None,
     opset: int | None = None,
     optimize: bool = True,
@@ -83,12 +83,12 @@ def _finish(program: Program, opset: int, optimize: bool, target: str) -> None:
         if optimize:
             graph.optimize(model)
         graph.set_opset(model, max(opset, graph.OLDEST_REWRITTEN_OPSET))
-        lacking = [node for node in graph.unsupported(model, target) if schema_of(node.op_type, opset)]
+        lacking = [node for node in targets.unsupported(model, target) if schema_of(node.op_type, opset)]
         places = dict.fromkeys(node.meta.get("location") for node in lacking)
         program.applied += [Applied("missing-kernel", place) for place in places]
-        program.warnings += dict.fromkeys(map(str, graph.legalize(model, target)))
+        program.warnings += dict.fromkeys(map(str, targets.legalize(model, target)))
         if target != "portable":
-            _check_kernels(graph.unsupported(model, target), opset)
+            _check_kernels(targets.unsupported(model, target), opset)
         if opset < graph.OLDEST_REWRITTEN_OPSET:
             graph.set_opset(model, opset)
             _check_kernels(_without_kernel(model, target), opset)

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.boundary import Call, describe_call
+from exportsafe.capture.boundary.example_call import ExampleCall, describe_call
 from exportsafe.capture.programs import unpack_program
+from exportsafe.checking.preservation import preserved
+from exportsafe.checking.reference import RUNNING, Reference
 from exportsafe.errors import ExportError, Location
-from exportsafe.runtime import preserved
 from exportsafe.runtime.quiet import shortened, silenced
-from exportsafe.runtime.reference import RUNNING, Reference
 from exportsafe.runtime.session import check_providers, require, warm_up
-from exportsafe.tracing.trace import Survey
+from exportsafe.tracing.core.trace import Survey
 from exportsafe.workflows.building import Program, build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry
@@ -93,7 +93,7 @@ def diagnose(
         return inquiry.diagnosis()
 
 
-def _build(model: Any, call: Call, options: Mapping[str, Any], survey: Survey) -> Program:
+def _build(model: Any, call: ExampleCall, options: Mapping[str, Any], survey: Survey) -> Program:
     return build(
         model,
         call,
@@ -107,7 +107,7 @@ def _build(model: Any, call: Call, options: Mapping[str, Any], survey: Survey) -
     )
 
 
-def _diagnose_torchscript(model: Any, call: Call, options: Mapping[str, Any]) -> Diagnosis:
+def _diagnose_torchscript(model: Any, call: ExampleCall, options: Mapping[str, Any]) -> Diagnosis:
     from exportsafe import legacy
 
     shared = {"input_names", "output_names", "opset_version", "dynamic_axes", *TORCHSCRIPT_OPTIONS}

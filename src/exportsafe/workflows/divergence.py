@@ -17,16 +17,16 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
+from exportsafe.checking import operators
+from exportsafe.checking.calls import CallWatcher, spoken_name
+from exportsafe.checking.comparison import Comparison
+from exportsafe.checking.reference import Reference
 from exportsafe.compat.eager import view_base
 from exportsafe.errors import Location
-from exportsafe.runtime import operators
-from exportsafe.runtime.binding import Call, Output
-from exportsafe.runtime.calls import CallWatcher, spoken_name
-from exportsafe.runtime.comparison import Comparison
-from exportsafe.runtime.reference import Reference
+from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import Departure
 from exportsafe.runtime.session import GraphError, Providers, Session, plain
-from exportsafe.tracing.translate import SOURCE_KEY
+from exportsafe.tracing.to_onnx import SOURCE_KEY
 
 _MOST_ELEMENTS = 1 << 27  # both sides keep every value
 
@@ -79,7 +79,7 @@ class _Pool:
 
 
 def find_departure(
-    model: Any, path: str | os.PathLike[str], call: Call, providers: Providers | None
+    model: Any, path: str | os.PathLike[str], call: BoundCall, providers: Providers | None
 ) -> Departure | None:
     """None if no single line can be blamed, or the model's values are random or too many to keep."""
     eager = _Results(model)
@@ -143,7 +143,7 @@ def _inner_sources(node: ir.Node) -> Iterator[str]:
 
 
 def _graph_values(
-    path: str | os.PathLike[str], call: Call, providers: Providers | None
+    path: str | os.PathLike[str], call: BoundCall, providers: Providers | None
 ) -> dict[ir.Value, torch.Tensor]:
     """Every tensor that the main graph computes, in order."""
     model = ir.load(path)

@@ -12,14 +12,15 @@ from typing import Any
 
 import torch
 
-from exportsafe import graph, runtime
-from exportsafe.capture.boundary import Call, describe_call
-from exportsafe.capture.exporting import ExportQuestion
+from exportsafe import graph
+from exportsafe.capture.boundary.example_call import ExampleCall, describe_call
+from exportsafe.capture.boundary.export_question import ExportQuestion
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import capture_program, rename_axes, unpack_program
-from exportsafe.compat.fakes import outside_fake_mode
+from exportsafe.compat.eager import outside_fake_mode
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
+from exportsafe.runtime import session
 from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import Providers, require
 from exportsafe.structure.nodes import has_data
@@ -94,9 +95,9 @@ def export(
         warnings.warn(
             "the model is in training mode, and is exported as such; call model.eval() first", stacklevel=2
         )
-    if verify and (providers is not None or runtime.available()):
+    if verify and (providers is not None or session.available()):
         require()
-        runtime.warm_up()
+        session.warm_up()
     elif verify:
         warnings.warn(
             "the file is unverified, since ONNX Runtime is missing: install exportsafe[cpu] or [gpu]",
@@ -104,7 +105,7 @@ def export(
         )
         verify = False
 
-    def describe() -> Call:
+    def describe() -> ExampleCall:
         """Anew for each attempt, as tracing changes it."""
         declared = model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, output_names
         if given_program is None:
@@ -182,7 +183,7 @@ class _Job:
     """One model on its way to a file, which may take several attempts."""
 
     model: Any
-    describe: Callable[[], Call]
+    describe: Callable[[], ExampleCall]
     layout: files.Layout
     verify: bool
     providers: Providers | None
@@ -230,7 +231,7 @@ class _Job:
                 error.cure = remedies.torchscript_cure(with_dynamo)
                 raise
 
-    def _build(self, settings: dict[str, Any], question: ExportQuestion) -> tuple[Program, Call]:
+    def _build(self, settings: dict[str, Any], question: ExportQuestion) -> tuple[Program, ExampleCall]:
         call = self.describe()
         call.question = question
         program = build(self.model, call, **settings)
@@ -244,7 +245,7 @@ class _Job:
         program.capture_on_demand(functools.partial(capture_program, module, call))
         return program, call
 
-    def _write(self, program: Program, call: Call, f: Any) -> Program:
+    def _write(self, program: Program, call: ExampleCall, f: Any) -> Program:
         has_values = not weights.without_data(program.model)
         has_values = has_values and all(has_data(entry.example) for entry in call.inputs)
         if self.verify and not has_values:
@@ -253,7 +254,7 @@ class _Job:
         files.write(program.model, f, self.layout, check)
         return program
 
-    def _check(self, program: Program, call: Call, path: Path) -> None:
+    def _check(self, program: Program, call: ExampleCall, path: Path) -> None:
         nodes = {node.name: node for node in walk(program.model.graph)}
 
         def is_check(name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.compat import onnx_ops
 from exportsafe.errors import ExportError
 from exportsafe.graph import cutting
@@ -20,7 +20,7 @@ from exportsafe.runtime.binding import bind
 from exportsafe.runtime.report import OutputReport, Report
 from exportsafe.runtime.session import GraphError, Providers, Session
 from exportsafe.structure import STATE_OUT
-from exportsafe.tracing.translate import CHECKS_PASSED, OWN
+from exportsafe.tracing.to_onnx import CHECKS_PASSED, OWN
 
 # Verifies a file, except for the outputs named.
 Compare = Callable[[Path, Collection[str]], Report]
@@ -56,7 +56,7 @@ class _Placeholders(torch.overrides.TorchFunctionMode):
 
 
 def verify_around_own_nodes(
-    model: ir.Model, path: Path, call: Call, providers: Providers | None, compare: Compare
+    model: ir.Model, path: Path, call: ExampleCall, providers: Providers | None, compare: Compare
 ) -> Report:
     """`path` holds `model`, in a temporary folder."""
     if not any(OWN in node.meta for node in walk(model.graph)):
@@ -72,7 +72,7 @@ class _Verification:
         self.outputs = [value for value in model.graph.outputs if not str(value.name).startswith(STATE_OUT)]
         self.reasons: dict[ir.Node, str] = {}  # why a node is left out
 
-    def run(self, call: Call, providers: Providers | None, compare: Compare) -> Report:
+    def run(self, call: ExampleCall, providers: Providers | None, compare: Compare) -> Report:
         report = self._try_what_can_run(call, providers)
         if not report:
             return report
@@ -95,7 +95,7 @@ class _Verification:
             break
         return self._with_unverified(report, notes)
 
-    def _try_what_can_run(self, call: Call, providers: Providers | None) -> Report:
+    def _try_what_can_run(self, call: ExampleCall, providers: Providers | None) -> Report:
         """Finds the nodes that ONNX Runtime lacks. All others must load, and run on the example."""
         while True:
             with self._rest() as path:

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from exportsafe import graph
+from exportsafe import graph, targets
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import Location
 from exportsafe.graph.values import opset_of
@@ -106,7 +106,7 @@ class Program(torch.onnx.ONNXProgram):
             with weights.hidden_from_passes(self.model):
                 weights.store_rearranged(self.model)
                 graph.optimize(self.model)
-                graph.legalize(self.model, self._target)
+                targets.legalize(self.model, self._target)
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Replaces weights, and the starting values of the state, by their names in the model."""

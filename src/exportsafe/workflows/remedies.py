@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from exportsafe.capture.exporting import ExportQuestion
+from exportsafe.capture.boundary.export_question import ExportQuestion
 from exportsafe.compat.releases import old_runtime_advice
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.patterns.catalogue import catalogue
-from exportsafe.tracing.translate import OWN
+from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.verify import VerificationError
 

@@ -13,11 +13,11 @@ import onnx
 import onnx_ir as ir
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.model import definition_of
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
-from exportsafe.tracing.translate import OWN, OwnNode
+from exportsafe.tracing.to_onnx import OWN, OwnNode
 from exportsafe.workflows.program import Program
 
 OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
@@ -58,7 +58,7 @@ def in_exported_mode(model: Any, options: Mapping[str, Any]) -> Iterator[None]:
 
 def build_with_torchscript(
     model: Any,
-    call: Call,
+    call: ExampleCall,
     output_names: Sequence[str] | None,
     opset: int | None,
     dynamic_axes: Mapping[str, Any] | None,
@@ -83,7 +83,7 @@ def build_with_torchscript(
     return Program(exported, [], [])
 
 
-def _export(model: Any, call: Call, path: str, options: Mapping[str, Any]) -> None:
+def _export(model: Any, call: ExampleCall, path: str, options: Mapping[str, Any]) -> None:
     from exportsafe import legacy
 
     module = model if isinstance(model, torch.nn.Module) else FunctionModule(model)

@@ -8,13 +8,13 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from exportsafe.checking.reference import RUNNING
+from exportsafe.checking.variations import Admissible
+from exportsafe.checking.verifier import Verifier
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.binding import BindingError, bind, parameter_names
-from exportsafe.runtime.reference import RUNNING
 from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import GraphError, Providers, Session, require, warm_up
-from exportsafe.runtime.variations import Admissible
-from exportsafe.runtime.verifier import Verifier
 from exportsafe.workflows.divergence import find_departure
 from exportsafe.workflows.files import as_binary_file
 

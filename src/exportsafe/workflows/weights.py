@@ -15,8 +15,8 @@ from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import is_constant, is_weight, walk
 from exportsafe.structure import STATE_IN
 from exportsafe.structure.nodes import has_data
-from exportsafe.tracing.translate import WEIGHT_NAME, onnx_tensor
-from exportsafe.tracing.weights import REARRANGEMENT, Rearrangement
+from exportsafe.tracing.aten.weights import REARRANGEMENT, Rearrangement
+from exportsafe.tracing.to_onnx import WEIGHT_NAME, onnx_tensor
 
 
 def without_data(model: ir.Model) -> list[ir.Value]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.core.trace import current
 
 
 def attempt(run: Callable[[], Any], accept: Callable[[Any], bool] = lambda result: True) -> tuple[bool, Any]:

@@ -14,10 +14,10 @@ from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.capture.foreign.symbolic import PATTERN, run_symbolic
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing.gradients import is_tracked
-from exportsafe.tracing.program import Node, argument_leaves, map_arguments
-from exportsafe.tracing.tensors import known_data, value_of
-from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.core.program import Node, argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import known_data, value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.functions.gradients import is_tracked
 
 Call = Callable[[Any], Callable[..., Any]]
 Function = torch.autograd.Function

@@ -11,10 +11,10 @@ import torch
 from exportsafe.capture.foreign.flex import attention as flex_attention
 from exportsafe.compat import dispatch
 from exportsafe.compat.dispatch import pytree
-from exportsafe.tracing import lists
-from exportsafe.tracing.journal import Box
-from exportsafe.tracing.loops import loop
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.loops import loop
+from exportsafe.tracing.core.journal import Box
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions import lists
 
 Call = Callable[[Any], Callable[..., Any]]
 

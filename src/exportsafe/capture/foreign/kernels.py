@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from exportsafe.errors import ExportError
 from exportsafe.source_files import is_block, is_user_file
-from exportsafe.tracing.tensors import Address
+from exportsafe.tracing.core.tensors import Address
 
 _LAUNCHERS = ("triton.runtime", "numba.cuda", "cupy")
 _ONLY_LOOK = (hash, print, str, repr, hex, id, dict, frozenset, sorted)

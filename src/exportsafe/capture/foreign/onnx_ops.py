@@ -10,12 +10,12 @@ import torch
 
 from exportsafe.capture.foreign.symbolic import standard_version
 from exportsafe.compat import dispatch, onnx_ops
-from exportsafe.tracing.inference import infer
+from exportsafe.tracing.aten.shape_inference import infer
+from exportsafe.tracing.core.program import argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.primitives import known, onnx_op, onnx_outputs, opset
-from exportsafe.tracing.program import argument_leaves, map_arguments
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import current
-from exportsafe.tracing.translate import OwnNode
+from exportsafe.tracing.to_onnx import OwnNode
 
 Tensor = torch.Tensor
 _FUSED_OPSET = 23

@@ -10,9 +10,9 @@ import torch
 
 from exportsafe.compat import scripts
 from exportsafe.errors import ExportError
-from exportsafe.tracing import lists
-from exportsafe.tracing.paths import fork
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.paths import fork
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions import lists
 
 PATTERN = "scripted-code"
 Tensor = torch.Tensor

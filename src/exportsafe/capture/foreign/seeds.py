@@ -13,13 +13,13 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.patterns.numerics import streams
-from exportsafe.patterns.numerics.streams import PATTERN, Bookmark, Source, Stream
+from exportsafe.patterns.randomness._shared import streams
+from exportsafe.patterns.randomness._shared.streams import PATTERN, Bookmark, Source, Stream
 from exportsafe.source_files import is_user_file
 from exportsafe.tracing import onnx_op
-from exportsafe.tracing.lists import tensor_in
-from exportsafe.tracing.tensors import known_data
-from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.core.tensors import known_data
+from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.functions.lists import tensor_in
 
 Function = Callable[..., Any]
 Generator = torch.Generator

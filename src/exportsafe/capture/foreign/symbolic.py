@@ -14,11 +14,11 @@ import torch
 
 from exportsafe.compat import dispatch, torchlib
 from exportsafe.errors import ExportError, raised_at
-from exportsafe.tracing import scalars
-from exportsafe.tracing.program import Meta, Value, argument_leaves, map_arguments
-from exportsafe.tracing.tensors import as_tensor, known_data, value_of
-from exportsafe.tracing.trace import SYMBOLIC, current, kind_of
-from exportsafe.tracing.translate import OwnNode
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.program import Meta, Value, argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import as_tensor, known_data, value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, current, kind_of
+from exportsafe.tracing.to_onnx import OwnNode
 
 PATTERN = "autograd-symbolic"
 _SCALAR_TYPES = {torch.float32: "Float", torch.float64: "Double", torch.float16: "Half", torch.bool: "Bool"}

@@ -17,12 +17,12 @@ from exportsafe.compat import scripts
 from exportsafe.errors import ExportError, Location
 from exportsafe.source_files import is_user_file
 from exportsafe.tracing import cond, for_loop
-from exportsafe.tracing.journal import UNUSED
-from exportsafe.tracing.loops import MOST_PEELED
-from exportsafe.tracing.paths import fork, join
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.tensors import value_of
-from exportsafe.tracing.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.control.loops import MOST_PEELED
+from exportsafe.tracing.control.paths import fork, join
+from exportsafe.tracing.core.journal import UNUSED
+from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.tensors import value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
 
 _MOST_UNROLLED = 64
 _named_tuple = functools.cache(collections.namedtuple)

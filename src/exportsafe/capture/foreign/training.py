@@ -14,9 +14,9 @@ from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.compat import autograd, functorch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
-from exportsafe.tracing.gradients import is_tracked, leaves_behind
-from exportsafe.tracing.leaves import PATTERN
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions.gradients import is_tracked, leaves_behind
+from exportsafe.tracing.functions.weight_gradients import PATTERN
 
 Function = Callable[..., Any]
 Call = Callable[[Any], Function]

@@ -12,8 +12,9 @@ from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.compat import dispatch, functorch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
-from exportsafe.tracing import check, for_loop, lists
-from exportsafe.tracing.trace import current
+from exportsafe.tracing import check, for_loop
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions import lists
 
 Call = Callable[[Any], Callable[..., Any]]
 
@@ -80,7 +81,7 @@ def _vmap(mapped: Callable[..., Any], mapping: Any, call: Call, /, *args: Any, *
     def gathered(position: int, axis: int | None) -> torch.Tensor:
         if axis is None:
             return lists.item_at(rows, 0)[position]
-        column = lists.ComputedRun(count, lambda i: lists.item_at(rows, i)[position])
+        column = lists.ComputedSegment(count, lambda i: lists.item_at(rows, i)[position])
         return lists.concatenate([column], axis, new_axis=True)
 
     return pytree.tree_unflatten([gathered(*pair) for pair in enumerate(axes)], forms[-1])

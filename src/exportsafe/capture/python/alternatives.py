@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from exportsafe.tracing.frozen import describe, freeze
-from exportsafe.tracing.journal import UNBOUND, UNUSED, Box, Place
-from exportsafe.tracing.paths import fork
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.paths import fork
+from exportsafe.tracing.control.snapshots import describe, snapshot_of
+from exportsafe.tracing.core.journal import UNBOUND, UNUSED, Box, Place
+from exportsafe.tracing.core.trace import current
 
 
 class Alternatives:
@@ -21,7 +21,7 @@ class Alternatives:
         if value is UNBOUND and name in self.trace.dropped:
             self.trace.dropped[name]()  # a branch could not merge it, and must leave that to the loop
         if value is not UNUSED:
-            form = describe(freeze(self.trace, value, journal.clock))
+            form = describe(snapshot_of(self.trace, value, journal.clock))
             journal.set(self.boxes.setdefault(form, Box(UNUSED, self.tag.birth, f"'{name}'")), value)
             journal.set(self.tag, list(self.boxes).index(form))
         journal.set(self.variable, UNUSED)

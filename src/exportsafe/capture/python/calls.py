@@ -16,18 +16,19 @@ import torch
 
 from exportsafe.capture import conversion
 from exportsafe.capture.foreign.kernels import refuse_addresses, takes_addresses
-from exportsafe.capture.python import flow, library, list_methods, mappings, sequences
-from exportsafe.capture.python.numbers import printable
+from exportsafe.capture.python import builtins, flow, list_methods
+from exportsafe.capture.python.values import mappings, sequences
+from exportsafe.capture.python.values.numbers import printable
 from exportsafe.compat import dispatch, modules
 from exportsafe.source_files import is_ours, is_user_file
-from exportsafe.tracing.journal import CONTAINERS
-from exportsafe.tracing.lists import holds_symbols
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.rules import apply_rules
-from exportsafe.tracing.runs import Run, has_run, refuse_run
-from exportsafe.tracing.signatures import accepts
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.control.segments import Segment, has_segment, refuse_segment
+from exportsafe.tracing.core.journal import CONTAINERS
+from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.rules import apply_rules
+from exportsafe.tracing.core.signatures import accepts
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions.lists import holds_symbols
 
 Function = Callable[..., Any]
 _READERS = {
@@ -69,10 +70,11 @@ def _is_generator_expression(thing: Any) -> bool:
 
 
 def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """torch's argument parser runs before any mode, and rejects runs and some symbolic numbers."""
+    """torch's argument parser runs before any mode, and rejects segments and some symbolic numbers."""
     trace = current()
     odd = any(
-        isinstance(x, (Run, torch.SymBool, torch.SymFloat)) or has_run(x) for x in (*args, *kwargs.values())
+        isinstance(x, (Segment, torch.SymBool, torch.SymFloat)) or has_segment(x)
+        for x in (*args, *kwargs.values())
     )
     if odd or function in trace.settings.function_rules:
         return dispatch.call_through_mode(trace.functions, function, args, kwargs)
@@ -86,7 +88,7 @@ class Calls:
         self.hooks, self.extensions = hooks, extensions
         self.overrides = {
             id(original): new if original in _SEE_FRAME else functools.partial(self._stand_in, original, new)
-            for original, new in library.overrides(self).items()
+            for original, new in builtins.overrides(self).items()
         }
 
     def __call__(self, callee: Any) -> Function:
@@ -218,7 +220,7 @@ class Calls:
             return lambda *args, **named: function(
                 *map(printable, args), **{k: printable(v) for k, v in named.items()}
             )
-        if isinstance(owner, CONTAINERS) or has_run(owner):
+        if isinstance(owner, CONTAINERS) or has_segment(owner):
             return functools.partial(self._container_method, function)
         if isinstance(owner, torch.Tensor) and hasattr(torch.Tensor, function.__name__):
             return functools.partial(_call_torch, getattr(torch.Tensor, function.__name__), owner)
@@ -245,7 +247,7 @@ class Calls:
             journal.touch_items(container)
         if name in ("extend", "extendleft") and len(args) == 1 and not kwargs:
             return list_methods.extend(container, args[0], name)
-        if has_run(container):
+        if has_segment(container):
             return list_methods.call(container, name, args, kwargs)
         try:
             result = method(*args, **kwargs)
@@ -256,8 +258,8 @@ class Calls:
     def _native(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         refuse_addresses(function, (*args, *kwargs.values()))
         args = tuple(sequences.for_native_use(x) if _is_generator_expression(x) else x for x in args)
-        if function not in _CARRIERS and any(map(has_run, (args, *args, *kwargs.values()))):
-            refuse_run(f"{getattr(function, '__name__', 'this call')}() of")
+        if function not in _CARRIERS and any(map(has_segment, (args, *args, *kwargs.values()))):
+            refuse_segment(f"{getattr(function, '__name__', 'this call')}() of")
         result = function(*args, **kwargs)
         is_new = sys.getrefcount(result) <= _SOLE_REFERENCE and not isinstance(result, (str, int, float))
         return current().journal.born(result) if is_new else result

@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.python import sequences
 from exportsafe.capture.python.alternatives import Alternatives
-from exportsafe.capture.python.conditions import all_of, not_, truth
+from exportsafe.capture.python.values import sequences
+from exportsafe.capture.python.values.conditions import all_of, not_, truth
 from exportsafe.errors import ExportError
 from exportsafe.tracing import primitives
-from exportsafe.tracing.journal import UNUSED, Box, Entry, Place, Variable, same_items
-from exportsafe.tracing.loops import loop
-from exportsafe.tracing.paths import fork, join
-from exportsafe.tracing.program import IF, LOOP
-from exportsafe.tracing.runs import Run, has_run
-from exportsafe.tracing.trace import current, unwrap
+from exportsafe.tracing.control.loops import loop
+from exportsafe.tracing.control.paths import fork, join
+from exportsafe.tracing.control.segments import Segment, has_segment
+from exportsafe.tracing.core.journal import UNUSED, Box, Entry, Place, Variable, same_items
+from exportsafe.tracing.core.program import IF, LOOP
+from exportsafe.tracing.core.trace import current, unwrap
 
 Block = Callable[..., Any]
 MOST_ITERATIONS = 100_000
@@ -136,7 +136,7 @@ class Frame:
         site = blocks[0].__code__
 
         def run_loop(first: int, entering: Any) -> None:
-            places, names = self._places(*blocks), self.trace.lessons.alternating.get(site, ())
+            places, names = self._places(*blocks), self.trace.hints.alternating.get(site, ())
             variables = {place.name: Alternatives(place) for place in places if place.name in names}.values()
 
             def step(index: Any) -> Any:
@@ -158,7 +158,7 @@ class Frame:
                 variable.unpack()
 
         def start_at(first: int, entering: Any) -> None:
-            if first >= self.trace.lessons.peeled.get(site, 0):
+            if first >= self.trace.hints.peeled.get(site, 0):
                 run_loop(first, entering)
             elif fork(truth(entering), usual=True) and (count is None or fork(count > first, usual=True)):
                 run(first)
@@ -207,17 +207,17 @@ class Frame:
         block, nodes = self.trace.block, len(self.trace.block.nodes)
         listed = list(iterable) if isinstance(iterable, list) else None
         for done, item in enumerate(sequences.parts(iterable)):
-            if isinstance(item, Run):
+            if isinstance(item, Segment):
                 self._for_run(item.length, sequences.live_items(iterable) or item.item, body)
             else:
                 self._for_item(item, body)
-            if listed is not None and has_run(iterable) and not same_items(iterable, listed):
+            if listed is not None and has_segment(iterable) and not same_items(iterable, listed):
                 cause = "this loop changes the list that it goes through, whose length depends on the input"
                 raise ExportError(cause, "loop with `while` and an index, or over a copy", "growing-list")
             staying = self._staying()
             if staying is False:
                 break
-            if indexed is not None and body.__code__ not in self.trace.lessons.unrolled:
+            if indexed is not None and body.__code__ not in self.trace.hints.unrolled:
                 length, pick = indexed
                 remaining = None if length is None else length - done - 1
                 branches = done == 0 and any(node.op in (IF, LOOP) for node in block.nodes[nodes:])
@@ -246,8 +246,8 @@ def collect(iterable: Any, added_by: Callable[[Any], Iterable[Any]]) -> list[Any
         return True
 
     for part in sequences.parts(iterable):
-        if isinstance(part, Run):
-            loop(lambda index, run=part: add(run.item(index)), part.length)  # type: ignore[misc]
+        if isinstance(part, Segment):
+            loop(lambda index, segment=part: add(segment.item(index)), part.length)  # type: ignore[misc]
         else:
             result.extend(join(lambda item=part: added_by(item), added_by.__code__))  # type: ignore[misc]
     return result
@@ -262,12 +262,14 @@ def only_if(test: Any, added: Callable[[], Iterable[Any]]) -> Iterable[Any]:
 
 
 def generate(iterable: Any, added_by: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
-    """A generator expression. It yields a `Run` for a stretch of run-time length."""
+    """A generator expression. It yields a `Segment` for a stretch of run-time length."""
     parts = sequences.parts(iterable)
     generator = (
-        x for part in parts for x in (collect([part], added_by) if isinstance(part, Run) else added_by(part))
+        x
+        for part in parts
+        for x in (collect([part], added_by) if isinstance(part, Segment) else added_by(part))
     )
-    if current().has_runs:
+    if current().has_segments:
         current().remember(("clauses", id(generator)), (generator, parts, added_by))
     return current().journal.born(generator)
 
@@ -288,7 +290,7 @@ def each_part(iterable: Any, use: Callable[[Any], None]) -> None:
         return True
 
     for part in parts:
-        if isinstance(part, Run):
-            loop(lambda index, run=part: step(run.item(index)), part.length)  # type: ignore[misc]
+        if isinstance(part, Segment):
+            loop(lambda index, segment=part: step(segment.item(index)), part.length)  # type: ignore[misc]
         else:
             step(part)

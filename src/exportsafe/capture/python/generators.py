@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from exportsafe.capture.python.conditions import truth
-from exportsafe.capture.python.sharing import reachable
+from exportsafe.capture.python.values.conditions import truth
+from exportsafe.capture.python.values.sharing import reachable
 from exportsafe.errors import ExportError, Location
-from exportsafe.tracing.journal import same_items
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.tensors import Traced, cell_of, is_written_weight
-from exportsafe.tracing.trace import Restart, current
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.core.journal import same_items
+from exportsafe.tracing.core.tensors import Traced, cell_of, is_written_weight
+from exportsafe.tracing.core.trace import Restart, current
 
 _CURE = "write its loop where its items are used"
 
 
 def is_listed(listing: FunctionType) -> bool:
-    return listing.__code__ in current().lessons.listed_generators
+    return listing.__code__ in current().hints.listed_generators
 
 
 @contextlib.contextmanager
@@ -27,7 +27,7 @@ def listed_on_failure(listing: FunctionType) -> Iterator[None]:
     try:
         yield
     except ExportError:
-        current().lessons.listed_generators.add(listing.__code__)
+        current().hints.listed_generators.add(listing.__code__)
         raise Restart from None
 
 

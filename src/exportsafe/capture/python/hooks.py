@@ -10,7 +10,10 @@ import torch
 
 from exportsafe.capture import foreign
 from exportsafe.capture.python.calls import Calls
-from exportsafe.capture.python.conditions import (
+from exportsafe.capture.python.flow import Frame, collect, generate, only_if
+from exportsafe.capture.python.generators import is_listed, listed, listed_on_failure, plain_test
+from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
+from exportsafe.capture.python.values.conditions import (
     all_of,
     any_of,
     assert_,
@@ -20,17 +23,14 @@ from exportsafe.capture.python.conditions import (
     not_,
     truth,
 )
-from exportsafe.capture.python.distinct import set_
-from exportsafe.capture.python.flow import Frame, collect, generate, only_if
-from exportsafe.capture.python.generators import is_listed, listed, listed_on_failure, plain_test
-from exportsafe.capture.python.mappings import is_symbolic
-from exportsafe.capture.python.numbers import printable
-from exportsafe.capture.python.operators import Items, binary, compare, compare_chain, decided, in_place
-from exportsafe.capture.python.sequences import fixed, unpack
-from exportsafe.capture.python.special import attribute
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.tensors import Traced, View, cell_of
-from exportsafe.tracing.trace import current
+from exportsafe.capture.python.values.mappings import is_symbolic
+from exportsafe.capture.python.values.numbers import printable
+from exportsafe.capture.python.values.sequences import fixed, unpack
+from exportsafe.capture.python.values.sets import set_
+from exportsafe.capture.python.values.special_methods import attribute
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.core.tensors import Traced, View, cell_of
+from exportsafe.tracing.core.trace import current
 
 __all__ = [
     "Frame", "all_of", "any_of", "assert_", "attribute", "binary", "catching", "choose", "collect",

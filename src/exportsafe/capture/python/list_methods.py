@@ -7,12 +7,13 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from exportsafe.capture.python import flow, reductions, sequences
-from exportsafe.capture.python.numbers import plain
+from exportsafe.capture.python import flow
+from exportsafe.capture.python.values import reductions, sequences
+from exportsafe.capture.python.values.numbers import plain
 from exportsafe.tracing import primitives
-from exportsafe.tracing.paths import require
-from exportsafe.tracing.runs import has_run, refuse_run
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.control.paths import require
+from exportsafe.tracing.control.segments import has_segment, refuse_segment
+from exportsafe.tracing.core.trace import current
 
 
 def _find(items: list[Any], wanted: Any) -> Any:
@@ -44,7 +45,7 @@ def extend(container: Any, iterable: Any, method: str = "extend") -> None:
 
     def add(batch: list[Any]) -> None:
         current().journal.touch_items(container)
-        if has_run(container) or has_run(batch):
+        if has_segment(container) or has_segment(batch):
             call(container, method, (batch,), {})
         else:
             getattr(base, method)(container, batch)
@@ -85,6 +86,6 @@ def call(container: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, A
             index = plain(where[0]) if where else -1 if method == "pop" else 0
             result, items = sequences.pick(items, index), _without(items, index)
         case _:
-            refuse_run(f"{method}() of")
+            refuse_segment(f"{method}() of")
     sequences.refill(container, items)
     return result

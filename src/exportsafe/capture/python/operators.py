@@ -13,18 +13,19 @@ import torch
 
 from exportsafe.capture.foreign.numpy.arrays import Scalar, adopt, beside_traced, start_again_with_stand_in
 from exportsafe.capture.foreign.numpy.operands import is_traced
-from exportsafe.capture.python import list_methods, mappings, sequences, sharing
-from exportsafe.capture.python.conditions import all_of, any_of, not_, truth
-from exportsafe.capture.python.distinct import Distinct
-from exportsafe.capture.python.numbers import NUMBERS, Unknown, arithmetic, plain, printable
-from exportsafe.capture.python.reductions import fold
-from exportsafe.capture.python.special import special_method
+from exportsafe.capture.python import list_methods
+from exportsafe.capture.python.values import mappings, sequences, sharing
+from exportsafe.capture.python.values.conditions import all_of, any_of, not_, truth
+from exportsafe.capture.python.values.numbers import NUMBERS, Unknown, arithmetic, plain, printable
+from exportsafe.capture.python.values.reductions import fold
+from exportsafe.capture.python.values.sets import Distinct
+from exportsafe.capture.python.values.special_methods import special_method
 from exportsafe.compat import dispatch
-from exportsafe.tracing.paths import fork, join
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.runs import Run, has_run, length_of, refuse_run
-from exportsafe.tracing.tensors import Traced, cell_of, known_data
-from exportsafe.tracing.trace import SYMBOLIC, current
+from exportsafe.tracing.control.paths import fork, join
+from exportsafe.tracing.control.segments import Segment, has_segment, length_of, refuse_segment
+from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.tensors import Traced, cell_of, known_data
+from exportsafe.tracing.core.trace import SYMBOLIC, current
 
 _NAMES = {"Add": "add", "Sub": "sub", "Mult": "mul", "MatMult": "matmul", "Div": "truediv", "Mod": "mod"}
 _NAMES |= {"Pow": "pow", "LShift": "lshift", "RShift": "rshift", "FloorDiv": "floordiv"}
@@ -111,7 +112,7 @@ def in_place(kind: str, a: Any, b: Any) -> Any:
 
 def _holds_unknown(items: Any) -> bool:
     return any(
-        isinstance(x, (*SYMBOLIC, Run, torch.Tensor))
+        isinstance(x, (*SYMBOLIC, Segment, torch.Tensor))
         or (isinstance(x, (list, tuple, deque)) and _holds_unknown(x))
         for x in items
     )
@@ -166,7 +167,7 @@ def compare(kind: str, a: Any, b: Any) -> Any:
         result = _contains(b, a) if kind.endswith("In") else _identical(a, b)
         return not_(result) if "Not" in kind else result
     if isinstance(a, Distinct) or isinstance(b, Distinct):
-        refuse_run("comparing a set made of")
+        refuse_segment("comparing a set made of")
     if _is_plain(a, "__eq__") and _is_plain(b, "__eq__") and _holds_unknown((a, b)):
         if kind in ("Eq", "NotEq"):
             return _sequences_equal(a, b) if kind == "Eq" else not_(_sequences_equal(a, b))
@@ -200,7 +201,7 @@ class Items:
                 return current().journal.born(sequences.take_slice(container, key))
             index = plain(key)
             item = sequences.pick(container, index)
-            if has_run(container):
+            if has_segment(container):
                 sharing.note_home(item, container, index)
             return item
         if isinstance(container, Mapping) and isinstance(key, Scalar):
@@ -234,13 +235,13 @@ class Items:
             key = plain(key)
             if isinstance(key, SYMBOLIC):
                 return sequences.pick([(i,) for i in range(len(container))], key)[0].__index__()
-        elif has_run(container):
-            refuse_run("changing a slice of")
+        elif has_segment(container):
+            refuse_segment("changing a slice of")
         return self._key(key)
 
     def _is_item_among_runs(self, key: Any) -> bool:
         is_changeable = isinstance(self.container, (list, deque))
-        return is_changeable and has_run(self.container) and not isinstance(key, slice)
+        return is_changeable and has_segment(self.container) and not isinstance(key, slice)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._is_item_among_runs(key):

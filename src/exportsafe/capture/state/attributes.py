@@ -9,8 +9,8 @@ import torch
 
 from exportsafe.structure import Path, Spec, flatten
 from exportsafe.structure.nodes import attributes
-from exportsafe.tracing.journal import UNBOUND
-from exportsafe.tracing.runs import has_run
+from exportsafe.tracing.control.segments import has_segment
+from exportsafe.tracing.core.journal import UNBOUND
 
 _OWN = vars(torch.nn.Module()).keys() - {"training"}
 _DEEPEST_SETTING = 4
@@ -29,7 +29,9 @@ def attribute_tables(model: Any) -> dict[str, tuple[dict[str, Any], str]]:
 def flat(value: Any) -> tuple[list[Any], Spec | None]:
     """No spec for what a graph cannot hold."""
     try:
-        return ([], None) if has_run(value) else flatten(None if value is UNBOUND else value, numbers=True)
+        return (
+            ([], None) if has_segment(value) else flatten(None if value is UNBOUND else value, numbers=True)
+        )
     except (ValueError, TypeError, RuntimeError):
         return [], None
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.state.attributes import all_same, attribute_tables, flat
-from exportsafe.runtime import preserved
-from exportsafe.tracing.journal import UNBOUND, Entry
+from exportsafe.checking.preservation import preserved
+from exportsafe.tracing.core.journal import UNBOUND, Entry
 
 
 class Experiment:
-    def __init__(self, model: Any, call: Call) -> None:
+    def __init__(self, model: Any, call: ExampleCall) -> None:
         self.model, self.call = model, call
 
     def _run(self, vary: bool = False) -> tuple[list[Any], Any]:

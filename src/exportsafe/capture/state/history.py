@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from exportsafe.tracing import primitives
-from exportsafe.tracing.lists import build_tensor, computed, concatenate, map_items
-from exportsafe.tracing.paths import fork, join
-from exportsafe.tracing.runs import length_of
+from exportsafe.tracing.control.paths import fork, join
+from exportsafe.tracing.control.segments import length_of
+from exportsafe.tracing.functions.lists import build_tensor, computed, concatenate, map_items
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.state.attributes import all_same, attribute_tables, parts_by_path, survey
 from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
@@ -29,7 +29,7 @@ class Leaf:
 
 
 @dataclass
-class Attribute:
+class StateAttribute:
     spec: Spec
     leaves: list[Leaf]
     late: bool  # it has this form only after the first call
@@ -46,9 +46,9 @@ class StatePlan:
     """What is known of the model's state so far; it outlives the attempts."""
 
     model: Callable[..., Any]
-    call: Call
+    call: ExampleCall
     location: Location | None
-    attributes: dict[str, Attribute] = field(default_factory=dict)
+    attributes: dict[str, StateAttribute] = field(default_factory=dict)
     ignored: set[str] = field(default_factory=set)
     watching: bool = False  # most models change nothing, and are never surveyed
     initial: dict[str, tuple[list[Any], Spec | None]] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class StatePlan:
             f"'{name}' is kept between calls, but {problem}", cure, "model-state", self.location
         )
 
-    def adopt(self, changed: dict[str, tuple[Attribute | None, bool]], modes: dict[str, Any]) -> None:
+    def adopt(self, changed: dict[str, tuple[StateAttribute | None, bool]], modes: dict[str, Any]) -> None:
         """Sorts the changed attributes, each given with its form and whether data decides its value.
 
         `modes` are those that the model reads as a string or an enum, with their first values.
@@ -83,7 +83,9 @@ class StatePlan:
                 self.ignored.add(name)
             elif name in modes:
                 leaves = [Leaf(name, torch.int64, [], int)]
-                self.attributes[name] = Attribute(flatten(0, numbers=True)[1], leaves, False, [modes[name]])
+                self.attributes[name] = StateAttribute(
+                    flatten(0, numbers=True)[1], leaves, False, [modes[name]]
+                )
             elif attribute is not None and first[name][1] == second[name][1]:
                 self.attributes[name] = attribute
             elif not experiment.matters([name]):
@@ -93,7 +95,7 @@ class StatePlan:
             else:
                 raise self.refuse(name, "its structure changes from call to call")
 
-    def _is_history(self, name: str, attribute: Attribute, later: list[Any]) -> bool:
+    def _is_history(self, name: str, attribute: StateAttribute, later: list[Any]) -> bool:
         """A list or deque of numbers, or of tensors of one dtype and rank."""
         table, key = attribute_tables(self.model).get(name, ({}, ""))
         items: Any = table.get(key)
@@ -103,9 +105,9 @@ class StatePlan:
         return len(forms) == 1
 
 
-def _as_history(name: str, attribute: Attribute, later: list[Any]) -> Attribute:
+def _as_history(name: str, attribute: StateAttribute, later: list[Any]) -> StateAttribute:
     shapes = [*(leaf.shape for leaf in attribute.leaves), *(getattr(x, "shape", ()) for x in later)]
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
     history = History(attribute.leaves[-1].dtype, shape, attribute.leaves[-1].kind is not None)
     leaves = [Leaf(name + suffix, dtype, sizes, None) for suffix, (dtype, sizes) in history.layout().items()]
-    return Attribute(attribute.spec, leaves, late=False, history=history)
+    return StateAttribute(attribute.spec, leaves, late=False, history=history)

@@ -13,16 +13,16 @@ import torch
 from exportsafe.capture.state.attributes import attribute_tables, flat, same_leaf, survey
 from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
-from exportsafe.capture.state.plan import Attribute, Leaf, StatePlan
+from exportsafe.capture.state.plan import Leaf, StateAttribute, StatePlan
 from exportsafe.compat import dispatch
 from exportsafe.structure import Path, Spec
-from exportsafe.tracing import scalars
-from exportsafe.tracing.journal import Entry, Knowledge, Place, Spent
-from exportsafe.tracing.liveness import Liveness
-from exportsafe.tracing.paths import fork
-from exportsafe.tracing.program import Meta, Value
-from exportsafe.tracing.tensors import Traced, as_tensor, is_written_weight, meta_of, value_of
-from exportsafe.tracing.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
+from exportsafe.tracing.control.paths import fork
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.journal import Entry, Knowledge, Place, Spent
+from exportsafe.tracing.core.liveness import Liveness
+from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.tensors import Traced, as_tensor, is_written_weight, meta_of, value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
 
 STARTED = "_started"  # whether the attributes that are None at first hold tensors by now
 _MOST_MODES = 16
@@ -33,7 +33,7 @@ class State:
 
     def __init__(self, trace: Trace, plan: StatePlan) -> None:
         self.trace, self.plan = trace, plan
-        self.changed: dict[str, tuple[Attribute | None, bool]] = {}
+        self.changed: dict[str, tuple[StateAttribute | None, bool]] = {}
         self.inputs: dict[str, tuple[Value, torch.Tensor]] = {}  # with the value for the first call
         with dispatch.real_tensors():
             for name, attribute in plan.attributes.items():
@@ -111,7 +111,7 @@ class State:
     def collect(self) -> list[torch.Tensor]:
         """At the end of a path: the state's new values, in the order of its inputs."""
         trace, plan = self.trace, self.plan
-        changes = trace.journal.changes(trace.units[0].start.mark).values()
+        changes = trace.journal.changes(trace.regions[0].start.mark).values()
         if not isinstance(plan.model, torch.nn.Module):
             return []
         if not plan.attributes and not any(_may_be_state(place) for place, _ in changes):
@@ -191,7 +191,7 @@ class State:
             value_of(x) if isinstance(x, torch.Tensor) else scalars.to_value(trace, unwrap(_plain(x)))
             for x in leaves
         ]
-        values += [point.predicate for point, _ in trace.units[0].script]
+        values += [point.predicate for point, _ in trace.regions[0].script]
         from_data = (
             any(value.id in trace.from_data for value in values) or self.changed.get(name, (None, False))[1]
         )
@@ -203,7 +203,7 @@ class State:
                 (m.dtype, len(m.shape)) for m in old
             ]
             settings = _settings(self.plan.initial_parts.get(name, {}), leaves, spec)
-            attribute = Attribute(spec, [], late, settings=settings)
+            attribute = StateAttribute(spec, [], late, settings=settings)
             for path, leaf, meta, start in zip(
                 spec.paths, leaves, metas, metas if late else old, strict=True
             ):

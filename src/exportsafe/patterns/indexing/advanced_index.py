@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import (
+from exportsafe.patterns.indexing._shared.layout import (
     along,
     expanded_here,
     flat,
@@ -17,9 +17,9 @@ from exportsafe.patterns.indexing.layout import (
     steps,
     worth_tuning,
 )
-from exportsafe.patterns.indexing.selection import MASKS, read, require_mask, select, select_rows
+from exportsafe.patterns.indexing._shared.selection import MASKS, read, require_mask, select, select_rows
 from exportsafe.tracing import broadcast, check, is_static, known, onnx_op
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.combining import combine
-from exportsafe.patterns.indexing.layout import flat, steps
+from exportsafe.patterns.indexing._shared.combining import combine
+from exportsafe.patterns.indexing._shared.layout import flat, steps
 from exportsafe.tracing import check, known, onnx_op
 
 PATTERN = Pattern(

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import flat
-from exportsafe.patterns.indexing.selection import select, select_along, write
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.patterns.indexing._shared.layout import flat
+from exportsafe.patterns.indexing._shared.selection import select, select_along, write
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

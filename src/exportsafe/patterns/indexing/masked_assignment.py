@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.arithmetic import peel
-from exportsafe.patterns.indexing.layout import (
+from exportsafe.patterns.indexing._shared.arithmetic import peel
+from exportsafe.patterns.indexing._shared.layout import (
     flat,
     is_single,
     may_be_wide,
@@ -19,7 +19,7 @@ from exportsafe.patterns.indexing.layout import (
     unexpanded,
     worth_tuning,
 )
-from exportsafe.patterns.indexing.selection import MASKS, require_mask
+from exportsafe.patterns.indexing._shared.selection import MASKS, require_mask
 from exportsafe.tracing import broadcast, check, cond, constant_value, known, onnx_op, same_value
 
 aten = torch.ops.aten

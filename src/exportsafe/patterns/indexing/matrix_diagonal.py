@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import gather, require_shape, steps, with_layout
+from exportsafe.patterns.indexing._shared.layout import gather, require_shape, steps, with_layout
 from exportsafe.tracing import check, is_static, onnx_op
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.combining import accumulate, combine
-from exportsafe.patterns.indexing.layout import expanded_here, is_expanded, same_shape, worth_tuning
-from exportsafe.patterns.indexing.selection import select_rows, write
+from exportsafe.patterns.indexing._shared.combining import accumulate, combine
+from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
+from exportsafe.patterns.indexing._shared.selection import select_rows, write
 from exportsafe.tracing import check, known, onnx_op
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.arithmetic import NEUTRAL, Step, peel
-from exportsafe.patterns.indexing.layout import (
+from exportsafe.patterns.indexing._shared.arithmetic import NEUTRAL, Step, peel
+from exportsafe.patterns.indexing._shared.layout import (
     LARGE,
     WIDE,
     along,
@@ -19,10 +19,11 @@ from exportsafe.patterns.indexing.layout import (
     steps,
     worth_tuning,
 )
-from exportsafe.patterns.indexing.selection import Selection, write
-from exportsafe.tracing import is_static, known, onnx_op, pieces, same_value
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.patterns.indexing._shared.selection import Selection, write
+from exportsafe.tracing import is_static, known, onnx_op, same_value
+from exportsafe.tracing.aten import slice_writes
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.core.tensors import as_tensor, value_of
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -54,11 +55,11 @@ def _arithmetic(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any,
     read = _read_of(root, dim)
     if read is None or not _same_bounds(read[1], bounds):
         return None
-    then, now = (pieces.locate(value_of(t), dim, span.start, span.stop) for t in (read[0], x))
+    then, now = (slice_writes.locate(value_of(t), dim, span.start, span.stop) for t in (read[0], x))
     return found if then[0].id == now[0].id and then[1] == now[1] else None
 
 
-def _by_channel(whole: pieces.Pieces) -> torch.Tensor:
+def _by_channel(whole: slice_writes.SliceWrites) -> torch.Tensor:
     """Applies each part's arithmetic to the whole tensor at once, with a neutral operand elsewhere."""
     x: torch.Tensor = as_tensor(whole.base)
     dim = whole.dim
@@ -97,14 +98,16 @@ def _assign_fixed(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[An
     short_rows = known(math.prod(x.shape[dim:]) <= WIDE) and worth_tuning(x.numel())
     recipe = _arithmetic(x, src, dim, bounds, span) if short_rows else None
     src = src if src.ndim == x.ndim else src.unsqueeze(dim)
-    whole = pieces.overwritten(value_of(x), dim, pieces.Part(span.start, span.stop, value_of(src), recipe))
+    whole = slice_writes.overwritten(
+        value_of(x), dim, slice_writes.WrittenSlice(span.start, span.stop, value_of(src), recipe)
+    )
     if all(part.recipe for part in whole.parts):
         result = _by_channel(whole)
     elif len(whole.parts) == 1 and _scatter_pays(x, dim, len(span)):
         result = _scattered(as_tensor(whole.base), src, dim, steps(len(span), x) + span.start)
     else:
-        result = as_tensor(pieces.join(whole, _gap))
-    pieces.remember(value_of(result), whole)
+        result = as_tensor(slice_writes.join(whole, _gap))
+    slice_writes.remember(value_of(result), whole)
     return result
 
 

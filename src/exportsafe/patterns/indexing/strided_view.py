@@ -8,11 +8,19 @@ import torch
 
 from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import along, flat, gather, is_single, replaced, steps, with_layout
+from exportsafe.patterns.indexing._shared.layout import (
+    along,
+    flat,
+    gather,
+    is_single,
+    replaced,
+    steps,
+    with_layout,
+)
 from exportsafe.tracing import check, is_static, known
-from exportsafe.tracing.layout import order_of
-from exportsafe.tracing.tensors import Traced, memory_of, meta_of
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.memory_order import order_of
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.core.tensors import Traced, memory_of, meta_of
 
 aten = torch.ops.aten
 PATTERN = Pattern(

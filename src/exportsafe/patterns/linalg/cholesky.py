@@ -7,9 +7,9 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import cofactors, stacks
-from exportsafe.patterns.linalg.elimination import substitute, zero_pivot
-from exportsafe.patterns.linalg.stacks import line
+from exportsafe.patterns.linalg._shared import cofactors, stacks
+from exportsafe.patterns.linalg._shared.elimination import substitute, zero_pivot
+from exportsafe.patterns.linalg._shared.stacks import line
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import bands, householder, jacobi, stacks, tridiagonal
+from exportsafe.patterns.linalg._shared import bands, householder, jacobi, stacks, tridiagonal
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import balancing, householder, schur, stacks
+from exportsafe.patterns.linalg._shared import balancing, householder, schur, stacks
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,9 +7,9 @@ from torch import Tensor, where
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import stacks
-from exportsafe.patterns.linalg.elimination import swap
-from exportsafe.patterns.linalg.stacks import largest, line, take_rows
+from exportsafe.patterns.linalg._shared import stacks
+from exportsafe.patterns.linalg._shared.elimination import swap
+from exportsafe.patterns.linalg._shared.stacks import largest, line, take_rows
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import jacobi, stacks
+from exportsafe.patterns.linalg._shared import jacobi, stacks
 from exportsafe.patterns.linalg.singular_values import checked
 
 aten = torch.ops.aten

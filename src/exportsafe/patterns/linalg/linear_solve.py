@@ -9,7 +9,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import cofactors, elimination, stacks
+from exportsafe.patterns.linalg._shared import cofactors, elimination, stacks
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -8,8 +8,8 @@ from torch import Tensor
 from exportsafe import tracing
 from exportsafe.errors import ExportError
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import stacks
-from exportsafe.patterns.linalg.elimination import eliminate, row_order, substitute, zero_pivot
+from exportsafe.patterns.linalg._shared import stacks
+from exportsafe.patterns.linalg._shared.elimination import eliminate, row_order, substitute, zero_pivot
 
 aten = torch.ops.aten
 PATTERN = Pattern(

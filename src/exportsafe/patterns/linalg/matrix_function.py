@@ -8,7 +8,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import stacks
+from exportsafe.patterns.linalg._shared import stacks
 
 aten = torch.ops.aten
 PATTERN = Pattern(

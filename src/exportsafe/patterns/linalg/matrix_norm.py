@@ -7,8 +7,8 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.linalg import stacks
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.patterns.linalg._shared import stacks
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat.behaviour import angle_reads_sign_bit
-from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import (
+from exportsafe.patterns._shared.operands import (
     HALVES,
     as_dtype,
     common_dtype,
@@ -19,6 +18,7 @@ from exportsafe.patterns.numerics.operands import (
     sign_factor,
     widened,
 )
+from exportsafe.patterns.catalogue import Pattern
 from exportsafe.tracing import constant_value, is_static, onnx_op
 
 PATTERN = Pattern(

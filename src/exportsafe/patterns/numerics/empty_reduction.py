@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import axes_of, count_of, reduce, rule
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import axes_of, count_of, reduce, rule
 from exportsafe.tracing import known
 
 PATTERN = Pattern(

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import rule
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import rule
 from exportsafe.tracing import constant_value
 
 PATTERN = Pattern(

@@ -5,15 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import HALVES, as_dtype, common_dtype, has_axes, rule, working_dtype
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import (
-    HALVES,
-    as_dtype,
-    common_dtype,
-    has_axes,
-    rule,
-    working_dtype,
-)
 from exportsafe.tracing import broadcast, onnx_op, while_loop
 
 PATTERN = Pattern(

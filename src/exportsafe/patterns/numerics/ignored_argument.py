@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import (
+from exportsafe.patterns._shared.operands import (
     HALVES,
     Function,
     as_dtype,
@@ -17,6 +16,7 @@ from exportsafe.patterns.numerics.operands import (
     rule,
     widened,
 )
+from exportsafe.patterns.catalogue import Pattern
 from exportsafe.tracing import is_static, known
 
 PATTERN = Pattern(

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import (
+from exportsafe.patterns._shared.operands import (
     HALVES,
     as_dtype,
     common_dtype,
@@ -15,6 +14,7 @@ from exportsafe.patterns.numerics.operands import (
     rule,
     widened,
 )
+from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.stable_formula import softplus
 from exportsafe.tracing import is_static, known
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import axes_of, floating, reduce, rule, widened
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.numerics.operands import axes_of, floating, reduce, rule, widened
 from exportsafe.tracing import onnx_op, produced_by
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.order.ranking import along, positions, resized, unless_nan
+from exportsafe.patterns.order._shared.ranking import along, positions, resized, unless_nan
 
 aten = torch.ops.aten
 PATTERN = Pattern(

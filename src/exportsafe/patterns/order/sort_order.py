@@ -7,7 +7,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.order.ranking import along, pick, ranking
+from exportsafe.patterns.order._shared.ranking import along, pick, ranking
 
 aten = torch.ops.aten
 PATTERN = Pattern(

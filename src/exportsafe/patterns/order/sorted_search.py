@@ -7,8 +7,8 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.order.bisection import bisect
-from exportsafe.patterns.order.ranking import pick, ranking
+from exportsafe.patterns.order._shared.bisection import bisect
+from exportsafe.patterns.order._shared.ranking import pick, ranking
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.order.ranking import pick, ranking, run_starts
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.patterns.order._shared.ranking import pick, ranking, run_starts
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.quantized.grids import (
+from exportsafe.patterns.quantized._shared.grids import (
     Grid,
     dequantize,
     extremes,
@@ -17,9 +17,9 @@ from exportsafe.patterns.quantized.grids import (
     quantize,
     without_overflow,
 )
-from exportsafe.patterns.quantized.operands import once_for
-from exportsafe.tracing.program import argument_leaves, map_arguments
-from exportsafe.tracing.tensors import known_data
+from exportsafe.patterns.quantized._shared.operands import once_for
+from exportsafe.tracing.core.program import argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import known_data
 
 PATTERN = Pattern(
     "decomposed-quantization",

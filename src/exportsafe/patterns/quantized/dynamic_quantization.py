@@ -12,14 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.quantized.grids import as_operand, choose_grid, dequantize, quantize, snap
-from exportsafe.patterns.quantized.operands import named, once_for, operator, refuse
-from exportsafe.patterns.quantized.packing import Layer, is_qnnpack, unpack_linear
+from exportsafe.patterns.quantized._shared.grids import as_operand, choose_grid, dequantize, quantize, snap
+from exportsafe.patterns.quantized._shared.operands import named, once_for, operator, refuse
+from exportsafe.patterns.quantized._shared.packing import Layer, is_qnnpack, unpack_linear
 from exportsafe.patterns.quantized.quantized_layer import convolution_of, convolve
-from exportsafe.patterns.sequences import recurrence
-from exportsafe.tracing import check, for_loop, lists, onnx_op
-from exportsafe.tracing.quantized import is_quantized
-from exportsafe.tracing.weights import rearranged
+from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.tracing import check, for_loop, onnx_op
+from exportsafe.tracing.aten.weights import rearranged
+from exportsafe.tracing.functions import lists
+from exportsafe.tracing.functions.quantized import is_quantized
 
 aten = torch.ops.aten
 States = Sequence[Tensor]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from exportsafe.compat import dispatch
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.quantized.grids import Grid, dequantize, snap
-from exportsafe.patterns.quantized.operands import (
+from exportsafe.patterns.quantized._shared.grids import Grid, dequantize, snap
+from exportsafe.patterns.quantized._shared.operands import (
     IN_FLOAT,
     call_torch,
     grid_after,
@@ -26,9 +26,9 @@ from exportsafe.patterns.quantized.operands import (
     result_grid,
     traced,
 )
-from exportsafe.patterns.quantized.packing import Layer, unpack_convolution, unpack_linear
+from exportsafe.patterns.quantized._shared.packing import Layer, unpack_convolution, unpack_linear
 from exportsafe.tracing import is_static, onnx_op
-from exportsafe.tracing.tensors import known_data
+from exportsafe.tracing.core.tensors import known_data
 
 PATTERN = Pattern(
     "quantized-layer",

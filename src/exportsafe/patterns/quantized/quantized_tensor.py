@@ -11,8 +11,15 @@ from torch import Tensor
 
 from exportsafe.compat import dispatch
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.quantized.grids import Grid, choose_grid, dequantize, make_grid, quantize, snap
-from exportsafe.patterns.quantized.operands import (
+from exportsafe.patterns.quantized._shared.grids import (
+    Grid,
+    choose_grid,
+    dequantize,
+    make_grid,
+    quantize,
+    snap,
+)
+from exportsafe.patterns.quantized._shared.operands import (
     IN_FLOAT,
     OWN_RULES,
     QUANTIZED_DTYPES,
@@ -28,9 +35,10 @@ from exportsafe.patterns.quantized.operands import (
     stored_levels,
     traced,
 )
-from exportsafe.tracing import mutation, quantized
-from exportsafe.tracing.program import argument_leaves, map_arguments
-from exportsafe.tracing.tensors import View, known_data, ref_of, value_of
+from exportsafe.tracing.aten import mutation
+from exportsafe.tracing.core.program import argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import View, known_data, ref_of, value_of
+from exportsafe.tracing.functions import quantized
 
 PATTERN = Pattern(
     "quantized-tensor",

@@ -7,9 +7,9 @@ import torch
 from torch.nn import functional
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.averages import adaptive_average, divides_evenly
-from exportsafe.patterns.resize.interpolation import scaled_size
-from exportsafe.patterns.resize.windows import numbers, output_sizes
+from exportsafe.patterns.resize._shared.averages import adaptive_average, divides_evenly
+from exportsafe.patterns.resize._shared.interpolation import scaled_size
+from exportsafe.patterns.resize._shared.windows import numbers, output_sizes
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -1,8 +1,8 @@
 import functools
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize import upsampling
-from exportsafe.patterns.resize.interpolation import resample
+from exportsafe.patterns.resize._shared import upsampling
+from exportsafe.patterns.resize._shared.interpolation import resample
 
 PATTERN = Pattern(
     "antialiased-resize",

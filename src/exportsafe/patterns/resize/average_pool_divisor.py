@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.averages import average_pool
-from exportsafe.patterns.resize.windows import sliding
+from exportsafe.patterns.resize._shared.averages import average_pool
+from exportsafe.patterns.resize._shared.windows import sliding
 
 PATTERN = Pattern(
     "average-pool-divisor",

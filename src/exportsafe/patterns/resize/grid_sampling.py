@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize import sampling
-from exportsafe.patterns.resize.axes import number, widened
+from exportsafe.patterns.resize._shared import sampling
+from exportsafe.patterns.resize._shared.axes import number, widened
 from exportsafe.tracing import onnx_op, opset
 
 aten = torch.ops.aten

@@ -6,9 +6,9 @@ import torch
 from torch.nn import functional
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.axes import steps
-from exportsafe.patterns.resize.patches import patches
-from exportsafe.patterns.resize.windows import Window, numbers, require, sliding
+from exportsafe.patterns.resize._shared.axes import steps
+from exportsafe.patterns.resize._shared.patches import patches
+from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
 from exportsafe.tracing import is_static, target
 
 aten = torch.ops.aten

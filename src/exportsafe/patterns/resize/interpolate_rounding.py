@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize import upsampling
-from exportsafe.patterns.resize.interpolation import resample, stock_is_right
-from exportsafe.patterns.resize.kernels import Axis
+from exportsafe.patterns.resize._shared import upsampling
+from exportsafe.patterns.resize._shared.interpolation import resample, stock_is_right
+from exportsafe.patterns.resize._shared.kernels import Axis
 
 PATTERN = Pattern(
     "interpolate-rounding",

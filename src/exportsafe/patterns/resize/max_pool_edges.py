@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.maxima import max_pool
-from exportsafe.patterns.resize.windows import sliding
+from exportsafe.patterns.resize._shared.maxima import max_pool
+from exportsafe.patterns.resize._shared.windows import sliding
 
 PATTERN = Pattern(
     "max-pool-edges",

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.axes import number
-from exportsafe.patterns.resize.windows import numbers, require
+from exportsafe.patterns.resize._shared.axes import number
+from exportsafe.patterns.resize._shared.windows import numbers, require
 from exportsafe.tracing import is_static, known, onnx_op, opset
 
 aten = torch.ops.aten

@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize.averages import average_pool
-from exportsafe.patterns.resize.maxima import max_pool
-from exportsafe.patterns.resize.windows import Window, numbers, require, sliding
+from exportsafe.patterns.resize._shared.averages import average_pool
+from exportsafe.patterns.resize._shared.maxima import max_pool
+from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from exportsafe import tracing
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.resize import interpolation
+from exportsafe.patterns.resize._shared import interpolation
 
 PATTERN = Pattern(
     "tensor-scale-resize",

@@ -5,10 +5,10 @@ import torch
 
 from exportsafe.compat import recurrent
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.sequences import recurrence
+from exportsafe.patterns.sequences._shared import recurrence
 from exportsafe.tracing import assume, check, known, produced_by
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import current
 
 aten = torch.ops.aten
 Tensor = torch.Tensor

@@ -5,8 +5,9 @@ import torch
 
 from exportsafe.compat import recurrent
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.tracing import is_static, lists
-from exportsafe.tracing.runs import has_run, length_of
+from exportsafe.tracing import is_static
+from exportsafe.tracing.control.segments import has_segment, length_of
+from exportsafe.tracing.functions import lists
 
 Tensor = torch.Tensor
 
@@ -40,7 +41,7 @@ def pad_sequence(
 def pad_list_of_any_length(
     sequences: Sequence[Any], batch_first: bool = False, padding_value: Any = 0.0, padding_side: str = "right"
 ) -> Any:
-    if not has_run(sequences):
+    if not has_segment(sequences):
         return NotImplemented
     flat = lists.concatenate(sequences, 0, new_axis=False)
     sizes = lists.computed(length_of(sequences), lambda i: lists.item_at(sequences, i).shape[0])

@@ -5,7 +5,7 @@ import torch
 
 from exportsafe.compat.dispatch import real_tensors
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.core.trace import current
 
 PATTERN = Pattern(
     "padded-encoder",

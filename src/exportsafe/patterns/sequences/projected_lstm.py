@@ -4,7 +4,7 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.sequences import recurrence
+from exportsafe.patterns.sequences._shared import recurrence
 
 PATTERN = Pattern(
     "projected-lstm",

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.sequences import recurrence
+from exportsafe.patterns.sequences._shared import recurrence
 from exportsafe.tracing import check
 
 aten = torch.ops.aten

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal.planes import Planes, common_dtype, complex_rule, join, join_broadcast, split
+from exportsafe.patterns.signal._shared.planes import (
+    Planes,
+    common_dtype,
+    complex_rule,
+    join,
+    join_broadcast,
+    split,
+)
 
 aten = torch.ops.aten
 PATTERN = Pattern(

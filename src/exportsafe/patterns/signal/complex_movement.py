@@ -7,9 +7,9 @@ from torch import Tensor
 
 from exportsafe.compat import dispatch
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal.planes import common_dtype, complex_rule, join, operator, split
-from exportsafe.tracing.operators import involves_complex
-from exportsafe.tracing.program import argument_leaves, map_arguments
+from exportsafe.patterns.signal._shared.planes import common_dtype, complex_rule, join, operator, split
+from exportsafe.tracing.aten.dispatch import involves_complex
+from exportsafe.tracing.core.program import argument_leaves, map_arguments
 
 PATTERN = Pattern(
     "complex-movement",

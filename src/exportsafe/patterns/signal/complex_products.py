@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal.planes import cast, common_dtype, complex_rule, join, operator, split
+from exportsafe.patterns.signal._shared.planes import cast, common_dtype, complex_rule, join, operator, split
 
 PATTERN = Pattern(
     "complex-products",

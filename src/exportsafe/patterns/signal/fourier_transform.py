@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal import dft
-from exportsafe.patterns.signal.planes import from_pairs
+from exportsafe.patterns.signal._shared import dft
+from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.tracing import check, is_static, known
 
 aten = torch.ops.aten

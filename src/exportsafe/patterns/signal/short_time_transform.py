@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal import dft
+from exportsafe.patterns.signal._shared import dft
+from exportsafe.patterns.signal._shared.framing import frames, full_window, number
+from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.patterns.signal.fourier_transform import BY_ROOT, NONE, scale_of, to_spectrum
-from exportsafe.patterns.signal.framing import frames, full_window, number
-from exportsafe.patterns.signal.planes import from_pairs
 from exportsafe.tracing import check
 
 aten = torch.ops.aten

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.signal.framing import number
+from exportsafe.patterns.signal._shared.framing import number
 from exportsafe.tracing import check, is_static
 
 PATTERN = Pattern(

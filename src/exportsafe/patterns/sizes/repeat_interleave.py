@@ -5,9 +5,16 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.indexing.layout import flat, gather, may_be_wide, replaced, steps, worth_tuning
+from exportsafe.patterns.indexing._shared.layout import (
+    flat,
+    gather,
+    may_be_wide,
+    replaced,
+    steps,
+    worth_tuning,
+)
 from exportsafe.tracing import assume, check, known, onnx_op
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -8,10 +8,10 @@ import torch
 
 from exportsafe.patterns.catalogue import Pattern
 from exportsafe.tracing import assume, check, is_static, known
-from exportsafe.tracing.lists import build_tensor, computed
-from exportsafe.tracing.runs import has_run
-from exportsafe.tracing.trace import current
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.control.segments import has_segment
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions.lists import build_tensor, computed
 
 aten = torch.ops.aten
 Tensor = torch.Tensor
@@ -49,7 +49,7 @@ def _between(x: Tensor, dim: int, bounds: Tensor, ascending: bool) -> Pieces:
 
 @PATTERN.intercepts(torch.split_with_sizes, Tensor.split_with_sizes)
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: int = 0) -> Any:
-    if not has_run(split_sizes):
+    if not has_segment(split_sizes):
         return NotImplemented
     dim, sizes = wrap_dim(dim, input.ndim), build_tensor(split_sizes, torch.int64).to(input.device)
     bounds = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
@@ -93,10 +93,10 @@ def chunk(input: Tensor, chunks: Any, dim: int = 0) -> Any:
     count = torch.sym_max(count, chunks * (1 - torch.sym_min(length, 1)))
     if is_static(chunks):
         trace, key = current(), ("chunk", current().location())
-        if key in trace.lessons.unrolled:  # the model uses the list in a way that needs its length
+        if key in trace.hints.unrolled:  # the model uses the list in a way that needs its length
             check(count == chunks, f"this graph needs chunk() to give all {chunks} pieces")
             return _pieces_of_size(input, dim, size, chunks)
-        trace.fixable_runs.append(key)
+        trace.fixable_segments.append(key)
     return _pieces_of_size(input, dim, size, count)
 
 
@@ -127,7 +127,7 @@ def tensor_split(input: Tensor, where: Any = None, dim: int = 0, **named: Any) -
     if input.ndim == 0 or len(named) != (where is None):
         return NotImplemented
     dim, where = wrap_dim(dim, input.ndim), next(iter(named.values()), where)
-    if isinstance(where, (list, tuple)) and has_run(where):
+    if isinstance(where, (list, tuple)) and has_segment(where):
         where = build_tensor(where, torch.int64)
     if isinstance(where, (list, tuple)):
         fixed = is_static(input.shape[dim]) and all(isinstance(index, int) for index in where)

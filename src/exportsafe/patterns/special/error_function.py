@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.special.evaluation import fitted, special_function
+from exportsafe.patterns.special._shared.evaluation import fitted, special_function
 
 PATTERN = Pattern(
     "error-function",

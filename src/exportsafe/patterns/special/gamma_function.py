@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.special.evaluation import (
+from exportsafe.patterns.special._shared.evaluation import (
     fitted,
     is_odd,
     result_dtype,

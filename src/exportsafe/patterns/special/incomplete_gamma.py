@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
+from exportsafe.patterns.special._shared.evaluation import fitted, special_function
 from exportsafe.patterns.special.error_function import scaled_tail
-from exportsafe.patterns.special.evaluation import fitted, special_function
 from exportsafe.patterns.special.gamma_function import (
     FAR,
     HALF_LOG_TWO_PI,

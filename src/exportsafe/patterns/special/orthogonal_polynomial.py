@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.special.evaluation import result_dtype
+from exportsafe.patterns.special._shared.evaluation import result_dtype
 from exportsafe.tracing import broadcast, for_loop
 
 PATTERN = Pattern(

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.catalogue import Pattern
-from exportsafe.patterns.special.evaluation import rounded_sine_of_pi_times, special_function
+from exportsafe.patterns.special._shared.evaluation import rounded_sine_of_pi_times, special_function
 
 PATTERN = Pattern(
     "sinc-precision",

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from exportsafe import graph
-from exportsafe.capture.boundary import Call
+from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.model import definition_of
+from exportsafe.checking.reference import Reference
 from exportsafe.errors import Location, caller
 from exportsafe.runtime.quiet import first_line, silenced
-from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Providers, Session, Switchboard
 from exportsafe.source_files import is_user_file
 from exportsafe.workflows.diagnosis import python_code
@@ -38,7 +38,7 @@ class Inquiry:
     """
 
     model: Any
-    call: Call
+    call: ExampleCall
     ours: Rewriting
     reference: Reference
     probes: list[Probe]

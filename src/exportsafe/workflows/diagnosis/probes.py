@@ -10,13 +10,13 @@ from dataclasses import dataclass
 
 import torch
 
-from exportsafe.capture import boundary
+from exportsafe.capture.boundary import example_call
+from exportsafe.checking import operators
+from exportsafe.checking.reference import Reference
+from exportsafe.checking.variations import Attempts, Variations
 from exportsafe.errors import ExportError, raised_at
-from exportsafe.runtime import operators
-from exportsafe.runtime.binding import Call
-from exportsafe.runtime.reference import Reference
+from exportsafe.runtime.binding import BoundCall
 from exportsafe.runtime.session import Port
-from exportsafe.runtime.variations import Attempts, Variations
 from exportsafe.structure import flatten
 
 EXAMPLE, ORDINARY, EXTREME, NON_FINITE = "example", "ordinary", "extreme", "non-finite"
@@ -33,7 +33,7 @@ _MOST_THRESHOLDS = 6
 class Probe:
     """Calls that the eager model accepts. There are several only to show state."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[BoundCall, ...]
     kind: str
     resized: bool = False
 
@@ -90,7 +90,7 @@ def _edges_for(leaf: object) -> list[tuple[str, str, Change]]:
     return widths.get(leaf.dtype, [])
 
 
-def _edges(example: Call, names: list[str]) -> Iterator[tuple[str, Attempts]]:
+def _edges(example: BoundCall, names: list[str]) -> Iterator[tuple[str, Attempts]]:
     for edge in (*_FLOAT_EDGES, *_INTEGER_EDGES, *_MASK_EDGES):
         label, kind, change = edge
         suited = [index for index, leaf in enumerate(example.leaves) if edge in _edges_for(leaf)]
@@ -104,7 +104,7 @@ def _edges(example: Call, names: list[str]) -> Iterator[tuple[str, Attempts]]:
             yield kind, iter([example.with_leaves(leaves, f"the example with {which} {label}")])
 
 
-def _ports(call: boundary.Call) -> list[Port]:
+def _ports(call: example_call.ExampleCall) -> list[Port]:
     ports = []
     for entry in call.inputs:
         shape = list(getattr(entry.example, "shape", ()))
@@ -114,12 +114,12 @@ def _ports(call: boundary.Call) -> list[Port]:
     return ports
 
 
-def example_of(call: boundary.Call) -> Call:
+def example_of(call: example_call.ExampleCall) -> BoundCall:
     leaves = tuple(entry.example for entry in call.inputs)
-    return Call(call.spec, leaves, tuple(range(len(leaves))), "the example")
+    return BoundCall(call.spec, leaves, tuple(range(len(leaves))), "the example")
 
 
-def check_example(reference: Reference, example: Call) -> bool:
+def check_example(reference: Reference, example: BoundCall) -> bool:
     """Tells whether the model changes when it is called."""
     run = reference.run([example])
     if run.error is not None:
@@ -129,12 +129,12 @@ def check_example(reference: Reference, example: Call) -> bool:
     return run.changed_state
 
 
-def _is_empty(call: Call) -> bool:
+def _is_empty(call: BoundCall) -> bool:
     return any(not x.numel() for x in flatten(call.arguments())[0])
 
 
 def make_probes(
-    reference: Reference, call: boundary.Call, thresholds: Collection[int], keeps_state: bool
+    reference: Reference, call: example_call.ExampleCall, thresholds: Collection[int], keeps_state: bool
 ) -> tuple[list[Probe], bool]:
     """The probes, ordinary ones first, and whether some were left out to save time.
 
@@ -169,5 +169,5 @@ def make_probes(
     return sorted(probes, key=lambda probe: order.index(probe.kind)), cut_short
 
 
-def _shapes(call: Call) -> list[object]:
+def _shapes(call: BoundCall) -> list[object]:
     return [getattr(leaf, "shape", None) for leaf in call.leaves]

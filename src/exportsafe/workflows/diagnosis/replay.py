@@ -12,8 +12,8 @@ import onnx_ir as ir
 import onnx_ir.passes.common
 import torch
 
+from exportsafe.checking import operators
 from exportsafe.compat.stock import RepeatedExport
-from exportsafe.runtime import operators
 from exportsafe.workflows.diagnosis.sites import Site, measure, put_together, tensors_in
 from exportsafe.workflows.diagnosis.stock import stock_export
 

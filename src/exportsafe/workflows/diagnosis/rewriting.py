@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from exportsafe.checking.calls import function_name, spoken_name
 from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import Pattern, catalogue
 from exportsafe.patterns.search import search
-from exportsafe.runtime.calls import function_name, spoken_name
 from exportsafe.structure import STATE_IN
-from exportsafe.tracing.trace import Survey
+from exportsafe.tracing.core.trace import Survey
 from exportsafe.workflows.building import Program
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding

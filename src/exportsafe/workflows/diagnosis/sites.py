@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from exportsafe.checking import operators
+from exportsafe.checking.calls import CallWatcher, function_name
+from exportsafe.checking.reference import Reference
 from exportsafe.compat.eager import write_count
 from exportsafe.errors import Location
-from exportsafe.runtime import operators
-from exportsafe.runtime.calls import CallWatcher, function_name
-from exportsafe.runtime.reference import Reference
 from exportsafe.structure import flatten
 from exportsafe.workflows.diagnosis.probes import Probe
 

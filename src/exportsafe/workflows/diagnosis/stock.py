@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from exportsafe.checking.preservation import preserved
 from exportsafe.errors import Location, raised_at
-from exportsafe.runtime import preserved
 from exportsafe.runtime.quiet import causes, silenced
 from exportsafe.source_files import is_user_file
 

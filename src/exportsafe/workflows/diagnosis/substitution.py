@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.runtime.calls import spoken_name
-from exportsafe.runtime.comparison import distance, dtype_name
-from exportsafe.runtime.limits import deadline
+from exportsafe.checking.calls import spoken_name
+from exportsafe.checking.comparison import distance, dtype_name
+from exportsafe.checking.limits import deadline
 from exportsafe.runtime.quiet import first_line
 from exportsafe.runtime.session import GraphError, Switchboard, plain
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, RUN, WRONG

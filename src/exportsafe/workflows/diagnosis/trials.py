@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from exportsafe.checking.judge import Judge
+from exportsafe.checking.reference import Reference
 from exportsafe.errors import Location
-from exportsafe.runtime.binding import BindingError, Call, bind, parameter_names
-from exportsafe.runtime.judge import Judge
+from exportsafe.runtime.binding import BindingError, BoundCall, bind, parameter_names
 from exportsafe.runtime.quiet import shortened
-from exportsafe.runtime.reference import Reference
 from exportsafe.runtime.session import GraphError, Session
 from exportsafe.workflows.diagnosis.findings import RUN, WRONG
 from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe, check_example
@@ -47,7 +47,7 @@ def runtime_message(error: GraphError) -> str:
 
 
 def mismatch(
-    reference: Reference, probe: Probe, example: Call, compute: Callable[[], list[torch.Tensor]]
+    reference: Reference, probe: Probe, example: BoundCall, compute: Callable[[], list[torch.Tensor]]
 ) -> str | None:
     """How the outputs that `compute` gives for the probe's last call are wrong, if they are."""
     run = reference.run(probe.calls)
@@ -74,7 +74,7 @@ def mismatch(
 class GraphTrial:
     """A whole ONNX file, beside the model."""
 
-    def __init__(self, model: Any, session: Session, example: Call) -> None:
+    def __init__(self, model: Any, session: Session, example: BoundCall) -> None:
         self.session, self.example, self.parameters = session, example, parameter_names(model)
         self.reference = Reference(model, session)
         check_example(self.reference, example)

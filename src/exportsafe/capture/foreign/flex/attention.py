@@ -16,9 +16,9 @@ from exportsafe import tracing
 from exportsafe.capture.foreign.flex import masks
 from exportsafe.capture.foreign.flex.mods import Mod, at_each_score
 from exportsafe.compat import modules
-from exportsafe.patterns.numerics.operands import as_dtype, widened
-from exportsafe.tracing.paths import join
-from exportsafe.tracing.trace import current
+from exportsafe.patterns._shared.operands import as_dtype, widened
+from exportsafe.tracing.control.paths import join
+from exportsafe.tracing.core.trace import current
 
 PATTERN = "flex-attention"
 _MODULE = "torch.nn.attention.flex_attention"  # slow to import, and loaded by any model that uses it

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.capture.foreign.flex.mods import Mod, at_each_score
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.core.trace import current
 
 _BLOCK_SIZE = 128  # torch's default
 

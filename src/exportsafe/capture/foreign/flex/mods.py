@@ -11,7 +11,7 @@ from torch import Tensor
 
 from exportsafe.capture.foreign.transforms import natively
 from exportsafe.compat import functorch
-from exportsafe.patterns.numerics.operands import as_dtype
+from exportsafe.patterns._shared.operands import as_dtype
 
 Mod = Callable[..., Any]
 

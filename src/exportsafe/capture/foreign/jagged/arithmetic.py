@@ -11,9 +11,9 @@ from torch import Tensor
 
 from exportsafe.capture.foreign.jagged.tensor import OPERATORS, Jagged, handles, refuse
 from exportsafe.tracing import check, known
-from exportsafe.tracing.program import argument_leaves, map_arguments
-from exportsafe.tracing.trace import current
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.core.program import argument_leaves, map_arguments
+from exportsafe.tracing.core.trace import current
 
 Function = Callable[..., Any]
 _ARITHMETIC = (

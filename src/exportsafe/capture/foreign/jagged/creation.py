@@ -11,10 +11,11 @@ from torch import Tensor
 
 from exportsafe.capture.foreign.jagged import arithmetic, views  # noqa: F401  # they register handlers
 from exportsafe.capture.foreign.jagged.tensor import PATTERN, Jagged, refuse
-from exportsafe.tracing import is_static, lists
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.runs import has_run
-from exportsafe.tracing.trace import current
+from exportsafe.tracing import is_static
+from exportsafe.tracing.control.segments import has_segment
+from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions import lists
 
 Function = Callable[..., Any]
 
@@ -49,7 +50,7 @@ def _from_jagged(
 
 def _ragged_axis(tensors: list[Any]) -> int:
     """torch takes the axis along which the sizes differ. Run-time sizes are taken to differ."""
-    if has_run(tensors):
+    if has_segment(tensors):
         return 0
     columns = list(zip(*(x.shape for x in tensors), strict=True))
     differing = [axis for axis, sizes in enumerate(columns) if len({current().size(n) for n in sizes}) > 1]

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from exportsafe.capture.foreign.jagged.tensor import RAGGED, Jagged, handles, refuse
 from exportsafe.tracing import check
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.views import wrap_dim
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.core.rejections import rejection
 
 Function = Callable[..., Any]
 

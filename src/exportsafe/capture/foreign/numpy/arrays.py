@@ -26,10 +26,10 @@ from exportsafe.capture.foreign.numpy.operands import (
 )
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError, Location
-from exportsafe.tracing import lists
-from exportsafe.tracing.rejections import rejection
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import Restart, current
+from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import Restart, current
+from exportsafe.tracing.functions import lists
 
 Tensor = torch.Tensor
 _METHODS = [
@@ -76,7 +76,7 @@ def remember_origin(array: Any) -> Any:
 
 
 def is_wanted_as_stand_in() -> bool:
-    wanted = current().lessons.written_arrays
+    wanted = current().hints.written_arrays
     return bool(wanted) and current().location() in wanted
 
 
@@ -91,9 +91,9 @@ def adopt(result: Any) -> Any:
 def start_again_with_stand_in(array: np.ndarray[Any, Any]) -> None:
     trace = current()
     origin = trace.memo.get(("array", id(array if array.base is None else array.base)))
-    if origin is None or origin in trace.lessons.written_arrays:
+    if origin is None or origin in trace.hints.written_arrays:
         refuse("this write into a NumPy array")
-    trace.lessons.written_arrays.add(origin)
+    trace.hints.written_arrays.add(origin)
     raise Restart
 
 

@@ -13,7 +13,7 @@ import torch
 from exportsafe.capture.foreign.numpy import arrays
 from exportsafe.capture.foreign.numpy.arrays import Array, Scalar
 from exportsafe.capture.foreign.numpy.operands import PATTERN, each, is_traced, lift, refuse, torch_dtype
-from exportsafe.tracing.trace import current
+from exportsafe.tracing.core.trace import current
 
 Function = Callable[..., Any]
 _MUTATORS = {"__setitem__", "fill", "sort", "put", "partition", "resize"}

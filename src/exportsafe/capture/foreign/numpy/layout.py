@@ -19,8 +19,9 @@ from exportsafe.capture.foreign.numpy.operands import (
     refuse,
 )
 from exportsafe.capture.foreign.numpy.subscripts import flipped
-from exportsafe.tracing import check, lists
-from exportsafe.tracing.runs import has_run
+from exportsafe.tracing import check
+from exportsafe.tracing.control.segments import has_segment
+from exportsafe.tracing.functions import lists
 
 Tensor = torch.Tensor
 Function = Callable[..., Any]
@@ -29,7 +30,7 @@ Function = Callable[..., Any]
 def _joining(join: Function, new_axis: bool) -> Function:
     def compute(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
         parts = each(lambda a: along(a, axis)[0], list(iter(arrays)))
-        if has_run(parts):
+        if has_segment(parts):
             return as_array(lists.concatenate(parts, axis or 0, new_axis), dtype)
         return as_array(join(promoted(*parts), axis or 0), dtype)
 
@@ -48,7 +49,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0, *, equally: bool) 
     x, cuts = lift(ary), number(indices_or_sections)
     if equally and not isinstance(cuts, tuple):
         check(x.shape[axis] % cuts == 0, "ValueError: array split does not result in an equal division")
-    return list(x.tensor_split(lift(indices_or_sections) if has_run(cuts) else cuts, axis))
+    return list(x.tensor_split(lift(indices_or_sections) if has_segment(cuts) else cuts, axis))
 
 
 def _expand_dims(a: Any, axis: Any) -> Tensor:

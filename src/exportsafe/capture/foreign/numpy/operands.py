@@ -11,10 +11,10 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.tracing import lists
-from exportsafe.tracing.runs import Run, has_run
-from exportsafe.tracing.tensors import as_tensor, value_of
-from exportsafe.tracing.trace import SYMBOLIC, current, kind_of
+from exportsafe.tracing.control.segments import Segment, has_segment
+from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.tracing.core.trace import SYMBOLIC, current, kind_of
+from exportsafe.tracing.functions import lists
 
 PATTERN = "numpy-call"
 NUMBERS = (bool, int, float, *SYMBOLIC)
@@ -58,13 +58,15 @@ def is_traced(thing: Any) -> bool:
         return is_traced((thing.start, thing.stop, thing.step))
     if isinstance(thing, torch.Tensor):
         return not value_of(thing).constant
-    return isinstance(thing, (*SYMBOLIC, Run)) or is_stand_in(thing)
+    return isinstance(thing, (*SYMBOLIC, Segment)) or is_stand_in(thing)
 
 
 def each(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """`map`, over a list that may have a run-time length."""
     return [
-        lists.ComputedRun(x.length, lambda i, x=x: function(x.item(i))) if isinstance(x, Run) else function(x)  # type: ignore[misc]
+        lists.ComputedSegment(x.length, lambda i, x=x: function(x.item(i)))  # type: ignore[misc]
+        if isinstance(x, Segment)
+        else function(x)
         for x in items
     ]
 
@@ -77,7 +79,7 @@ def lift(thing: Any) -> torch.Tensor:
         return thing
     if isinstance(thing, SYMBOLIC):
         return torch.scalar_tensor(thing, dtype=torch_dtype(kind_of(thing)))  # type: ignore[arg-type]
-    if has_run(thing):
+    if has_segment(thing):
         return lists.build_tensor(each(lambda item: lift(item).clone(), thing))
     if isinstance(thing, (list, tuple)) and is_traced(thing):
         return torch.stack(promoted(*map(lift, thing)))

@@ -1,0 +1,1 @@
+"""Where the model meets the graph: its arguments as inputs with dynamic sizes, and its results as outputs."""

@@ -1,0 +1,83 @@
+"""Puts a finished trace together as an ONNX model, with named inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+import torch
+
+from exportsafe.capture.boundary.example_call import name_outputs
+from exportsafe.capture.boundary.inputs import Inputs
+from exportsafe.compat import torchlib
+from exportsafe.structure import STATE_IN, STATE_OUT, Signature, Spec
+from exportsafe.tracing.core.program import Value
+from exportsafe.tracing.core.trace import Trace
+from exportsafe.tracing.to_onnx import Translator, forget_size_names, onnx_tensor
+
+
+def assemble(
+    trace: Trace,
+    inputs: Inputs,
+    state: dict[str, tuple[Value, torch.Tensor]],
+    outputs: list[Value],
+    spec: Spec,
+    given_names: Sequence[str] | None,
+) -> ir.Model:
+    """`outputs` are the leaves of `spec`, then the state's new values."""
+    call, translator = inputs.call, Translator(trace)
+    sources = [*inputs.values, *(value for value, _ in state.values())]
+    parameters = {value.id: translator.new_value(value.meta) for value in sources}
+    nodes, results = translator.translate(parameters, outputs)
+    forget_size_names(nodes)
+
+    input_names = [entry.name for entry in call.inputs]
+    output_names = name_outputs(spec, given_names, input_names)
+    names = [*input_names, *(STATE_IN + name for name in state)]
+    names += [*output_names, *(STATE_OUT + name for name in state)]
+    metas = [value.meta for value in (*sources, *outputs)]
+    shapes = [*inputs.declared, *(meta.shape for meta in metas[len(input_names) :])]
+
+    def dimension(size: Any, fallback: str) -> int | str:
+        return size if isinstance(size, int) else inputs.names.get(size, fallback)
+
+    for value, name, shape, meta in zip((*parameters.values(), *results), names, shapes, metas, strict=True):
+        sizes = [dimension(size, f"{name}_{axis}") for axis, size in enumerate(shape)]
+        value.name, value.shape = name, ir.Shape(sizes + [2] * meta.dtype.is_complex)
+    for weight in translator.initializers:
+        while weight.name in names:
+            weight.name += "_weight"
+    for source, start in state.values():
+        parameters[source.id].const_value = onnx_tensor(start, parameters[source.id].name)
+        translator.initializers.append(parameters[source.id])
+
+    graph = ir.Graph(
+        list(parameters.values()),
+        results,
+        nodes=nodes,
+        initializers=translator.initializers,
+        name="main_graph",
+    )
+    versions = [(node.domain, node.version or 1) for node in ir.traversal.RecursiveGraphIterator(graph)]
+    versions += [
+        entry for function in translator.functions.values() for entry in function.opset_imports.items()
+    ]
+    graph.opset_imports.update(dict(sorted(versions)) | {"": torchlib.LOWEST_OPSET})  # the latest of each
+    signature = Signature(
+        call.spec,
+        spec,
+        input_names,
+        output_names,
+        [value.meta.dtype.is_complex for value in inputs.values],
+        [value.meta.dtype.is_complex for value in outputs[: len(output_names)]],
+        [text for kind, text in trace.notes if kind == "unstable"],
+        call.parameters,
+    )
+    return ir.Model(
+        graph,
+        ir_version=torchlib.IR_VERSION,
+        producer_name="exportsafe",
+        functions=list(translator.functions.values()),
+        metadata_props=signature.to_metadata(),
+    )

@@ -1,0 +1,270 @@
+"""Python's numbers, where they are symbolic. Floats are computed as float64 tensors, in Python's order."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from exportsafe.capture.python.values.conditions import choose, truth
+from exportsafe.tracing import primitives
+from exportsafe.tracing.aten import intrinsics
+from exportsafe.tracing.control.paths import fork, require
+from exportsafe.tracing.control.size_oracle import MOST_CHOICES, concrete
+from exportsafe.tracing.core.trace import SYMBOLIC, current, kind_of, unwrap
+
+NUMBERS = (bool, int, float, *SYMBOLIC)
+_EXACT_ON_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod}
+_EXACT_ON_SIZES |= {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
+_LOGARITHMS = ("log", "log2", "log10")
+_LOGICAL = {operator.and_, operator.or_}
+
+
+def plain(thing: Any) -> Any:
+    """The Python number in a one-element tensor or a NumPy scalar; anything else as it is."""
+    if hasattr(type(thing), "exportsafe_tensor"):
+        thing = thing.exportsafe_tensor()
+    return (
+        intrinsics.item(thing)
+        if isinstance(thing, torch.Tensor)
+        else thing.item()
+        if isinstance(thing, np.generic)
+        else thing
+    )
+
+
+def through_tensors(
+    function: Callable[..., torch.Tensor], *numbers: Any, dtype: torch.dtype = torch.float64
+) -> Any:
+    trace = current()
+
+    def compute() -> Any:
+        result = intrinsics.item(function(*(torch.scalar_tensor(number, dtype=dtype) for number in numbers)))
+        sources = frozenset(s for n in numbers for s in getattr(unwrap(n), "free_symbols", ()))
+        trace.derived.update(
+            dict.fromkeys(getattr(unwrap(result), "free_symbols", frozenset()) - sources, sources)
+        )
+        return result
+
+    trace.report("symbolic-size")
+    return trace.once((function, dtype, *((kind_of(n), unwrap(n)) for n in numbers)), compute)
+
+
+def _to_long(x: torch.Tensor) -> torch.Tensor:
+    return x.long()
+
+
+def _to_double(x: torch.Tensor) -> torch.Tensor:
+    return x.double()
+
+
+def _is_never_positive(number: Any) -> bool:
+    return primitives.known(number <= 0) and not primitives.known(number == 0)
+
+
+def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    """A binary operator or a comparison, of which at least one side is symbolic."""
+    kinds = {kind_of(a), kind_of(b)}
+    if kinds == {bool} and function in _LOGICAL:
+        return function(a, b)
+    if float in kinds or function is operator.truediv:
+        return through_tensors(function, a, b)
+    a, b = (to_int(x) if kind_of(x) is bool else x for x in (a, b))
+    # The exponent's sign decides between int and float. 1 and 1.0 are not worth a branch.
+    if function is operator.pow and (_is_never_positive(b) or fork(b < 0, usual=False)):
+        return through_tensors(function, a, b)
+    if function in (operator.floordiv, operator.mod):
+        require(b != 0, "integer division or modulo by zero", ZeroDivisionError)
+    if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
+        result = function(a, b)
+        return truth(result) if isinstance(result, torch.SymBool) else result
+    return through_tensors(function, a, b, dtype=torch.int64)
+
+
+def to_int(thing: Any = 0, *base: Any) -> Any:
+    if isinstance(thing, torch.Tensor):
+        thing = thing.long()
+    thing = plain(thing)
+    if not isinstance(thing, SYMBOLIC):
+        return int(thing, *base)
+    if isinstance(thing, torch.SymInt):
+        current().report("symbolic-size")
+        return thing
+    result = through_tensors(_to_long, thing)
+    primitives.assume(isinstance(thing, torch.SymBool) and (result >= 0) & (result <= 1))
+    primitives.assume(_is_nonnegative(thing) and result >= 0)
+    return result
+
+
+def _is_nonnegative(number: Any) -> bool:
+    return ("nonnegative", unwrap(number)) in current().memo
+
+
+def to_float(thing: Any = 0.0) -> Any:
+    thing = plain(thing)
+    if isinstance(thing, (torch.SymInt, torch.SymBool)):
+        return through_tensors(_to_double, thing)
+    return thing if isinstance(thing, torch.SymFloat) else float(thing)
+
+
+def round_(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, SYMBOLIC):
+        return round(number, ndigits)
+    if ndigits is None:
+        return number if kind_of(number) is int else to_int(through_tensors(torch.round, number))
+    rounded = through_tensors(functools.partial(torch.round, decimals=ndigits), number)
+    return rounded if kind_of(number) is float else to_int(rounded)
+
+
+def abs_(number: Any) -> Any:
+    if isinstance(number, torch.SymInt):
+        return torch.sym_max(number, -number)
+    return through_tensors(torch.abs, number) if isinstance(number, SYMBOLIC) else abs(number)
+
+
+def extreme(largest: bool, best: Any, other: Any) -> Any:
+    """`max(best, other)` or `min`, which give the first of equals."""
+    if all(isinstance(x, (int, torch.SymInt)) for x in (best, other)):
+        for winner, loser in ((best, other), (other, best)):
+            if primitives.known(winner >= loser if largest else winner <= loser):
+                return winner
+        return (torch.sym_max if largest else torch.sym_min)(best, other)
+    compare = operator.gt if largest else operator.lt
+    symbolic = all(isinstance(x, NUMBERS) for x in (best, other)) and not primitives.is_static(best, other)
+    return choose(
+        arithmetic(compare, other, best) if symbolic else compare(other, best), lambda: other, lambda: best
+    )
+
+
+def bit_length(number: Any) -> Any:
+    length = through_tensors(_count_bits, number, dtype=torch.int64)
+    primitives.assume(length >= 0)
+    return length
+
+
+def _count_bits(x: torch.Tensor) -> torch.Tensor:
+    return (x.abs() >= 2 ** torch.arange(63)).sum()
+
+
+class Unknown:
+    """Two different numbers print differently, since the text may be a cache's key."""
+
+    def __init__(self, number: Any) -> None:
+        self.text = f"<run-time value {unwrap(number)}>"
+
+    def __format__(self, spec: str) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def printable(thing: Any) -> Any:
+    """A number with few possible values may be part of a name, such as f"head{n}"."""
+    if not isinstance(thing, SYMBOLIC):
+        return thing
+    trace = current()
+    low, high = trace.facts.bounds(unwrap(thing)) if kind_of(thing) is int else (0, math.inf)
+    return concrete(trace, unwrap(thing)) if high - low < MOST_CHOICES else Unknown(thing)
+
+
+def _real(name: str, torch_name: str = "", whole: bool = False) -> Callable[..., Any]:
+    def compute(*args: Any) -> Any:
+        numbers = [plain(x) for x in args]
+        if primitives.is_static(*numbers):
+            return getattr(math, name)(*numbers)
+        if whole and kind_of(numbers[0]) is int:
+            return numbers[0]
+        if name == "log" and len(numbers) == 2:
+            return through_tensors(operator.truediv, compute(numbers[0]), compute(numbers[1]))
+        if name == "hypot" and len(numbers) != 2:
+            return functools.reduce(compute, numbers, 0.0)
+        result = through_tensors(getattr(torch, torch_name or name), *numbers)
+        if name in _LOGARITHMS and kind_of(numbers[0]) is int:  # as in 2 ** ceil(log2(n)), which is an int
+            require(numbers[0] > 0, "math domain error", ValueError)
+            current().remember(("nonnegative", unwrap(result)), True)
+        if whole and _is_nonnegative(numbers[0]):
+            current().remember(("nonnegative", unwrap(result)), True)
+        return to_int(result) if whole else result
+
+    return compute
+
+
+def _isqrt(number: Any) -> Any:
+    number = plain(number)
+    return to_int(through_tensors(torch.sqrt, number)) if isinstance(number, SYMBOLIC) else math.isqrt(number)
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    def close(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        near = (x - y).abs() <= (rel_tol * torch.maximum(x.abs(), y.abs())).clamp(min=abs_tol)
+        return (x == y) | (near & x.isfinite() & y.isfinite())
+
+    a, b = plain(a), plain(b)
+    return (
+        math.isclose(a, b, rel_tol=rel_tol, abs_tol=abs_tol)
+        if primitives.is_static(a, b)
+        else through_tensors(close, a, b)
+    )
+
+
+def _on_integers(name: str) -> Callable[..., Any]:
+    def compute(*numbers: Any) -> Any:
+        numbers = tuple(map(plain, numbers))
+        if primitives.is_static(*numbers):
+            return getattr(math, name)(*numbers)
+        return functools.reduce(
+            functools.partial(through_tensors, getattr(torch, name), dtype=torch.int64), numbers
+        )
+
+    return compute
+
+
+def _factorial(n: Any) -> Any:
+    n = plain(n)
+    if primitives.is_static(n):
+        return math.factorial(n)
+    require((n >= 0) & (n <= 20), "factorial() of a negative number, or beyond 64 bits", ValueError)
+    return (torch.arange(n) + 1).prod().item()
+
+
+def _comb(n: Any, k: Any) -> Any:
+    n, k = plain(n), plain(k)
+    if primitives.is_static(n, k):
+        return math.comb(n, k)
+    require(n >= 0, "n must be a non-negative integer", ValueError)
+    return functools.reduce(lambda total, i: total * (n - i) // (i + 1), range(k), 1)
+
+
+_SAME_NAME = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh"
+_SAME_NAME += " atanh erf erfc lgamma pow hypot fmod copysign isnan isinf isfinite"
+OVERRIDES: dict[Any, Callable[..., Any]] = {
+    int: to_int,
+    float: to_float,
+    bool: lambda thing=False: truth(thing),
+    round: round_,
+    abs: abs_,
+    operator.index: lambda thing: (
+        to_int(thing) if isinstance(thing, (torch.Tensor, torch.SymInt)) else operator.index(thing)
+    ),
+    torch.sym_int: to_int,
+    torch.sym_float: to_float,
+    torch.SymInt.bit_length: bit_length,
+    math.isqrt: _isqrt,
+    math.isclose: _isclose,
+    math.gcd: _on_integers("gcd"),
+    math.lcm: _on_integers("lcm"),
+    math.factorial: _factorial,
+    math.comb: _comb,
+    **{getattr(math, name): _real(name) for name in _SAME_NAME.split()},
+    **{getattr(math, name): _real(name, whole=True) for name in ("floor", "ceil", "trunc")},
+    **{
+        getattr(math, a): _real(a, b)
+        for a, b in (("fabs", "abs"), ("radians", "deg2rad"), ("degrees", "rad2deg"))
+    },
+}

@@ -1,0 +1,4 @@
+"""Holds a graph to the eager model: makes inputs, runs both, compares, and judges a difference.
+
+A new kind of generated input belongs in `variations`.
+"""

@@ -1,0 +1,187 @@
+"""Runs a model and a graph side by side, on the given inputs and then on variations of them."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+
+from exportsafe.checking.comparison import dtype_name
+from exportsafe.checking.judge import Judge
+from exportsafe.checking.reference import EagerRun, Reference
+from exportsafe.checking.variations import Admissible, Attempts, Variations
+from exportsafe.errors import ExportError, raised_at
+from exportsafe.runtime.binding import BoundCall, Output
+from exportsafe.runtime.report import OutputReport, Report
+from exportsafe.runtime.session import GraphError, Session
+
+_ALWAYS = 4  # variations that are tried whatever they cost
+_STATEFUL_CALLS = 8
+
+
+class Verifier:
+    """Fills `report`, and stops at the first mismatch.
+
+    Args:
+        timeout: seconds for one call of the graph; by default it follows the eager model's time.
+        tolerated: tells from a node's name whether it may stop a variation, being a deliberate check.
+        skipped: the outputs not to compare.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        session: Session,
+        calls: Sequence[BoundCall],
+        timeout: float | None = None,
+        tolerated: Callable[[str], bool] | None = None,
+        skipped: Collection[str] = (),
+    ) -> None:
+        self.skipped = skipped
+        self.session, self.calls, self.timeout, self.tolerated = session, calls, timeout, tolerated
+        self.reference = Reference(model, session)
+        self.report = Report(session.provider, cpu_nodes=session.cpu_nodes or [])
+        self.keeps_state = session.stateful
+        self.failed_call: BoundCall | None = None
+        if session.cpu_nodes is None:
+            self.report.note("ONNX Runtime tells which nodes ran on the CPU only from version 1.24.1")
+        if isinstance(model, torch.nn.Module) and getattr(model, "training", False):
+            self.report.note("the model is in training mode; call model.eval() unless that is meant")
+
+    def check_given(self) -> None:
+        run = self.reference.run_given(self.calls)
+        if run.error is not None:
+            raise ExportError(
+                f"the eager model fails on {self.calls[len(run.results)].label} "
+                f"({type(run.error).__name__}: {run.error})",
+                "give inputs that the model accepts",
+                location=raised_at(run.error),
+            ) from run.error
+        for path in run.omitted:
+            self.report.note(f"the object at {list(path)} of the result is no output of the graph")
+        self.keeps_state |= run.changed_state
+        self.reference.calibrate(self.calls[0])
+        self.report.inputs = self._compare(self.calls, run, generated=False)
+
+    def check_variations(self, admissible: Admissible | None, budget: float | None) -> None:
+        """`budget` is in seconds; by default it is a small share of what exporting such a model takes."""
+        if budget is None:
+            budget = 0.25 + 0.001 * min(self.reference.usage.operators, 5000)
+        end = time.perf_counter() + budget
+        variations = Variations(self.calls[0], self.session.inputs, admissible)
+        if self.keeps_state:
+            self._check_sequence(variations)
+        for attempts in variations:
+            if not self.report:
+                return
+            if self.report.variations >= _ALWAYS and time.perf_counter() > end:
+                self.report.note("further variations were left out to save time")
+                return
+            self._check_variation(variations, attempts)
+
+    def _check_sequence(self, variations: Variations) -> None:
+        example = self.calls[0]
+        length = _STATEFUL_CALLS if self.reference.seconds < 0.05 else 3
+        calls = [example, *(variations.redrawn() for _ in range(length - 2)), example]
+        run = self.reference.run_limited(calls)
+        if len(run.results) < 2:
+            calls = [example] * length
+            run = self.reference.run_limited(calls)
+        calls = [
+            c.with_leaves(c.leaves, f"call {i + 1} of a sequence ({c.label})") for i, c in enumerate(calls)
+        ]
+        self.report.variations += bool(self._compare(calls, run, generated=True))
+
+    def _check_variation(self, variations: Variations, attempts: Attempts) -> None:
+        rejected = False
+        for call in attempts:
+            # State that the example leaves behind must serve the variation too.
+            calls = [call, call] if self.session.stateful else [call]
+            run = self.reference.run_limited(calls)
+            if run.results:
+                variations.accept(call)
+                self.report.variations += bool(self._compare(calls, run, generated=True))
+                return
+            rejected = True
+        self.report.dropped += rejected
+
+    def _compare(self, calls: Sequence[BoundCall], run: EagerRun, generated: bool) -> int:
+        """Checks the calls that eager accepted, from a fresh state, and tells how many it got through."""
+        timeout = self.timeout or (10 if generated else 30) + 100 * run.seconds
+        self.session.reset()
+        for number, (call, want) in enumerate(zip(calls, run.results, strict=False)):
+            history = calls[: number + 1] if self.keeps_state else [call]
+            judge = Judge(
+                self.reference,
+                history,
+                self.calls[0],
+                generated=generated,
+                random=run.random,
+                unstable=self.session.signature.unstable if self.session.signature else [],
+                rerun=functools.partial(self._rerun, history, timeout),
+            )
+            try:
+                fault = self._judge(judge, self.session.run(call.feed(self.session.inputs), timeout), want)
+            except GraphError as error:
+                self._graph_failed(call, error, generated)
+                return number
+            if fault:
+                if number and self.keeps_state and not self.session.stateful:
+                    fault += "; the model changes between calls, but the graph has no state"
+                self._fail(call, fault)
+                return number + 1
+        return len(run.results)
+
+    def _rerun(self, calls: Sequence[BoundCall], timeout: float) -> list[torch.Tensor]:
+        self.session.reset()
+        return [self.session.run(call.feed(self.session.inputs), timeout) for call in calls][-1]
+
+    def _judge(self, judge: Judge, got: list[torch.Tensor], want: list[Output]) -> str | None:
+        if len(got) != len(want):
+            if self.report.outputs and judge.count_is_open(want):
+                self.report.note(
+                    "an input on which chance or rounding sets the number of outputs was skipped"
+                )
+                return None
+            return f"the graph gives {len(got)} outputs, but eager gives {len(want)}"
+        rows, first = self.report.outputs, None
+        for index, (have, expected) in enumerate(zip(got, want, strict=True)):
+            if index == len(rows):
+                name = (
+                    self.session.outputs[index].name if len(got) == len(self.session.outputs) else str(index)
+                )
+                rows.append(OutputReport(name, tuple(have.shape), dtype_name(have.dtype)))
+            if rows[index].name in self.skipped:
+                continue
+            row, verdict = rows[index], judge.verdict(index, have, expected)
+            if verdict.fault or not judge.generated:
+                row.error = max(row.error, verdict.error)
+            if verdict.caveat:
+                row.fully_compared &= judge.generated
+                where = " (on a variation)" if row.fully_compared else ""
+                self.report.note(f"output {row.name!r} {verdict.caveat}{where}")
+            if verdict.fault:
+                row.matches = False
+                first = first or f"output {row.name!r} {verdict.fault}"
+        return first
+
+    def _graph_failed(self, call: BoundCall, error: GraphError, generated: bool) -> None:
+        text = f"ONNX Runtime {'fails: ' * (error.kind == 'error')}{' '.join(str(error).split())}"
+        leaves = zip(call.leaves, self.calls[0].leaves, strict=False)
+        emptied = any(isinstance(new, torch.Tensor) and old.numel() > new.numel() == 0 for new, old in leaves)
+        if generated and error.node and self.tolerated and self.tolerated(error.node):
+            self.report.note(f"the graph's own check {error.node!r} stops {call.label}")
+        elif generated and emptied and error.kind != "timeout":
+            # Many of its kernels reject empty tensors. That is loud, and no fault of the graph.
+            self.report.note(f"ONNX Runtime cannot run {call.label}, which is empty")
+        else:
+            self._fail(call, text)
+            self.report.failed_node = error.node
+
+    def _fail(self, call: BoundCall, fault: str) -> None:
+        self.report.failure = f"on {call.label}, {fault}"
+        self.report.failed_input, self.failed_call = call.label, call
+        self.report.failed_shapes = [tuple(x.shape) for x in call.feed(self.session.inputs)]

@@ -1,0 +1,1 @@
+"""Support for the rules of several families. It registers nothing."""

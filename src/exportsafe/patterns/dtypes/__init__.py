@@ -1,0 +1,1 @@
+"""Casts, bits, and the dtypes that a runtime has no kernel for."""

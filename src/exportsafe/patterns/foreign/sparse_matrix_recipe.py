@@ -1,0 +1,28 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.neighbours = torch.nn.Buffer(torch.eye(4).roll(1, 0).to_sparse())
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return torch.sparse.mm(self.neighbours, features)
+
+
+class Plain(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.neighbours = torch.nn.Buffer(torch.eye(4).roll(1, 0))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return self.neighbours @ features
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(4, 3),) for _ in range(2)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found for <OpOverload(op='aten._sparse_addmm'", plain=Plain)

@@ -1,0 +1,125 @@
+"""Scatters that combine the values which meet at one element.
+
+ONNX Runtime's ScatterND races on repeated indices, and its ScatterElements does not.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from exportsafe.patterns.indexing._shared.layout import flat, gather, is_single, steps, worth_tuning
+from exportsafe.patterns.indexing._shared.selection import Selection, fitted
+from exportsafe.tracing import check, cond, onnx_op, onnx_outputs, target
+
+_REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
+_SPELLINGS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
+_WORKING_DTYPES = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}
+_SORTED_WIDTH = 48  # from this row length and this many elements, sorting the rows pays
+_SORTED_ELEMENTS = 2**17
+
+
+def _neutral(reduction: str, dtype: torch.dtype) -> float:
+    if reduction in ("add", "mul"):
+        return int(reduction == "mul")
+    if dtype.is_floating_point:
+        return -math.inf if reduction == "max" else math.inf
+    return torch.iinfo(dtype).min if reduction == "max" else torch.iinfo(dtype).max
+
+
+def _count(slots: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+    return onnx_op("ScatterElements", slots, index, torch.ones_like(index), axis=dim, reduction="add")
+
+
+def _by_element(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
+    if index.ndim == src.ndim:
+        return onnx_op("ScatterElements", x, index, src, axis=dim, reduction=how)
+    if not worth_tuning(src.numel()):
+        return onnx_op("ScatterElements", x, index[:, None].expand(src.shape), src, reduction=how)
+    # The kernel walks along the axis, which for rows means a cache miss for each element.
+    cells = (index * x.shape[1])[:, None] + steps(x.shape[1], index)
+    return onnx_op("ScatterElements", flat(x), flat(cells), flat(src), reduction=how).reshape(x.shape)
+
+
+def _sum_sorted_rows(x: torch.Tensor, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
+    """Sorts the rows into blocks of one target each, and sums each block at once."""
+    (slots, width), count = x.shape, index.shape[0]
+    rows = steps(slots, index)
+    index = gather(rows, 0, index)
+    degree = _count(torch.zeros_like(rows), 0, index)
+    length = 3 * count // (2 * torch.sym_max(slots, 1)) + 1
+    # Block r is the first of target r. Any further ones, at most count / length, follow all of those.
+    further = onnx_op("Div", (degree - 1).clamp(min=0), length)
+    vector = (torch.int64, [count])
+    owner, order = onnx_outputs("TopK", index, [count], outputs=[vector, vector], largest=0)
+    rank = steps(count, index) - gather(degree.cumsum(0) - degree, 0, owner)
+    overflow = (slots - 1 + gather(further.cumsum(0) - further, 0, owner)) * length
+    cell = rank + torch.where(rank < length, owner * length, overflow)
+    owners = torch.repeat_interleave(further)
+    blocks = slots + owners.shape[0]
+    table = onnx_op("ScatterElements", index.new_full((blocks * length,), count), cell, order)
+    padded = torch.cat([src, src.new_zeros(1, width)])
+    sums = gather(padded, 0, table.reshape(blocks, length)).sum(1)
+    rest = onnx_op("Slice", sums, [slots], [blocks], shape=[owners.shape[0], width])
+    return _by_element(x + sums[:slots], 0, owners, rest, "add")
+
+
+def _scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
+    def plain() -> torch.Tensor:
+        return _by_element(x, dim, index, src, how)
+
+    if index.ndim == src.ndim or how != "add" or target() != "cpu" or not x.is_floating_point():
+        return plain()
+    (slots, width), count = x.shape, src.shape[0]
+    pays = (width >= _SORTED_WIDTH) & (count * width >= _SORTED_ELEMENTS) & (count >= 2 * slots)
+    return cond(pays, lambda: _sum_sorted_rows(x, index, src), plain)
+
+
+def _extreme(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
+    """The kernel's maximum and minimum forget a NaN."""
+    result = _by_element(x, dim, index, src, how)
+
+    def with_nans() -> torch.Tensor:
+        met = _by_element(x.isnan().int(), dim, index, src.isnan().int(), "add")
+        return torch.where(met > 0, math.nan, result)
+
+    if not worth_tuning(src.numel()):
+        return with_nans()
+    return cond((x.sum() + src.sum()).isnan(), with_nans, result.clone)
+
+
+def combine(
+    x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, reduce: str, include_self: bool = True
+) -> torch.Tensor:
+    """`x.scatter_reduce`. The index has `src`'s shape, or is a vector that names whole rows of a matrix."""
+    reduce, dtype = _SPELLINGS.get(reduce, reduce), x.dtype
+    check(reduce in _REDUCTIONS, f"the reduction must be one of {', '.join(_REDUCTIONS)}, not {reduce}")
+    how, working = _REDUCTIONS[reduce], _WORKING_DTYPES.get(dtype, dtype)
+    x, src = x.to(working), src.to(working)
+    if reduce == "mean" or not include_self:
+        counts = _count(index.new_zeros(x.shape[: index.ndim]), dim, index)
+        counts = counts if index.ndim == x.ndim else counts[:, None]
+    if not include_self:
+        x = torch.where(counts > 0, x.new_full((), _neutral(how, working)), x)
+    forgetful = how in ("max", "min") and working.is_floating_point
+    result = (_extreme if forgetful else _scatter)(x, dim, index, src, how)
+    if reduce == "mean":
+        counts = (counts + 1 if include_self else counts.clamp(min=1)).to(working)
+        result = result.div(counts, rounding_mode=None if working.is_floating_point else "floor")
+    return result.to(dtype)
+
+
+def accumulate(
+    picked: Selection, values: torch.Tensor, reduce: str, include_self: bool = True
+) -> torch.Tensor:
+    """`x`, with the values combined into the picked elements."""
+    x, values = picked.x, fitted(picked, values)
+    plain_sum = reduce == "sum" and include_self and x.dtype not in _WORKING_DTYPES
+    if picked.distinct and plain_sum and not is_single(picked.row):
+        return onnx_op("ScatterND", x, picked.coordinates(), values, reduction="add")
+    index, row = flat(picked.offsets()), [] if is_single(picked.row) else [math.prod(picked.row)]
+    rows = x.reshape(math.prod(x.shape[: picked.depth]), *row)
+    return combine(rows, 0, index, values.reshape(index.shape[0], *row), reduce, include_self).reshape(
+        x.shape
+    )

@@ -1,0 +1,1 @@
+"""Attention, losses, products and norms, and their gradients."""

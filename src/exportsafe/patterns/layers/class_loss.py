@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportsafe.patterns._shared.operands import as_dtype, rule, widened
+from exportsafe.patterns.catalogue import Pattern
+from exportsafe.tracing import is_static
+
+PATTERN = Pattern(
+    "class-loss",
+    title="Cross-entropy with label smoothing, soft targets or no batch",
+    cause="label_smoothing is ignored, and the other forms give a file that does not load.",
+    cure="The loss is written out from the log-probabilities.",
+)
+NONE, MEAN, SUM = range(3)
+
+
+def _class_axis(x: Tensor) -> int:
+    return int(x.ndim > 1)
+
+
+def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
+    return x if weight is None else x * weight.view([x.shape[_class_axis(x)]] + [1] * (x.ndim - 2))
+
+
+def _reduced(losses: Tensor, reduction: int, total_weight: Tensor) -> Tensor:
+    return losses if reduction == NONE else losses.sum() if reduction == SUM else losses.sum() / total_weight
+
+
+def _picked(x: Tensor, target: Tensor, weight: Tensor | None, ignored: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sample's loss, whether it counts, and the weight of all that do."""
+    target = target.long() if x.ndim > 1 else target.long().view([])
+    counts, axis = target != ignored, _class_axis(x)
+    classes = torch.where(counts, target, 0)
+    losses = -x.gather(axis, classes.unsqueeze(axis)).squeeze(axis)
+    if weight is None:
+        return torch.where(counts, losses, 0), counts, counts.sum().to(x.dtype)
+    weights = widened(weight).index_select(0, classes.flatten()).view(classes.shape)
+    return torch.where(counts, losses * weights, 0), counts, torch.where(counts, weights, 0).sum()
+
+
+@rule(PATTERN, "nll_loss_forward nll_loss2d_forward")
+def nll_loss_forward(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any
+) -> tuple[Tensor, Tensor]:
+    losses, _, total_weight = _picked(widened(x), target, weight, ignored)
+    reported = torch.zeros_like(total_weight) if reduction == NONE and x.ndim > 1 else total_weight
+    reduction = SUM if reduction == NONE and x.ndim == 1 else reduction
+    return _reduced(losses, reduction, total_weight).to(x.dtype), reported.to(x.dtype)
+
+
+@rule(PATTERN, "nll_loss_nd nll_loss nll_loss2d")
+def nll_loss(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any) -> Any:
+    if _fits_one_node(x, target, ignored):
+        return NotImplemented
+    return nll_loss_forward(x, target, weight, reduction, ignored)[0]
+
+
+def _fits_one_node(x: Tensor, target: Tensor, ignored: Any) -> bool:
+    return x.ndim == 2 and x.dtype == torch.float32 and target.dtype == torch.int64 and is_static(ignored)
+
+
+@rule(PATTERN, "cross_entropy_loss")
+def cross_entropy(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any, smoothing: float
+) -> Any:
+    if _fits_one_node(x, target, ignored) and not smoothing:
+        return NotImplemented
+    axis = _class_axis(x)
+    logs, classes = widened(x).log_softmax(axis), x.shape[axis]
+    share = smoothing / as_dtype(classes, logs.dtype)
+    if target.is_floating_point():
+        soft = widened(target) * (1 - smoothing) + share if smoothing else target
+        losses = -_weighted(logs * soft, weight).sum(axis)
+        total_weight = as_dtype(math.prod(losses.shape), losses.dtype)
+        return _reduced(losses, reduction, total_weight).to(torch.promote_types(x.dtype, target.dtype))
+    losses, counts, total_weight = _picked(logs, target, weight, ignored)
+    if smoothing:
+        losses = losses * (1 - smoothing) - torch.where(counts, _weighted(logs, weight).sum(axis), 0) * share
+    return _reduced(losses, reduction, total_weight).to(x.dtype)
+
+
+@rule(PATTERN, "multi_margin_loss")
+def multi_margin(
+    x: Tensor, target: Tensor, p: Any, margin: Any, weight: Tensor | None, reduction: int
+) -> Tensor:
+    """torch counts a margin only if it is above 0, which NaN is not."""
+    rows = x[(None,) * (2 - x.ndim)]
+    classes = target.reshape(rows.shape[0], 1)
+    margins = margin - rows.gather(1, classes) + rows
+    counts = (margins > 0) & (torch.arange(rows.shape[1], device=x.device) != classes)
+    margins = margins**p if weight is None else margins**p * weight[classes]
+    losses = torch.where(counts, margins, 0).mean(1).view(target.shape)
+    return _reduced(losses, reduction, as_dtype(rows.shape[0], x.dtype))
+
+
+if hasattr(F, "linear_cross_entropy"):
+
+    @PATTERN.intercepts(F.linear_cross_entropy)
+    def linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any:
+        """The options only trade memory against rounding, through an operator that has no lowering."""
+        return NotImplemented if options is None else F.linear_cross_entropy(*args, **kwargs)

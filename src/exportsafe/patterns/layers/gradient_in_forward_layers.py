@@ -1,0 +1,175 @@
+"""Layers in plain torch calls, for when autograd follows them. torch's own kernels fix the batch size."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportsafe.compat import dispatch
+from exportsafe.errors import ExportError
+from exportsafe.patterns.layers import gradient_in_forward
+from exportsafe.tracing import is_static
+from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions.gradients import spells_out
+from exportsafe.tracing.functions.weight_gradients import PATTERN
+
+aten = torch.ops.aten
+Cell = Callable[..., tuple[Tensor, ...]]
+
+
+def _each(value: Any, rank: int) -> list[Any]:
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    return values * rank if len(values) == 1 else values
+
+
+@spells_out(F.interpolate)
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    rank = input.ndim - 2
+    name = f"upsample_{mode.replace('-', '_')}{rank}d{'_aa' * antialias}"
+    name = f"_{name}" if antialias or mode == "nearest-exact" else name
+    if not hasattr(aten, name) or (size is None) == (scale_factor is None):
+        return NotImplemented
+    scales = _each(scale_factor, rank)
+    if size is None:
+        pairs = zip(input.shape[2:], scales, strict=True)
+        size = [n * int(scale) if scale == int(scale) else math.floor(n * scale) for n, scale in pairs]
+    corners = [] if mode.startswith("nearest") else [bool(align_corners)]
+    return getattr(aten, name).default(
+        input, _each(size, rank), *corners, *([] if recompute_scale_factor else scales)
+    )
+
+
+class _Convolution(torch.autograd.Function):
+    """Its backward is made of convolutions, so that a gradient of the gradient is a first one again."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: Any) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.options, context.trace = options, current()
+        with dispatch.autograd_dispatch(False):
+            return aten.convolution(x, weight, bias, *options)
+
+    @staticmethod
+    def backward(context: Any, *grad: Tensor) -> Any:
+        arguments = *grad, *context.saved_tensors, None, *context.options, context.needs_input_grad[:3]
+        with context.trace.running(), context.trace.active(), dispatch.autograd_dispatch(False):
+            return *gradient_in_forward.convolution(*arguments), None
+
+
+@spells_out(torch.conv1d)
+@spells_out(torch.conv2d)
+@spells_out(torch.conv3d)
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    if isinstance(padding, str) or input.ndim != weight.ndim or input.is_complex():
+        return NotImplemented
+    rank = input.ndim - 2
+    steps = (_each(value, rank) for value in (stride, padding, dilation))
+    return _Convolution.apply(input, weight, bias, (*steps, False, [0] * rank, groups))
+
+
+@spells_out(F.batch_norm)
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    if training != (running_mean is None) or input.dtype not in (torch.float32, torch.float64):
+        return NotImplemented
+    x, others = input.movedim(1, -1), list(range(input.ndim - 1))
+    x = x - (x.mean(others) if running_mean is None else running_mean)
+    x = x * ((x.square().mean(others) if running_var is None else running_var) + eps).rsqrt()
+    x = x if weight is None else x * weight
+    return (x if bias is None else x + bias).movedim(-1, 1)
+
+
+@spells_out(torch.bilinear)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return F.linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+
+
+def _lstm(from_input: Tensor, from_state: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+    write, keep, new, read = (from_input + from_state).chunk(4, -1)
+    memory = keep.sigmoid() * memory + write.sigmoid() * new.tanh()
+    return read.sigmoid() * memory.tanh(), memory
+
+
+def _gru(from_input: Tensor, from_state: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    inputs, states = from_input.chunk(3, -1), from_state.chunk(3, -1)
+    reset, keep = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
+    new = (inputs[2] + reset * states[2]).tanh()
+    return (new + keep * (hidden - new),)
+
+
+def _elman(activation: Any, from_input: Tensor, from_state: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
+    return (activation(from_input + from_state),)
+
+
+def _step(
+    cell: Cell, x: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
+) -> Any:
+    states = [hx] if isinstance(hx, Tensor) else hx
+    new = cell(F.linear(x, w_ih, b_ih), F.linear(states[0], w_hh, b_hh), *states)
+    return new[0] if isinstance(hx, Tensor) else new
+
+
+def _layers(cell: Cell, x: Tensor, hx: Any, weights: Sequence[Tensor], *options: Any) -> Any:
+    if not isinstance(options[0], bool):
+        cause = "gradients through a recurrent layer on a packed sequence have no form in the graph"
+        raise ExportError(cause, "run the layer on the padded batch", PATTERN)
+    has_bias, layer_count, dropout, train, bidirectional, batch_first = options
+    x, directions = x.transpose(0, 1) if batch_first else x, 1 + bidirectional
+    if not is_static(x.shape[0]):
+        cause = "gradients through a recurrent layer need its steps written out, and their number varies"
+        raise ExportError(cause, "make the length of the sequence static", PATTERN)
+    per_run, finals = len(weights) // (layer_count * directions), []
+    for layer in range(layer_count):
+        x, runs = F.dropout(x, dropout, train and layer > 0), []
+        for number, order in zip(range(layer * directions, (layer + 1) * directions), (1, -1), strict=False):
+            own = weights[number * per_run : (number + 1) * per_run]
+            states, outputs = [state[number] for state in ([hx] if isinstance(hx, Tensor) else hx)], []
+            for item in x.unbind()[::order]:
+                hidden, *rest = _step(cell, item, states, *own[: 2 + 2 * has_bias])
+                states = [F.linear(hidden, own[-1]) if per_run % 2 else hidden, *rest]  # with proj_size
+                outputs.append(states[0])
+            runs.append(torch.stack(outputs[::order]))
+            finals.append(states)
+        x = torch.cat(runs, -1)
+    return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*finals, strict=True))
+
+
+_CELLS: dict[str, Cell] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": functools.partial(_elman, torch.tanh),
+    "rnn_relu": functools.partial(_elman, torch.relu),
+}
+for _name, _cell in _CELLS.items():
+    spells_out(getattr(torch, _name))(functools.partial(_layers, _cell))
+    spells_out(getattr(torch, f"{_name}_cell"))(functools.partial(_step, _cell))

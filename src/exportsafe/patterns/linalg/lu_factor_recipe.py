@@ -1,0 +1,16 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        factors, pivots = torch.linalg.lu_factor(a)
+        return torch.linalg.lu_solve(factors, pivots, b)
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(4, 4) + 4 * torch.eye(4).flip(0), torch.randn(4, 2)) for _ in range(2)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found for <OpOverload(op='aten.linalg_lu_factor_ex'")

@@ -1,0 +1,21 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        return windows.median(dim=1).values
+
+
+class Plain(torch.nn.Module):
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        # Right only without NaN.
+        return windows.sort(dim=1).values[:, (windows.shape[1] - 1) // 2]
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(4, 9),), (torch.randn(4, 9).round(),)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found for <OpOverload(op='aten.median'", plain=Plain)

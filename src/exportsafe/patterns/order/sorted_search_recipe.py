@@ -1,0 +1,21 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, knots: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        return torch.searchsorted(knots, x)
+
+
+class Plain(torch.nn.Module):
+    def forward(self, knots: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        # Compares each value with every knot, so it suits short tables.
+        return (knots[:, None, :] < x[:, :, None]).sum(-1)
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.rand(2, 5).cumsum(1), torch.rand(2, 7) * 3) for _ in range(2)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found for <OpOverload(op='aten.searchsorted'", plain=Plain)

@@ -1,0 +1,54 @@
+"""Embedding tables with a scale and an offset for each row. Only the rows that are read are dequantized."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from exportsafe.patterns.quantized._shared.operands import named, once_for, operator, refuse
+from exportsafe.patterns.quantized.quantized_layer import PATTERN
+from exportsafe.tracing import check
+
+
+def _take_apart(packed: Any) -> tuple[Tensor, Tensor, Tensor]:
+    table = torch.ops.quantized.embedding_bag_unpack(packed)
+    scales = table.q_per_channel_scales().float()[:, None]
+    offsets = -table.q_per_channel_zero_points().float()[:, None] * scales
+    levels = table.int_repr()
+    if table.dtype == torch.quint4x2:
+        levels = torch.stack([levels % 16, levels // 16], -1).view(table.shape)
+        scales, offsets = scales.half().float(), offsets.half().float()  # as they are packed
+    return levels, scales, offsets
+
+
+def _rows(packed: Any, indices: Tensor, is_pruned: bool) -> Tensor:
+    if is_pruned:
+        refuse("an embedding table with pruned rows is not exported", "quantize the whole table")
+    parts = zip(once_for(packed, lambda: _take_apart(packed)), ("weight", "scale", "offset"), strict=True)
+    levels, scales, offsets = (F.embedding(indices, named(part, role)) for part, role in parts)
+    return levels.float() * scales + offsets
+
+
+@operator(PATTERN, "quantized::embedding_byte quantized::embedding_4bit")
+def embedding(packed: Any, indices: Tensor, is_pruned: bool) -> Tensor:
+    return _rows(packed, indices, is_pruned)
+
+
+@operator(PATTERN, "quantized::embedding_bag_byte quantized::embedding_bag_4bit", named=True)
+def embedding_bag(name: str, packed: Any, indices: Tensor, offsets: Tensor | None, *options: Any) -> Tensor:
+    """torch's quantized kernels always add, whatever the mode."""
+    _, _, is_pruned, weights, _, include_last_offset = options
+    rows = _rows(packed, indices, is_pruned)
+    if weights is not None:
+        rows = rows * weights.reshape(indices.shape).unsqueeze(-1)
+    if offsets is None:
+        return rows.sum(1)
+    if name.endswith("4bit"):  # torch's kernel would read other rows than the offsets say
+        check((offsets[:1] == 0).all(), "the first offset of an embedding bag must be 0")
+    positions = torch.arange(rows.shape[0])
+    return F.embedding_bag(
+        positions, rows, offsets.long(), mode="sum", include_last_offset=include_last_offset
+    )

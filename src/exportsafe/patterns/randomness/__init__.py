@@ -1,0 +1,1 @@
+"""Random draws, with and without a seed."""

@@ -1,0 +1,82 @@
+"""Max pooling that keeps NaN and negative infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from exportsafe.patterns.resize._shared.axes import is_finite, is_small, quotient, steps, widened
+from exportsafe.patterns.resize._shared.windows import Window, largest, pool_attributes, pool_node
+from exportsafe.tracing import cond, onnx_op, onnx_outputs, produced_by, target
+
+aten = torch.ops.aten
+_FEW_ELEMENTS = 4096  # below this, a test for NaN costs more than it can save
+
+
+def has_kernel(windows: Sequence[Window]) -> bool:
+    """ONNX Runtime wants less padding than taps, even where they are dilated."""
+    return all(window.is_fixed and window.end_padding < window.kernel for window in windows)
+
+
+def by_gathering(x: torch.Tensor, windows: Sequence[Window]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Taps in the padding read the nearest real tap once more."""
+    places = {}
+    for axis, window in enumerate(windows, x.ndim - len(windows)):
+        window.validate()
+        starts, gap = window.starts(x)[:, None] - window.padding, window.dilation
+        first = quotient((-starts).clamp(min=0) + (gap - 1), gap)
+        last = quotient(window.length - 1 - starts, gap)
+        taps = torch.minimum(torch.maximum(steps(window.kernel, x), first), last)
+        places[axis] = starts + taps * gap
+    return largest(x, places)
+
+
+def _mended(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+    """A second pooling finds the windows that hold a NaN (2), or nothing but -inf (0)."""
+    kinds = pool_node("MaxPool", x.isnan().float() * 2 + (x > -math.inf).float(), windows)
+    pooled = pool_node("MaxPool", x, windows)
+    return torch.where(kinds == 2, math.nan, torch.where(kinds == 0, -math.inf, pooled))
+
+
+def _of_rectified(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+    """Adds 0, or NaN where the mean is NaN. These nodes all run in the blocked layout of convolutions."""
+    mean = pool_node("AveragePool", x, windows, count_include_pad=1)
+    return onnx_op(
+        "Add", pool_node("MaxPool", x, windows), onnx_op("HardSigmoid", mean, alpha=-1.0, beta=0.0)
+    )
+
+
+def _values(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+    if not x.is_floating_point():
+        return pool_node("MaxPool", x, windows)
+    is_rectified = produced_by(x)[0] is aten.relu.default
+    if is_rectified and x.dtype != torch.float64 and all(window.dilation == 1 for window in windows):
+        return _of_rectified(x, windows)
+    if target() != "cpu" or is_small(x, _FEW_ELEMENTS):
+        return _mended(x, windows)
+    return cond(is_finite(widened(x)), lambda: pool_node("MaxPool", x, windows), lambda: _mended(x, windows))
+
+
+def _indices(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+    def quick() -> torch.Tensor:
+        shape = [*x.shape[:2], *(window.count for window in windows)]
+        outputs = [(x.dtype, shape), (torch.int64, shape)]
+        index = onnx_outputs("MaxPool", x, outputs=outputs, **pool_attributes(windows))[1]
+        planes = steps(x.shape[0] * x.shape[1], x).reshape(*x.shape[:2], *[1] * len(windows))
+        return index - planes * math.prod(x.shape[2:])
+
+    if not x.is_floating_point():
+        return quick()
+    return cond(is_finite(widened(x)), quick, lambda: by_gathering(x, windows)[1])
+
+
+def max_pool(x: torch.Tensor, windows: Sequence[Window], with_indices: bool) -> tuple[torch.Tensor, ...]:
+    if not has_kernel(windows):
+        return by_gathering(x, windows)[: 1 + with_indices]
+    if x.ndim == len(windows) + 1:
+        return tuple(result.squeeze(0) for result in max_pool(x[None], windows, with_indices))
+    for window in windows:
+        window.validate()
+    return (_values(x, windows), _indices(x, windows)) if with_indices else (_values(x, windows),)

@@ -1,0 +1,16 @@
+import torch
+from torch.nn import functional
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return functional.adaptive_max_pool2d(features, (5, 3))
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.rand(1, 2, 12, 7),)]
+
+
+RECIPE = Recipe(Before, inputs, "No ONNX function found for <OpOverload(op='aten.adaptive_max_pool2d'")

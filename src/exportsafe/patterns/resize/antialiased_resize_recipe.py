@@ -1,0 +1,16 @@
+import torch
+from torch.nn import functional
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return functional.interpolate(image, scale_factor=0.5, mode="bilinear", antialias=True)
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.rand(1, 2, 9, 9),)]
+
+
+RECIPE = Recipe(Before, inputs, "The image is resized by 4/9 instead of 0.5.", outcome="wrong")

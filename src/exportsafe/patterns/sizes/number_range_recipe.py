@@ -1,0 +1,27 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, audio: torch.Tensor) -> torch.Tensor:
+        return audio * torch.logspace(0, -2, audio.shape[0], device=audio.device)
+
+
+class Plain(torch.nn.Module):
+    def forward(self, audio: torch.Tensor) -> torch.Tensor:
+        positions = torch.arange(audio.shape[0], dtype=audio.dtype, device=audio.device)
+        return audio * 10 ** (-2 * positions / positions[-1].clamp(min=1))
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(length),) for length in (8, 5)]
+
+
+RECIPE = Recipe(
+    Before,
+    inputs,
+    "tracing inferred a static shape of 8",
+    plain=Plain,
+    dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+)

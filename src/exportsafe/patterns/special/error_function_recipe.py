@@ -1,0 +1,15 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, z: torch.Tensor) -> torch.Tensor:
+        return torch.special.log_ndtr(z)
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.randn(3),), (torch.tensor([-4.0, -6.0, -8.0]),)]
+
+
+RECIPE = Recipe(Before, inputs, "Below about -5.5, the result is minus infinity.", outcome="wrong")

@@ -1,0 +1,15 @@
+import torch
+
+from exportsafe import Recipe
+
+
+class Before(torch.nn.Module):
+    def forward(self, lag: torch.Tensor) -> torch.Tensor:
+        return lag * torch.sinc(lag)
+
+
+def inputs() -> list[tuple[torch.Tensor, ...]]:
+    return [(torch.rand(4, dtype=torch.float64) * scale,) for scale in (1, 1e6)]
+
+
+RECIPE = Recipe(Before, inputs, "Far from zero, a float64 sinc drifts out of phase.", outcome="wrong")

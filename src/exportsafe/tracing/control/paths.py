@@ -1,0 +1,254 @@
+"""Branches. Where Python needs an answer that only the running graph has, every answer is traced.
+
+`fork` gives one answer. The innermost enclosing `join` then runs its code again for each other
+answer, and merges what the paths end with into nested ONNX Ifs. If the paths cannot be merged
+there, the next `join` outwards takes over, so the code in between is traced once for each path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NoReturn, TypeVar
+
+import sympy
+
+from exportsafe.compat.dispatch import pytree
+from exportsafe.errors import ExportError, Location, raised_at
+from exportsafe.tracing.control.branches import merge_paths
+from exportsafe.tracing.control.forks import Fork, Path, Region
+from exportsafe.tracing.control.slots import Mismatch
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.journal import Place, Spent
+from exportsafe.tracing.core.program import CHECK, Block
+from exportsafe.tracing.core.rejections import (
+    failure_message,
+    is_rejection,
+    learn_unmerged,
+    notice_dropped,
+    rejection,
+    unset_variable,
+)
+from exportsafe.tracing.core.rules import blame_rule
+from exportsafe.tracing.core.trace import Trace, current, unwrap
+
+T = TypeVar("T")
+DEEPEST_NESTING = 28  # protobuf refuses messages nested more than 100 deep, and a subgraph takes three
+MOST_PATHS = 128
+UNCONVERTED = "the graph rejects inputs that take another path here than the example's"
+SAME_FORM = "give it the same dtype, rank and structure on every path"
+
+
+def _catchers(trace: Trace, kind: type[Exception]) -> list[Any]:
+    caught = [each for types in trace.handlers for each in pytree.tree_leaves(types())]
+    return [each for each in caught if issubclass(each, kind) or issubclass(kind, each)]
+
+
+def precondition(condition: Callable[[], Any], message: str, kind: type[Exception] = RuntimeError) -> None:
+    """What an ONNX operator checks by itself. It matters only where the model catches the error."""
+    if _catchers(current(), kind):
+        require(condition(), message, kind)
+
+
+def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) -> None:
+    """Makes the graph fail where the condition is false, and takes it as true from here on."""
+    trace, expression = current(), unwrap(condition)
+    known = trace.facts.decide(expression)
+    catchers = [] if known else _catchers(trace, kind)
+    if known is False or (catchers and not fork(expression)):  # the model recovers, so it is a branch
+        raise rejection(next((each for each in catchers if issubclass(each, kind)), kind)(message))
+    if catchers:
+        return
+    if known is None:
+        arguments = {"expected": True, "message": failure_message(trace.location(), message)}
+        trace.record(CHECK, [scalars.to_value(trace, expression)], arguments, [])
+        trace.facts.assume(expression)
+
+
+def fork(condition: Any, written: bool = False, usual: bool | None = None, explicit: bool = False) -> bool:
+    """The condition's truth on the path being traced.
+
+    `written` marks a condition in the model's own source. `usual` stands for the example's answer
+    where that is unknown.
+    """
+    trace, expression = current(), unwrap(condition)
+    known = trace.facts.decide(expression)
+    if known is None and not explicit:  # `cond` is asked for by name, so its functions need no source
+        known = trace.may_fork(expression)
+    if known is not None:
+        return known
+    region: Region = trace.regions[-1]
+    predicate = scalars.to_value(trace, expression)
+    if region.position == len(region.script):
+        if sum(bool(outer.script) for outer in trace.regions) > DEEPEST_NESTING:
+            refuse_nesting()
+        example = trace.for_example(expression)
+        example = usual if example is None else example
+        new = Fork(expression, predicate, trace.counter, trace.location(), example, written)
+        new.entered[new.first] = trace.counter
+        if written and new.example is not None and trace.settings.survey is not None:
+            trace.settings.survey.thresholds.update(abs(int(n)) for n in expression.atoms(sympy.Integer))
+        _attach(region, new)
+        region.script.append((new, new.first))
+    point, answer = region.script[region.position]
+    if point.condition != expression or point.counter != trace.counter:
+        raise _diverged(point)
+    region.position += 1
+    replaying = region.position < len(region.script)
+    trace.block = Block() if replaying else point.arms.setdefault(answer, Block())
+    trace.counter = point.entered[answer]
+    trace.facts.assume(expression, answer)
+    return answer
+
+
+class _Diverged(ExportError):
+    pass
+
+
+def _diverged(point: Fork) -> _Diverged:
+    cause = "the code before this branch does something else each time it runs"
+    cure = "keep Python's own random numbers, clocks and caches out of the model"
+    return _Diverged(cause, cure, "tensor-branch", point.location)
+
+
+def refuse_nesting(location: Location | None = None) -> NoReturn:
+    cause = f"branches and loops are nested more than {DEEPEST_NESTING} deep, which ONNX cannot store"
+    cure = "write recursion as a loop, and a long chain of conditions as separate statements"
+    raise ExportError(cause, cure, "tensor-branch", location)
+
+
+def _attach(region: Region, end: Fork | Path) -> None:
+    if region.script:
+        point, answer = region.script[-1]
+        point.ends[answer] = end
+    elif isinstance(end, Fork):
+        region.root = end
+
+
+def join(
+    run: Callable[[], T],
+    site: Hashable = None,
+    places: Iterable[Place] = (),
+    *,
+    final: bool = False,
+    outermost: bool = False,
+    rigid: bool = False,
+) -> T:
+    """Runs `run` on all its paths. `places` are the variables that it may assign.
+
+    A `final` join has no join outside it to hand over to, and raises Mismatch instead. Nothing
+    follows the `outermost` one, so it merges its result alone, whatever its rank. The result of a
+    `rigid` one goes to torch, which cannot take a list whose length varies.
+    """
+    trace = current()
+    instance = trace.tick(), site
+    unmerged = trace.hints.unmerged
+    if not final and unmerged and (instance in unmerged or site in unmerged):
+        return run()
+    region = Region(trace.checkpoint())
+    try:
+        with trace.journal.watching(region.start.mark):
+            trace.regions.append(region)
+            try:
+                paths = _explore(trace, region, run, list(places), instance)
+            finally:
+                trace.regions.pop()
+            if region.root is None:
+                return paths[0].result
+            finish = merge_paths(trace, region.start, region.root, site or instance, outermost, rigid)
+        return finish()
+    except _Diverged:
+        if not rigid or region.root is None:
+            raise
+        trace.rollback(region.start)  # torch has remembered a tensor's memory format, and now asks less
+        return join(run, site, places, rigid=True)
+    except Mismatch as mismatch:
+        if region.root is None:
+            raise
+        if final:
+            raise Mismatch(*mismatch.args, region.root.location) from None
+    trace.rollback(region.start)
+    unmerged[instance] = None
+    return run()
+
+
+def _explore(
+    trace: Trace, region: Region, run: Callable[[], Any], places: list[Place], instance: Hashable
+) -> list[Path]:
+    paths: list[Path] = []
+    while True:
+        for place in places:
+            trace.journal.touch(place)
+        try:
+            result, error = run(), None
+        except Exception as raised:
+            if region.root is None:
+                raise
+            result, error = None, _as_rejection(trace, raised, region)
+        if region.position < len(region.script):
+            raise _diverged(region.script[region.position][0])
+        paths.append(Path(trace.block, result, error=error))
+        if region.root is None:
+            return paths
+        paths[-1].changes = trace.journal.changes(region.start.mark)
+        if trace.regions[0] is not region and any(
+            isinstance(place, Spent) for place, _ in paths[-1].changes.values()
+        ):
+            learn_unmerged(trace, instance)
+            raise ExportError(
+                "an iterator is advanced on some paths only", "index a list instead", "tensor-branch"
+            )
+        _attach(region, paths[-1])
+        trace.journal.rollback(region.start.mark)
+        while region.script and region.script[-1][1] != region.script[-1][0].first:
+            region.script.pop()
+        if not region.script:
+            return paths
+        if len(paths) >= MOST_PATHS:
+            _refuse_paths(region.root)
+        point = region.script.pop()[0]
+        point.entered[not point.first] = trace.counter
+        region.script.append((point, not point.first))
+        region.position, trace.counter, trace.block = 0, region.start.counter, Block()
+
+
+def _refuse_paths(root: Fork) -> NoReturn:
+    cause = f"this branch and those after it leave more than {MOST_PATHS} paths that cannot be merged"
+    raise ExportError(
+        cause,
+        "give each variable one dtype, rank and structure on every path",
+        "tensor-branch",
+        root.location,
+    )
+
+
+def _as_rejection(trace: Trace, error: Exception, region: Region) -> Exception:
+    """Lets an error on one path stand as a run-time failure, if eager would raise it too."""
+    if isinstance(error, (Mismatch, _Diverged)):
+        raise error
+    point = region.script[-1][0]
+    if not isinstance(error, ExportError):
+        notice_dropped(trace, error)
+        if any(isinstance(error, caught()) for caught in trace.handlers):
+            raise Mismatch("an exception that is caught outside it is raised on some paths only")
+        name = unset_variable(error)
+        if name in trace.hints.loop_variables or "NoneType" in str(error):
+            rejection(error, raised_at(error))
+        if is_rejection(error):
+            return error
+        if name is not None:
+            cause = f"'{name}' is set in only one branch of a tensor-dependent if"
+            raise ExportError(
+                cause, "give it a value before the if", "tensor-branch", point.location
+            ) from error
+        if all(each.example == answer for outer in trace.regions for each, answer in outer.script):
+            raise error  # the example takes this path, so an eager run can tell whose fault it is
+        cause = f"{type(error).__name__} on one side of the branch at {point.location}: {error}"
+        cure = "raise an error of your own there if that path must not run"
+        original, place = error, raised_at(error)
+        error = blame_rule(original, place) or ExportError(cause, cure, "tensor-branch", place)
+        error.__cause__ = original
+    if not region.detours() or error.pattern in trace.settings.disabled:
+        raise error
+    # The example does not take this path, so the graph can serve its sizes and refuse the others.
+    trace.notes["limit", f"{region.detours()[0].location}: {UNCONVERTED}. On that path: {error.cause}"] = None
+    return rejection(NotImplementedError(f"{UNCONVERTED}: {error.cause}"), region.detours()[0].location)

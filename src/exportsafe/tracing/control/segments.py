@@ -1,0 +1,79 @@
+"""Lists whose length is known only when the graph runs.
+
+Such a list stays a real Python list, in which a `Segment` stands for any number of items.
+"""
+
+from __future__ import annotations
+
+import collections
+from typing import Any, NoReturn
+
+import torch
+
+from exportsafe.errors import ExportError, Location
+from exportsafe.tracing.core.trace import Restart, current, running
+
+_CURE = "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor"
+
+
+def refuse_segment(use: str = "this use of", location: Location | None = None, cure: str = _CURE) -> NoReturn:
+    if (trace := running()) is not None and trace.fixable_segments:
+        trace.hints.unrolled.add(trace.fixable_segments[-1])
+        raise Restart
+    raise ExportError(
+        f"{use} a list whose length is known only at run time cannot be converted",
+        cure,
+        "growing-list",
+        location,
+    )
+
+
+class Segment:
+    length: Any
+    bound: int | None = None  # the most items that it can have, if that is known
+
+    def __init__(self, length: Any) -> None:
+        self.length = length
+        current().has_segments = True
+
+    def item(self, index: Any) -> Any:
+        """`index` lies in range(length)."""
+        raise NotImplementedError
+
+    def hand_out(self, containers: list[Any]) -> None:
+        """Notes that these are copies of the parts of one item."""
+        trace = current()
+        for container in containers:
+            if not isinstance(container, (tuple, slice)):
+                trace.aliasing.derive(trace.journal.born(container), [self], family=containers)
+
+    def rows(self) -> torch.Tensor | None:
+        """The items stacked along a new first axis, where that is at hand."""
+        return None
+
+    def stored(self) -> Any:
+        """The same items as a `StoredSegment`, which can pass through a branch or a loop."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "..."
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse_segment()
+
+    __eq__ = __lt__ = __gt__ = __bool__ = __iter__ = __getitem__ = __call__ = __index__ = __float__ = _refuse
+    __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _refuse
+
+
+def has_segment(thing: Any) -> bool:
+    trace = running()
+    if trace is None or not trace.has_segments or not isinstance(thing, (list, tuple, collections.deque)):
+        return False
+    return any(isinstance(item, Segment) for item in thing)
+
+
+def length_of(items: Any) -> Any:
+    return sum(item.length if isinstance(item, Segment) else 1 for item in items)

@@ -1,0 +1,274 @@
+"""The items that a branch or a loop added to a list, held in the graph.
+
+Each tensor or number of an item is a column, kept both as an ONNX sequence and, where all its
+items have one shape, as a stacked tensor. Whichever the model does not use is dropped.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from exportsafe.tracing.control.segments import Segment
+from exportsafe.tracing.control.slots import Mismatch, Slot, Slots, empty_sequence, zeros
+from exportsafe.tracing.control.snapshots import (
+    NumberSnapshot,
+    SegmentSnapshot,
+    Snapshot,
+    TensorSnapshot,
+    changeable,
+    leaves,
+    refill,
+    skeleton,
+)
+from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.program import CPU, LOOP, Block, Meta, Value
+from exportsafe.tracing.core.tensors import Cell, as_tensor, read, value_of
+from exportsafe.tracing.core.trace import Trace, current
+
+Tail = list[Snapshot]
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: type | None  # of a Python number; None for a tensor
+    dtype: torch.dtype
+    shape: tuple[Any, ...]  # None where the items differ
+    device: torch.device = CPU
+    sequence: Value = None  # type: ignore[assignment]
+    stacked: Value | None = None
+
+
+class StoredSegment(Segment):
+    def __init__(
+        self, length: Any, example: Snapshot, columns: list[Column], witness: Cell, bound: int | None
+    ) -> None:
+        super().__init__(length)
+        self.example, self.columns, self.bound = example, columns, bound
+        self.witness = witness  # clobbered if an item is written after it was stored
+
+    def stored(self) -> StoredSegment:
+        read(self.witness)
+        return self
+
+    def rows(self) -> torch.Tensor | None:
+        is_leaf = isinstance(self.example, (TensorSnapshot, NumberSnapshot))
+        stacked = self.stored().columns[0].stacked if is_leaf else None
+        return None if stacked is None else as_tensor(stacked)
+
+    def item(self, index: Any) -> Any:
+        trace, made = current(), list[Any]()
+        entries = [self._entry(trace, column, index) for column in self.stored().columns]
+        item = refill(self.example, iter(entries), made)
+        self.hand_out(made)
+        return item
+
+    def _entry(self, trace: Trace, column: Column, index: Any) -> Any:
+        shape = tuple(trace.new_size() if size is None else size for size in column.shape)
+        op, source = ("SequenceAt", column.sequence) if column.stacked is None else ("Gather", column.stacked)
+        inputs = [source, scalars.to_value(trace, index, torch.int64)]
+        (value,) = trace.record(op, inputs, {}, [Meta(column.dtype, shape, column.device)])
+        return as_tensor(value, [self.witness]) if column.kind is None else scalars.to_number(trace, value)
+
+
+def _columns(part: Snapshot) -> list[Column]:
+    if isinstance(part, SegmentSnapshot):
+        return part.stored.columns
+    return [
+        Column(leaf.kind, scalars.DTYPES[leaf.kind], ())
+        if isinstance(leaf, NumberSnapshot)
+        else Column(None, leaf.value.meta.dtype, leaf.shape, leaf.value.meta.device)
+        for leaf in leaves(part)
+    ]
+
+
+def _example(part: Snapshot) -> Snapshot:
+    return part.stored.example if isinstance(part, SegmentSnapshot) else part
+
+
+def common_columns(parts: Tail, visible: Callable[[Any], bool]) -> list[Column]:
+    if len({skeleton(_example(part)) for part in parts}) > 1:
+        raise Mismatch("a list of items that differ in structure")
+    merged = []
+    for columns in zip(*map(_columns, parts), strict=True):
+        if {column.kind for column in columns} == {int, float}:
+            merged.append(Column(float, torch.float64, ()))
+            continue
+        if len({(column.dtype, len(column.shape)) for column in columns}) > 1:
+            raise Mismatch("a list of tensors that differ in dtype or rank")
+        sizes = zip(*(column.shape for column in columns), strict=True)
+        shape = tuple(group[0] if len(set(group)) == 1 and visible(group[0]) else None for group in sizes)
+        merged.append(Column(columns[0].kind, columns[0].dtype, shape, columns[0].device))
+    return merged
+
+
+def _leaf_value(trace: Trace, part: Snapshot, index: int, dtype: torch.dtype) -> Value:
+    leaf = list(leaves(part))[index]
+    return leaf.value if isinstance(leaf, TensorSnapshot) else scalars.to_value(trace, leaf.expression, dtype)
+
+
+def _append_all(trace: Trace, target: Value, source: Value, length: Any) -> Value:
+    count, outer = scalars.to_value(trace, length, torch.int64), trace.block
+    index, going, carried = (
+        trace.new_value(meta) for meta in (Meta(torch.int64), Meta(torch.bool), target.meta)
+    )
+    trace.block = body = Block(inputs=[index, going, carried])
+    (item,) = trace.record("SequenceAt", [source, index], {}, [Meta(source.meta.dtype, any_rank=True)])
+    (item,) = trace.record(
+        "Cast", [item], {"to": target.meta.dtype}, [Meta(target.meta.dtype, any_rank=True)]
+    )
+    body.outputs = [going, *trace.record("SequenceInsert", [carried, item], {}, [target.meta])]
+    trace.block = outer
+    return trace.record(LOOP, [count, scalars.to_value(trace, True), target], {}, [target.meta], (body,))[0]
+
+
+def sequence_of(trace: Trace, tail: Tail, index: int, dtype: torch.dtype) -> Value:
+    sequence = empty_sequence(trace, dtype)
+    for position, part in enumerate(tail):
+        if not isinstance(part, SegmentSnapshot):
+            inputs = [sequence, _leaf_value(trace, part, index, dtype)]
+            (sequence,) = trace.record("SequenceInsert", inputs, {}, [sequence.meta])
+        elif position == 0 and part.stored.columns[index].dtype == dtype:
+            sequence = part.stored.columns[index].sequence
+        else:
+            sequence = _append_all(trace, sequence, part.stored.columns[index].sequence, part.stored.length)
+    return sequence
+
+
+def _can_stack(tail: Tail, index: int, column: Column) -> bool:
+    segments = [part.stored for part in tail if isinstance(part, SegmentSnapshot)]
+    return None not in column.shape and all(
+        segment.columns[index].stacked is not None for segment in segments
+    )
+
+
+def _stacked(trace: Trace, tail: Tail, index: int, column: Column) -> Value:
+    if not tail:
+        return zeros(trace, column.dtype, (0, *column.shape))
+    with trace.active():
+        pieces = [
+            as_tensor(part.stored.columns[index].stacked).to(column.dtype)
+            if isinstance(part, SegmentSnapshot)
+            else as_tensor(_leaf_value(trace, part, index, column.dtype)).unsqueeze(0)
+            for part in tail
+        ]
+        return value_of(torch.cat(pieces) if len(pieces) > 1 else pieces[0])
+
+
+def _length(tail: Tail) -> Any:
+    return sum(part.stored.length if isinstance(part, SegmentSnapshot) else 1 for part in tail)
+
+
+def _bound(tail: Tail) -> int | None:
+    bounds = [part.stored.bound if isinstance(part, SegmentSnapshot) else 1 for part in tail]
+    return None if None in bounds else sum(bounds)
+
+
+class MergedSegment:
+    """The ends of a list on each path, as slots. `tails` has None where the list is never read."""
+
+    def __init__(self, slots: Slots, tails: Sequence[Tail | None]) -> None:
+        self.trace = trace = slots.trace
+        self.tails = tails
+        present = [tail for tail in tails if tail is not None]
+        parts = [part for tail in present for part in tail]
+        self.example, self.columns = _example(parts[0]), common_columns(parts, slots.visible)
+        self.cells = [part.stored.witness for part in parts if isinstance(part, SegmentSnapshot)]
+        self.cells += [
+            leaf.cell for part in parts for leaf in leaves(part) if isinstance(leaf, TensorSnapshot)
+        ]
+        self.originals = [thing for part in parts for thing in changeable(part)]
+        bounds = [_bound(tail) for tail in present]
+        self.bound = None if slots.is_loop or None in bounds else max(b for b in bounds if b is not None)
+        slots.signature.append(tuple((column.kind, column.shape) for column in self.columns))
+
+        def sources(make: Callable[..., Value], *arguments: Any) -> list[Any]:
+            return [
+                None if tail is None else functools.partial(make, trace, tail, *arguments) for tail in tails
+            ]
+
+        self.length = slots.add(
+            Slot(torch.int64, (), sources(lambda t, tail: scalars.to_value(t, _length(tail))))
+        )
+        self.sequences: list[Slot] = []
+        self.stacks: list[Slot | None] = []
+        for index, column in enumerate(self.columns):
+            slot = Slot(column.dtype, (), sources(sequence_of, index, column.dtype), sequence=True)
+            self.sequences.append(slots.add(slot))
+            stack = None
+            if not slots.is_loop and _can_stack(parts, index, column):
+                shape = (slots.varying(id(self)), *column.shape)
+                stack = slots.add(Slot(column.dtype, shape, sources(_stacked, index, column), column.device))
+            self.stacks.append(stack)
+        self.built: StoredSegment | None = None
+        self._scanned: list[int] = []
+        self._scans: list[Value] = []
+
+    def scan_outputs(self, carried: StoredSegment | None) -> list[Value]:
+        """In a loop's body: what this iteration appends. Unlike a sequence, scans take linear time."""
+        first, last = self.tails[0], self.tails[-1]
+        if first or not last or last[0].source is not carried or not (bound := _bound(chunk := last[1:])):
+            return []
+        self._scanned = [i for i, column in enumerate(self.columns) if _can_stack(chunk, i, column)]
+        outputs = [_stacked(self.trace, chunk, i, self.columns[i]) for i in self._scanned]
+        if outputs and not isinstance(_length(chunk), int):  # every iteration must give the same shape
+            with self.trace.active():
+                fillers = [
+                    zeros(self.trace, rows.meta.dtype, (bound, *rows.meta.shape[1:])) for rows in outputs
+                ]
+                padded = [
+                    torch.cat([as_tensor(a), as_tensor(b)])[:bound]
+                    for a, b in zip(outputs, fillers, strict=True)
+                ]
+                outputs = [value_of(rows) for rows in (*padded, torch.arange(bound) < _length(chunk))]
+        return outputs
+
+    def take_scans(self, scans: list[Value]) -> None:
+        self._scans = scans
+
+    def _from_scan(self, index: int, length: Any) -> Value:
+        trace, column = self.trace, self.columns[index]
+        rows, count = self._scans[self._scanned.index(index)], length
+        if len(self._scans) > len(self._scanned):
+            mask = self._reshape(self._scans[-1], [-1], (trace.new_size(),))
+            count = mask.meta.shape[0]
+        rows = self._reshape(
+            rows, [count, *column.shape, *[2][: column.dtype.is_complex]], (count, *column.shape)
+        )
+        if count is length:
+            return rows
+        meta = Meta(column.dtype, (length, *column.shape), column.device)
+        return trace.record("Compress", [rows, mask], {"axis": 0}, [meta])[0]
+
+    def _reshape(self, value: Value, target: list[Any], shape: tuple[Any, ...]) -> Value:
+        inputs = [value, scalars.to_vector(self.trace, target)]
+        meta = Meta(value.meta.dtype, shape, value.meta.device)
+        return self.trace.record("Reshape", inputs, {"allowzero": 1}, [meta])[0]
+
+    def build(self) -> StoredSegment:
+        trace = self.trace
+        length = scalars.to_number(
+            trace, self.length.value, 0, math.inf if self.bound is None else self.bound
+        )
+        columns = []
+        for index, (column, sequence, stack) in enumerate(
+            zip(self.columns, self.sequences, self.stacks, strict=True)
+        ):
+            stacked = None
+            if stack is not None:
+                stacked = stack.value.retyped(
+                    Meta(column.dtype, (trace.size(length), *column.shape), column.device)
+                )
+            elif index in self._scanned:
+                stacked = self._from_scan(index, trace.size(length))
+            columns.append(dataclasses.replace(column, sequence=sequence.value, stacked=stacked))
+        witness = Cell(self.length.value, trace.journal.clock, self.cells)
+        self.built = StoredSegment(length, self.example, columns, witness, self.bound)
+        trace.aliasing.derive(self.built, self.originals)
+        return self.built

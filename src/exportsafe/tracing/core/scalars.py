@@ -1,0 +1,223 @@
+"""Arithmetic on sizes and Python numbers, as graph values. Floats are doubles, as in Python."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import sympy
+import torch
+
+from exportsafe.compat.dispatch import real_tensors
+from exportsafe.compat.shapes import functions
+from exportsafe.errors import ExportError
+from exportsafe.tracing.core.facts import MAXIMA, MINIMA, MODULI
+from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of, unwrap
+
+DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
+_RELATIONS = {"==": "Equal", "<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual"}
+_TO_INTEGER = {"FloorToInt": "Floor", "floor": "Floor", "CeilToInt": "Ceil", "ceiling": "Ceil"}
+_TO_INTEGER |= {"RoundToInt": "Round", "TruncToInt": "Identity", "TruncToFloat": "Identity"}
+_BITWISE = {f"BitwiseFn_bitwise_{name.lower()}": f"Bitwise{name}" for name in ("And", "Or", "Xor")}
+
+
+def kind_of_dtype(dtype: torch.dtype) -> type:
+    return bool if dtype == torch.bool else float if dtype.is_floating_point else int
+
+
+def literal(trace: Trace, number: Any, dtype: torch.dtype) -> Value:
+    def make() -> Value:
+        with real_tensors():
+            wide = torch.complex128 if isinstance(number, complex) else torch.float64
+            return trace.constant(
+                torch.tensor(number, dtype=wide if isinstance(number, (float, complex)) else None).to(dtype)
+            )
+
+    return trace.once(("literal", repr(number), dtype), make)
+
+
+def emit(trace: Trace, op: str, dtype: torch.dtype, *inputs: Value, **attributes: Any) -> Value:
+    return trace.record(op, inputs, attributes, [Meta(dtype)])[0]
+
+
+def cast(trace: Trace, value: Value, dtype: torch.dtype) -> Value:
+    if value.meta.dtype == dtype:
+        return value
+    return trace.record("Cast", [value], {"to": dtype}, [Meta(dtype, value.meta.shape, value.meta.device)])[0]
+
+
+def to_value(trace: Trace, number: Any, dtype: torch.dtype | None = None) -> Value:
+    """A rank-0 value for a Python number, a symbolic number or an expression."""
+    if isinstance(number, SYMBOLIC):
+        dtype = dtype or DTYPES[kind_of(number)]
+    expression = trace.size(number)
+    if not isinstance(expression, sympy.Basic):
+        return literal(trace, expression, dtype or DTYPES[kind_of(expression)])
+    value = trace.once(("scalar", expression), lambda: _translate(trace, expression))
+    return value if dtype is None else cast(trace, value, dtype)
+
+
+def to_vector(trace: Trace, numbers: Any) -> Value:
+    """An int64 vector, such as a shape."""
+    sizes = tuple(trace.size(number) for number in numbers)
+
+    def entry(size: Any) -> Value:
+        if isinstance(size, int):
+            return to_vector(trace, [size])
+        inputs = [to_value(trace, size, torch.int64), to_vector(trace, [0])]
+        return trace.record("Unsqueeze", inputs, {}, [Meta(torch.int64, (1,))])[0]
+
+    def make() -> Value:
+        if all(isinstance(size, int) for size in sizes):
+            with real_tensors():
+                return trace.constant(torch.tensor(sizes, dtype=torch.int64))
+        if len(sizes) == 1:
+            return entry(sizes[0])
+        entries = [to_vector(trace, [size]) for size in sizes]
+        return trace.record("Concat", entries, {"axis": 0}, [Meta(torch.int64, (len(sizes),))])[0]
+
+    return trace.once(("vector", sizes), make)
+
+
+def to_number(trace: Trace, value: Value, low: float = -math.inf, high: float = math.inf) -> Any:
+    """The symbolic number that a rank-0 value holds."""
+    kind = kind_of_dtype(value.meta.dtype)
+    symbol = trace.new_symbol(float if kind is float else int, nonnegative=low >= 0 or kind is bool)
+    trace.bindings[symbol] = value, None
+    if kind is bool:
+        trace.facts.constrain(symbol, 0, 1)
+        return trace.wrap(sympy.Eq(symbol, 1, evaluate=False), bool)
+    if kind is int:
+        trace.facts.constrain(symbol, low, high)
+    return trace.wrap(symbol, kind)
+
+
+def seal(trace: Trace, number: Any) -> Any:
+    """Hides floating-point arithmetic from sympy, which would reorder it and forget about NaN."""
+    expression = unwrap(number)
+    if not isinstance(expression, sympy.Basic) or expression.is_Symbol:
+        return number
+    if isinstance(number, torch.SymFloat) or not all(x.is_integer for x in expression.free_symbols):
+        return trace.once(("sealed", expression), lambda: to_number(trace, to_value(trace, number)))
+    return number
+
+
+def _read_symbol(trace: Trace, symbol: sympy.Symbol) -> Value:
+    if symbol not in trace.bindings:
+        raise ExportError("this size is not defined by any tensor in the graph")
+    source, axis = trace.bindings[symbol]
+    if axis is None:
+        return cast(trace, source, torch.int64 if symbol.is_integer else torch.float64)
+    entry = trace.record("Shape", [source], {"start": axis, "end": axis + 1}, [Meta(torch.int64, (1,))])[0]
+    trace.remember(("vector", (symbol,)), entry)
+    return emit(trace, "Squeeze", torch.int64, entry)
+
+
+def _translate(trace: Trace, expression: Any) -> Value:
+    if expression in (sympy.true, sympy.false):
+        return literal(trace, bool(expression), torch.bool)
+    if expression.is_Symbol:
+        return _read_symbol(trace, expression)
+    if expression.is_Number:
+        return literal(trace, float(expression), torch.float64)
+    if isinstance(expression, (sympy.Rel, sympy.logic.boolalg.BooleanFunction)):
+        return _translate_condition(trace, expression)
+    if isinstance(expression, sympy.Piecewise):
+        (first, condition), *rest = expression.args
+        return _where(trace, condition, first, sympy.Piecewise(*rest))
+    if isinstance(expression, functions.Where):
+        return _where(trace, *expression.args)
+    return _translate_arithmetic(trace, expression)
+
+
+def _operands(trace: Trace, parts: Any) -> list[Value]:
+    values = [to_value(trace, part) for part in parts]
+    dtype = torch.float64 if any(value.meta.dtype == torch.float64 for value in values) else torch.int64
+    return [cast(trace, value, dtype) for value in values]
+
+
+def _where(trace: Trace, condition: Any, a: Any, b: Any) -> Value:
+    choices = _operands(trace, (a, b))
+    return emit(trace, "Where", choices[0].meta.dtype, to_value(trace, condition), *choices)
+
+
+def _fold(trace: Trace, op: str, values: list[Value]) -> Value:
+    return functools.reduce(lambda a, b: emit(trace, op, a.meta.dtype, a, b), values)
+
+
+def _translate_condition(trace: Trace, condition: Any) -> Value:
+    if isinstance(condition, sympy.Ne):
+        return emit(trace, "Not", torch.bool, to_value(trace, sympy.Eq(*condition.args, evaluate=False)))
+    if isinstance(condition, sympy.Rel):
+        source, axis = trace.bindings.get(condition.lhs, (None, 0))
+        if (
+            source
+            and axis is None
+            and source.meta.dtype == torch.bool
+            and condition == sympy.Eq(condition.lhs, 1)
+        ):
+            return source
+        return emit(trace, _RELATIONS[condition.rel_op], torch.bool, *_operands(trace, condition.args))
+    parts = [to_value(trace, part) for part in condition.args]
+    if isinstance(condition, sympy.Not):
+        return emit(trace, "Not", torch.bool, *parts)
+    if isinstance(condition, (sympy.And, sympy.Or, sympy.Xor)):
+        return _fold(trace, type(condition).__name__, parts)
+    return to_value(trace, condition.to_nnf(simplify=False))
+
+
+def _translate_arithmetic(trace: Trace, expression: Any) -> Value:
+    name = type(expression).__name__
+    parts = _operands(trace, expression.args)
+    dtype = parts[0].meta.dtype
+    if expression.is_Add or expression.is_Mul:
+        return _fold(trace, "Add" if expression.is_Add else "Mul", parts)
+    if isinstance(expression, MAXIMA + MINIMA):
+        return _fold(trace, "Max" if isinstance(expression, MAXIMA) else "Min", parts)
+    if name in _BITWISE:
+        return _fold(trace, _BITWISE[name], parts)
+    if isinstance(expression, MODULI) and dtype == torch.int64:
+        return emit(trace, "Mod", dtype, *parts)
+    if isinstance(expression, functions.FloorDiv) and dtype == torch.int64:
+        top, bottom = parts
+        if any(trace.facts.bounds(part)[0] < 0 for part in expression.args):  # Div rounds towards zero
+            top = emit(trace, "Sub", dtype, top, emit(trace, "Mod", dtype, top, bottom))
+        return emit(trace, "Div", dtype, top, bottom)
+    if name == "Abs":
+        return emit(trace, "Abs", dtype, *parts)
+    if name == "Identity":
+        return parts[0]
+    if name == "PowByNatural" or (expression.is_Pow and expression.is_integer):
+        return emit(trace, "Pow", dtype, *parts)
+    return _translate_real(trace, expression, name, [cast(trace, part, torch.float64) for part in parts])
+
+
+def _translate_real(trace: Trace, expression: Any, name: str, parts: list[Value]) -> Value:
+    real = torch.float64
+    if name == "ToFloat":
+        return parts[0]
+    if name in ("FloatTrueDiv", "IntTrueDiv"):
+        return emit(trace, "Div", real, *parts)
+    if name == "FloatPow" or expression.is_Pow:
+        return emit(trace, "Pow", real, *parts)
+    if name in _TO_INTEGER:
+        return cast(trace, emit(trace, _TO_INTEGER[name], real, *parts), torch.int64)
+    function = name.removeprefix("OpaqueUnaryFn_")
+    if function in (
+        "sqrt",
+        "exp",
+        "log",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asin",
+        "acos",
+        "atan",
+    ):
+        return emit(trace, function.capitalize(), real, *parts)
+    raise ExportError(f"'{function}' of a run-time number has no ONNX form", "compute it on a tensor")

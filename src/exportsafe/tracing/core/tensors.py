@@ -1,0 +1,206 @@
+"""Traced tensors. A graph's values never change, so a write gives a tensor's cell a new value."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from exportsafe.compat import dispatch
+from exportsafe.errors import ExportError, Location
+from exportsafe.structure.nodes import has_data
+from exportsafe.tracing.core.journal import Box
+from exportsafe.tracing.core.program import CONSTANT, Meta, Node, Value, contiguous_strides
+from exportsafe.tracing.core.trace import Trace, current
+
+_NUMBERS = itertools.count()
+
+
+@dataclass(frozen=True)
+class Clobbered:
+    """In place of a value: a write may or may not have reached this tensor."""
+
+    location: Location | None
+    retries: tuple[Callable[[], None], ...]
+
+
+class Address(int):
+    """What `data_ptr()` gives while tracing. It tells tensors apart, and points at nothing."""
+
+    def __add__(self, offset: int) -> Address:
+        return Address(int(self) + offset)
+
+
+class Cell(Box):
+    """The storage of a tensor that is no view. `origins` are the cells that it may really be."""
+
+    def __init__(self, value: Value, birth: int, sources: Iterable[Cell] = ()) -> None:
+        super().__init__(value, birth, "a tensor")
+        self.meta, self.number = value.meta, next(_NUMBERS)
+        self.origins: set[Cell] = {self}.union(*(source.origins for source in sources))
+        self.namesakes: list[Cell] = []
+        self.retry: Callable[[], None] | None = None  # traces again, keeping the sources apart
+        for origin in self.origins:
+            origin.namesakes.append(self)
+
+    def same(self, old: Any, new: Any) -> bool:
+        return old is new or (isinstance(old, Value) and isinstance(new, Value) and old.id == new.id)
+
+
+@dataclass(eq=False)
+class View:
+    parent: Cell | View
+    look: Callable[[torch.Tensor], torch.Tensor]  # the parent's value -> the view's
+    put: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # parent, view -> the parent's new value
+    parent_id: int  # the parent's value when the view was taken
+    value: Value
+    own_memory: bool = False  # its strides in the parent are unknown, so it counts as contiguous by itself
+
+    @property
+    def meta(self) -> Meta:
+        return self.value.meta
+
+
+class Traced(torch.Tensor):
+    """A tensor with a shape and a dtype, whose values exist only when the graph runs."""
+
+    ref: Cell | View
+    birth: int
+    __torch_function__ = dispatch.disabled_torch_function  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: type[Traced], ref: Cell | View) -> Traced:
+        trace, meta = current(), ref.meta
+        shape = [trace.wrap(size) for size in meta.shape]
+        strides = [trace.wrap(size) for size in contiguous_strides(meta.shape)]
+        tensor = dispatch.storageless_tensor(cls, shape, strides, meta.dtype, meta.device)
+        tensor.ref, tensor.birth = ref, trace.journal.clock
+        if trace.differentiates:  # torch 2.9 loses the attributes of a tensor that only autograd holds
+            trace.journal.born(tensor)
+        return tensor
+
+    def __init__(self, ref: Cell | View) -> None:
+        pass
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        with current().active():
+            return op(*args, **(kwargs or {}))
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"<tensor of {str(self.ref.meta.dtype).removeprefix('torch.')}>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def as_subclass(self, cls: type) -> torch.Tensor:  # type: ignore[override]
+        """A graph has one class of tensor. Verification shows if the subclass computes something else."""
+        return torch.ops.aten.alias(self)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+
+def as_tensor(value: Value, sources: Iterable[Cell] = ()) -> Traced:
+    return Traced(Cell(value, current().journal.clock, sources))
+
+
+def _weight_cell(trace: Trace, tensor: torch.Tensor) -> Cell:
+    """A real tensor is a weight: a constant whose name and place in the file are kept."""
+    if id(tensor) not in trace.weights:
+        with dispatch.real_tensors():
+            data = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
+            data = data.resolve_conj().resolve_neg()
+            strides = None if data.is_contiguous() else data.stride()
+            meta = Meta(data.dtype, tuple(data.shape), data.device, strides)
+        # Outside the counter: the first use may lie in any branch.
+        value = Value(-1 - len(trace.weights), meta, compute=(lambda: data) if has_data(data) else None)
+        name = trace.weight_names.get(id(tensor))
+        trace.weights[id(tensor)] = (
+            Cell(value, 0),
+            tensor,
+            Node(CONSTANT, (), {"tensor": data, "name": name}, [value], None),
+        )
+    return trace.weights[id(tensor)][0]
+
+
+def is_written_weight(thing: Any) -> bool:
+    weight = current().weights.get(id(thing))
+    return weight is not None and getattr(weight[0].value, "id", 0) >= 0
+
+
+def ref_of(tensor: torch.Tensor) -> Cell | View:
+    return tensor.ref if isinstance(tensor, Traced) else _weight_cell(current(), tensor)
+
+
+def cell_of(tensor: torch.Tensor) -> Cell:
+    ref = ref_of(tensor)
+    while isinstance(ref, View):
+        ref = ref.parent
+    return ref
+
+
+def memory_of(tensor: torch.Tensor) -> Cell | View:
+    """What the tensor's strides and offset refer to."""
+    ref = ref_of(tensor)
+    while isinstance(ref, View) and not ref.own_memory:
+        ref = ref.parent
+    return ref
+
+
+def meta_of(tensor: torch.Tensor) -> Meta:
+    return ref_of(tensor).meta
+
+
+def value_of(tensor: torch.Tensor) -> Value:
+    return read(ref_of(tensor))
+
+
+def read(ref: Cell | View) -> Value:
+    if isinstance(ref, Cell):
+        if isinstance(ref.value, Clobbered):
+            for retry in ref.value.retries:
+                retry()
+            raise ExportError(
+                "this in-place write reaches, on some paths only, another tensor that is read later",
+                "write out of place (x = x + y), or clone() the tensor before the branch or loop",
+                "tensor-branch",
+                ref.value.location,
+            )
+        return ref.value
+    parent = read(ref.parent)
+    if parent.id == ref.parent_id:
+        return ref.value
+    trace = current()
+
+    def look_again() -> Value:
+        with trace.active():
+            return value_of(ref.look(as_tensor(parent.retyped(ref.parent.meta)))).retyped(ref.meta)
+
+    return trace.once((ref, parent.id), look_again)
+
+
+def write(ref: Cell | View, value: Value) -> None:
+    trace, value = current(), value.retyped(ref.meta)
+    if isinstance(ref, View):
+        with trace.active():
+            updated = value_of(ref.put(as_tensor(read(ref.parent)), as_tensor(value)))
+        write(ref.parent, updated)
+        return
+    others = {cell for origin in ref.origins for cell in origin.namesakes} - {ref}
+    for other in sorted(others, key=lambda cell: cell.number):  # the graph must not depend on addresses
+        retries = tuple(cell.retry for cell in (ref, other) if cell.retry)
+        trace.journal.set(other, Clobbered(trace.location(), retries))
+    trace.journal.set(ref, value)
+
+
+def known_data(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The tensor's real values, if they depend on no input."""
+    value = value_of(tensor)
+    if value.compute is None:
+        return value.data
+    with dispatch.real_tensors():
+        return value.compute()

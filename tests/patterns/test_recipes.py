@@ -1,0 +1,79 @@
+"""Every pattern's recipe: the symptom is real, and each cure gives a graph that equals eager."""
+
+import functools
+from importlib.util import find_spec
+
+import pytest
+import support
+import torch
+
+from exportsafe.patterns.catalogue import catalogue
+
+PATTERNS = catalogue()
+# A pattern without a recipe fails the first test, rather than the collection of all.
+RECIPES = {name: p.recipe for name, p in PATTERNS.items() if find_spec(f"{p.module}_recipe")}
+RELEASE = ".".join(torch.__version__.split(".")[:2])
+
+
+def seeded(factory):
+    torch.manual_seed(0)
+    return factory().eval()
+
+
+def assert_right(export, factory, recipe):
+    torch.manual_seed(1)
+    inputs = recipe.inputs()
+    graph = export(seeded(factory), inputs[0], recipe.dynamic_shapes)
+    support.assert_matches(graph, seeded(recipe.before), inputs, atol=1e-4)
+    return graph
+
+
+def error_text(error):
+    return f"{type(error).__name__}: {error}\n{error_text(error.__cause__)}" if error else ""
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_export_cures_the_original(name):
+    if name == "scripted-code" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+    recipe = PATTERNS[name].recipe
+    providers = None if support.WEBGPU in support.PROVIDERS else support.PROVIDERS  # export loads no plugin
+    export = functools.partial(support.export, verify=True, providers=providers)
+    graph = assert_right(export, recipe.before, recipe)
+    if support.PROVIDERS == [support.CPU]:  # a pattern that is there for speed may leave other targets alone
+        assert name in graph.applied
+        assert set(recipe.operators) <= set(graph.operators)
+
+
+@pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if RELEASE in recipe.fails_on])
+def test_stock_exporter_still_shows_the_symptom(name):
+    """When this fails, torch has mended the fault: take this release out of `fails_on`."""
+    recipe = PATTERNS[name].recipe
+    if recipe.outcome == "slow":
+        assert_right(support.stock_export, recipe.before, recipe)
+        return
+    with pytest.raises(Exception) as raised:
+        assert_right(support.stock_export, recipe.before, recipe)
+    if recipe.outcome == "wrong":
+        assert raised.type is AssertionError
+    else:
+        assert " ".join(recipe.symptom.split()) in " ".join(error_text(raised.value).split())
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [
+        (name, version)
+        for name, recipe in RECIPES.items()
+        for version in ("after", "plain")
+        if getattr(recipe, version)
+    ],
+)
+def test_rewrite_exports_with_the_stock_exporter(name, version):
+    if (name, version) == ("tensor-loop", "after") and torch.__version__ < "2.10":
+        pytest.skip("this torch.onnx.export has no lowering of torch.while_loop")
+    recipe = PATTERNS[name].recipe
+    rewrite = getattr(recipe, version)
+    graph = assert_right(support.stock_export, rewrite, recipe)
+    graph.state = {}
+    support.assert_matches(graph, seeded(rewrite), recipe.inputs(), atol=1e-4)
