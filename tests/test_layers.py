@@ -20,7 +20,7 @@ LAYERS = [
     ("capture.boundary", "capture.python"),
     ("capture.python.values",),
     ("capture.foreign",),
-    ("capture.conversion",),
+    ("capture.conversion", "capture.export_question"),
     ("patterns",),
     ("tracing",),
     ("tracing.functions",),

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import exportsafe
 from exportsafe.patterns.catalogue import rules
-from exportsafe.tracing.core.signatures import arguments_for, signatures_of
+from exportsafe.tracing.aten.signatures import arguments_for, signatures_of
 
 OPERATOR_RULES, FUNCTION_RULES = rules()
 X = torch.arange(24.0).view(1, 2, 3, 4)

@@ -11,9 +11,10 @@ import torch
 
 from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.checking.preservation import preserved
+from exportsafe.compat import messages
 from exportsafe.errors import ExportError, Location, raised_at
 from exportsafe.source_files import is_installed
-from exportsafe.tracing.core.rules import blame_rule
+from exportsafe.tracing.core.rejections import blame_rule
 
 
 class TraceFailed(Exception):
@@ -50,6 +51,6 @@ def explain(
     cure = "write it with other operations"
     if location is not None and is_installed(location.file):
         cure = "give one of the functions on the way here a stand-in, with exportsafe.Pattern(...).intercepts"
-    if any(entry.axes for entry in call.inputs) and "Sym" in str(error):
+    if any(entry.axes for entry in call.inputs) and messages.names_symbolic_number(error):
         cure = f"make the sizes that it uses static, or {cure}"
     return ExportError(cause, cure, location=location)

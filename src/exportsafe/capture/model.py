@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from typing import Any
@@ -16,31 +15,32 @@ import torch
 from exportsafe.capture.boundary.assembly import assemble
 from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.boundary.inputs import Inputs
-from exportsafe.capture.conversion import has_source, is_converted
+from exportsafe.capture.export_question import Asking
 from exportsafe.capture.failures import TraceFailed, explain
 from exportsafe.capture.foreign.jagged.boundary import refuse_nested
 from exportsafe.capture.foreign.numpy.arrays import returned
+from exportsafe.capture.frontend import ModelFrontend
 from exportsafe.capture.python import call as converted
 from exportsafe.capture.python.values.numbers import plain
-from exportsafe.capture.python.values.sharing import before_change
 from exportsafe.capture.state import State, StatePlan
 from exportsafe.checking.preservation import preserved
 from exportsafe.checking.reference import RUNNING
 from exportsafe.errors import ExportError, Location
-from exportsafe.source_files import is_installed, is_user_file
+from exportsafe.source_files import is_installed
 from exportsafe.structure import Spec, flatten_outputs
-from exportsafe.tracing.control.paths import SAME_FORM, UNCONVERTED, join, require
+from exportsafe.tracing.control.paths import SAME_FORM, join
 from exportsafe.tracing.control.segments import has_segment, refuse_segment
 from exportsafe.tracing.control.size_oracle import FixedSize
 from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.program import Value
 from exportsafe.tracing.core.rejections import notice_dropped
+from exportsafe.tracing.core.settings import Hints, Restart, Settings
 from exportsafe.tracing.core.tensors import as_tensor, value_of
-from exportsafe.tracing.core.trace import Hints, Restart, Settings, Trace
-from exportsafe.tracing.driver import tracing
+from exportsafe.tracing.core.trace import Trace
+from exportsafe.tracing.driver import tracing, until_settled
+from exportsafe.tracing.functions.mode import function_mode
 
-_MOST_ATTEMPTS = 200
 _STACK_DEPTH = 6000  # a converted call or branch takes several frames
 
 
@@ -73,51 +73,42 @@ def capture(
     output_names: Sequence[str] | None = None,
 ) -> Captured:
     refuse_nested([entry.example for entry in call.inputs], "takes", definition_of(model))
-    hints, warnings, plan = Hints(), list[str](), StatePlan(model, call, definition_of(model))
+    warnings, plan = list[str](), StatePlan(model, call, definition_of(model))
+
+    def attempt(hints: Hints) -> Captured:
+        plan.prepare()
+        with preserved(model, watch_writes=False), tracing(settings, hints, ModelFrontend(model)) as trace:
+            run, leaves = _ModelRun(trace, model, call, plan), function_mode().leaves
+            outputs, spec = run.on_all_paths(warnings)
+        leaves.review(outputs)
+        run.state.review(outputs[: len(spec.paths)], outputs[len(spec.paths) :])
+        graph = assemble(trace, run.inputs, run.state.inputs, outputs, spec, output_names)
+        omissions = [
+            f"the output at {list(path)} is left out: it is an object that the model does not take"
+            for path in spec.omitted
+        ]
+        call.keeps_equal_sizes = trace.state(Asking).was_asked
+        return Captured(graph, list(trace.log.applied), [*warnings, *trace.log.warnings, *omissions])
+
     with RUNNING, _deep_stack():
-        for _ in range(_MOST_ATTEMPTS):
-            try:
-                plan.prepare()
-                with preserved(model, watch_writes=False), tracing(settings, hints) as trace:
-                    attempt = _Attempt(trace, model, call, plan)
-                    outputs, spec = attempt.run(warnings)
-                trace.functions.leaves.review(outputs)
-                attempt.state.review(outputs[: len(spec.paths)], outputs[len(spec.paths) :])
-                graph = assemble(trace, attempt.inputs, attempt.state.inputs, outputs, spec, output_names)
-            except Restart:
-                continue
-            except TraceFailed as failure:
-                assert failure.__cause__ is not None
-                raise explain(failure.__cause__, model, call, definition_of(model)) from failure.__cause__
-            warnings += [text for kind, text in trace.notes if kind != "unstable"]
-            warnings += [
-                f"the output at {list(path)} is left out: it is an object that the model does not take"
-                for path in spec.omitted
-            ]
-            call.keeps_equal_sizes = trace.asked_if_exporting
-            return Captured(graph, list(trace.applied), warnings)
-    raise ExportError(
-        "the model's branches and loops did not settle on one graph", location=definition_of(model)
-    )
+        try:
+            return until_settled(attempt, definition_of(model))
+        except TraceFailed as failure:
+            assert failure.__cause__ is not None
+            raise explain(failure.__cause__, model, call, definition_of(model)) from failure.__cause__
 
 
-class _Attempt:
+class _ModelRun:
     def __init__(self, trace: Trace, model: Callable[..., Any], call: ExampleCall, plan: StatePlan) -> None:
         self.trace, self.model = trace, model
         self.inputs, self.state = Inputs(trace, call), State(trace, plan)
         self.spec: Spec | None = None  # of the first path's result
         self.dtypes: list[torch.dtype] = []
-        if isinstance(model, torch.nn.Module):
-            named = (*model.named_parameters(), *model.named_buffers())
-            trace.weight_names = {id(tensor): name for name, tensor in named}
-            trace.module_names = {id(module): name for name, module in model.named_modules()}
-        trace.may_fork, trace.convert = self._answer_without_source, converted
-        trace.journal.before_change = before_change
-        trace.is_exporting = call.question.answer
+        trace.state(Asking).question = call.question
         if call.by_keys:
             trace.report("dict-input", definition_of(model))
 
-    def run(self, warnings: list[str]) -> tuple[list[Value], Spec]:
+    def on_all_paths(self, warnings: list[str]) -> tuple[list[Value], Spec]:
         try:
             leaves = join(self._run_once, final=True, outermost=True)
         except Mismatch as mismatch:
@@ -127,7 +118,7 @@ class _Attempt:
             ) from None
         except FixedSize as error:
             warnings += self._make_static(error)
-            raise Restart from None
+            raise Restart("a dynamic size must be static") from None
         except ExportError:
             raise
         except Exception as error:
@@ -138,11 +129,11 @@ class _Attempt:
 
     def _run_once(self) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.inputs.arguments()
-        with self.trace.functions.leaves.one_call(self.model, self.state.install):
+        with function_mode().leaves.one_call(self.model, self.state.install):
             result = converted(self.model)(*args, **kwargs)
         refuse_nested(result, "returns", definition_of(self.model))
         leaves, spec = flatten_outputs(returned(result, definition_of(self.model)), (args, kwargs))
-        if self.trace.has_segments and _holds_segment(result):
+        if self.trace.control.has_segments and _holds_segment(result):
             cure = (
                 "join it with torch.stack or torch.cat, or leave it out, if need be in a wrapper of the model"
             )
@@ -160,7 +151,7 @@ class _Attempt:
         if self.spec is None:
             self.spec, self.dtypes = spec, dtypes
         if (spec, dtypes) != (self.spec, self.dtypes):
-            detours = self.trace.regions[0].detours()
+            detours = self.trace.control.regions[0].detours()
             if any(not point.written or is_installed(str(point.location)) for point in detours):
                 cause = (
                     "the result has another structure or dtype"  # and the branch is not the user's to change
@@ -169,23 +160,6 @@ class _Attempt:
             if spec != self.spec:
                 raise Mismatch("of a different structure on each path")
         return *map(as_tensor, values), *self.state.collect()
-
-    def _answer_without_source(self, condition: Any) -> bool | None:
-        """Code that is not converted may have effects that one path would leave for the next."""
-        frames = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
-        code = next((code for code in frames if is_user_file(code.co_filename)), None)
-        if code is None or is_converted(code) or has_source(code) or self.trace.running_rules:
-            return None
-        answer = self.trace.for_example(condition)
-        if answer is None:
-            cause = f"'{code.co_name}' branches on a tensor, and its source cannot be read"
-            raise ExportError(
-                cause, "define it in a file or a notebook cell, or use exportsafe.cond", "tensor-branch"
-            )
-        text = f"{UNCONVERTED}, because the function has no source"
-        require(condition if answer else ~condition, text)
-        self.trace.notes["limit", f"{self.trace.location()}: {text}"] = None
-        return answer
 
     def _make_static(self, error: FixedSize) -> list[str]:
         """`Dim.AUTO` lets a size be fixed if the model needs that; any other declaration does not."""

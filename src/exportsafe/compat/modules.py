@@ -80,3 +80,12 @@ def uncompiled(callee: Any) -> Any:
     ):
         callee = callee._torchdynamo_orig_callable
     return callee
+
+
+def weight_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    """Where a module keeps its buffers and parameters, once its `__init__` has run."""
+    return [vars(module).get(kind, {}) for kind in ("_buffers", "_parameters")]
+
+
+def attribute_tables(module: torch.nn.Module) -> list[dict[str, Any]]:
+    return [*reversed(weight_tables(module)), vars(module).get("_modules", {})]

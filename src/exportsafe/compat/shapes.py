@@ -84,3 +84,7 @@ class OracleShapeEnv(_ShapeEnv):
 
     def create_unbacked_symbool(self) -> torch.SymBool:
         return wrap_expression(sympy.Eq(self.oracle.new_symbol(int), 1), bool, self)
+
+
+def expression_of(number: torch.SymInt | torch.SymFloat | torch.SymBool) -> sympy.Basic | None:
+    return getattr(number.node, "expr", None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,13 +20,13 @@ from exportsafe.patterns.catalogue import rules
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.settings import Hints, Settings
 from exportsafe.tracing.core.tensors import as_tensor, value_of
-from exportsafe.tracing.core.trace import Hints, Restart, Settings, Trace
-from exportsafe.tracing.driver import tracing
+from exportsafe.tracing.core.trace import Trace
+from exportsafe.tracing.driver import NoModel, tracing, until_settled
 from exportsafe.tracing.to_onnx import Translator, annotate, forget_size_names
 
 Traceable = Callable[[list[torch.Tensor], list[Any]], list[torch.Tensor]]
-_MOST_ATTEMPTS = 200
 _TORCH_DTYPES = {
     torchlib.onnx_dtype(dtype): dtype
     for dtype in (
@@ -42,15 +43,8 @@ def lower(
 ) -> list[ir.Value]:
     """Adds `function(tensors, integers)` to the graph. An integer is an int, or a value that holds one."""
     nodes, _, opset = torchlib.running_recorder()
-    settings, hints = Settings(opset, "cpu", *rules()), Hints()
-    for _ in range(_MOST_ATTEMPTS):
-        try:
-            fragment = _fragment(function, tensors, is_complex, integers, settings, hints)
-            break
-        except Restart:
-            continue
-    else:
-        raise ExportError("the function's branches and loops did not settle on one graph")
+    settings = Settings(opset, "cpu", *rules())
+    fragment = until_settled(functools.partial(_fragment, function, tensors, is_complex, integers, settings))
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)
     for note in dict.fromkeys(map(str, targets.legalize(fragment))):
@@ -99,8 +93,7 @@ def _fragment(
     settings: Settings,
     hints: Hints,
 ) -> ir.Model:
-    with tracing(settings, hints) as trace:
-        trace.location = lambda: None  # type: ignore[method-assign]  # the model's frames are long gone
+    with tracing(settings, hints, NoModel()) as trace:
         symbols: dict[Any, Any] = {}
         values = [_declare(trace, x, flag, symbols) for x, flag in zip(tensors, is_complex, strict=True)]
         numbers = [trace.new_value(Meta(torch.int64)) if isinstance(n, ir.Value) else n for n in integers]
@@ -110,7 +103,7 @@ def _fragment(
             return tuple(function([as_tensor(value) for value in values], traced))
 
         outputs = [value_of(result) for result in join(run, final=True, outermost=True)]
-    for _, text in (note for note in trace.notes if note[0] != "unstable"):
+    for text in trace.log.warnings:
         warnings.warn(text, stacklevel=2)
     translator = _Translator(trace)
     inputs = {x.id: translator.new_value(x.meta) for x in (*values, *numbers) if isinstance(x, Value)}
@@ -120,9 +113,7 @@ def _fragment(
         results[index] = nodes[-1].outputs[0]
         results[index].name = f"result_{index}"
     forget_size_names(nodes)
-    body = ir.Graph(list(inputs.values()), results, nodes=nodes, initializers=translator.initializers)
-    body.opset_imports.update({node.domain: 1 for node in walk(body)} | {"": torchlib.LOWEST_OPSET})
-    return ir.Model(body, ir_version=torchlib.IR_VERSION, functions=list(translator.functions.values()))
+    return translator.model(list(inputs.values()), nodes, results)
 
 
 def _hide_near_identities(body: ir.Graph) -> None:

@@ -16,7 +16,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.compat.releases import MISSING, explain_missing
-from exportsafe.tracing.core.trace import Rule
+from exportsafe.tracing.core.settings import Rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 _PATTERNS: dict[str, Pattern] = {}

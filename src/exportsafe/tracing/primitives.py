@@ -45,15 +45,11 @@ def onnx_outputs(
     """Adds one ONNX node with several outputs, each given as (dtype, shape). See `onnx_op`."""
     trace = current()
     is_complex = any(isinstance(x, torch.Tensor) and x.is_complex() for x in inputs)
-    if (
-        is_complex
-        and trace.running_rules
-        and (op_type not in _CARRY_COMPLEX or attributes.get("axis", 0) < 0)
-    ):
+    if is_complex and trace.stack.rules and (op_type not in _CARRY_COMPLEX or attributes.get("axis", 0) < 0):
         raise ExportError(
             f"ONNX's {op_type} does not take complex tensors",
             "apply the operator to the real and imaginary parts",
-            trace.running_rules[-1].pattern,
+            trace.stack.rules[-1].pattern,
         )
     device = furthest(x.device for x in inputs if isinstance(x, torch.Tensor))
     metas = []
@@ -124,7 +120,8 @@ def produced_by(tensor: torch.Tensor) -> tuple[Any, tuple[Any, ...], dict[str, A
     origin = value_of(tensor).origin
     if origin is None:
         return None, (), {}
-    return origin[0], *map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, origin[1:])
+    args, kwargs = map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, origin[1:])
+    return origin[0], args, kwargs
 
 
 def same_value(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -134,7 +131,8 @@ def same_value(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 def note(kind: str, text: str) -> None:
     """Tells of a loss (kind "precision"), or of a result that is unique only up to sign ("unstable")."""
-    current().notes[kind, text] = None
+    log = current().log
+    (log.unstable if kind == "unstable" else log.warnings)[text] = None
 
 
 def opset() -> int:

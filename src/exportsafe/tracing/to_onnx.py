@@ -20,7 +20,8 @@ from exportsafe.tracing.aten.weights import REARRANGEMENT
 from exportsafe.tracing.control.paths import DEEPEST_NESTING, refuse_nesting
 from exportsafe.tracing.core.liveness import Liveness
 from exportsafe.tracing.core.program import CHECK, CONSTANT, IF, LOOP, Block, Meta, Node, Value, map_arguments
-from exportsafe.tracing.core.trace import Restart, Trace
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.trace import Trace
 
 SOURCE_KEY = "exportsafe.source"
 # Keys of a node's `meta`: its `OwnNode`; that it gives [0] once every check has run. Of a weight's: its name.
@@ -93,14 +94,14 @@ class Translator:
         self, inputs: dict[int, ir.Value], outputs: Sequence[Value]
     ) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes of the main graph and its outputs, each of which is a new value."""
-        self.live = Liveness(self.trace.root, outputs)
+        self.live = Liveness(self.trace.recording.root, outputs)
         scope = _Scope(ChainMap(dict(inputs)), None, 0)
-        for _, _, node in self.trace.weights.values():
-            if node.outputs[0].id in self.live.values:
-                self._weight(scope, node)
+        for weight in self.trace.weights.values():
+            if weight.node.outputs[0].id in self.live.values:
+                self._weight(scope, weight.node)
         if self.live.checking:
             scope.token = self._literal(scope, [0])
-        self._block(scope, self.trace.root)
+        self._block(scope, self.trace.recording.root)
         self._location = None
         results = [self._read(scope, value) for value in outputs]
         tied = min(range(len(outputs)), key=lambda i: _rough_size(outputs[i].meta), default=None)
@@ -112,6 +113,18 @@ class Translator:
             annotate(results[index], outputs[index].meta)
         return scope.nodes, results
 
+    def model(self, inputs: list[ir.Value], nodes: list[ir.Node], outputs: list[ir.Value]) -> ir.Model:
+        graph = ir.Graph(inputs, outputs, nodes=nodes, initializers=self.initializers, name="main_graph")
+        versions = [(node.domain, node.version or 1) for node in ir.traversal.RecursiveGraphIterator(graph)]
+        versions += [
+            entry for function in self.functions.values() for entry in function.opset_imports.items()
+        ]
+        graph.opset_imports.update(dict(sorted(versions)) | {"": torchlib.LOWEST_OPSET})  # the latest of each
+        functions = list(self.functions.values())
+        return ir.Model(
+            graph, ir_version=torchlib.IR_VERSION, producer_name="exportsafe", functions=functions
+        )
+
     def _tie(self, scope: _Scope, result: ir.Value) -> ir.Value:
         (shape,) = self._add(scope, "Shape", [result])
         # ONNX Runtime starts from a node's latest input, so this runs the checks before what they guard.
@@ -120,7 +133,7 @@ class Translator:
         # Not Add: ONNX Runtime before 1.28 takes the empty shape of a scalar for a zero, and drops the node.
         (shape,) = self._add(scope, "Sub", [shape, zero])
         (tied,) = self._add(scope, "Reshape", [result, shape], allowzero=1)
-        scope.nodes[-1].meta["tie"] = True  # graph.ties moves it where it copies nothing
+        scope.nodes[-1].meta["tie"] = True  # check_placement moves it where it copies nothing
         return tied
 
     def new_value(self, meta: Meta | None = None) -> ir.Value:
@@ -191,11 +204,11 @@ class Translator:
         if OWN in node.kwargs:
             results = self._own(scope, node.kwargs[OWN], inputs, metas)
         elif plan := node.kwargs.get(REARRANGEMENT):
-            results = self._add(scope, node.op, inputs, metas)
+            results = self._add(scope, str(node.op), inputs, metas)
             sources = tuple(scope.values.get(value.id) for value in plan.sources)
             scope.nodes[-1].meta[REARRANGEMENT] = dataclasses.replace(plan, sources=sources)
         else:
-            results = self._add(scope, node.op, inputs, metas, **node.kwargs)
+            results = self._add(scope, str(node.op), inputs, metas, **node.kwargs)
         return {value.id: result for value, result in zip(node.outputs, results, strict=True)}
 
     def _own(self, scope: _Scope, own: OwnNode, inputs: list[Any], metas: list[Meta]) -> list[ir.Value]:
@@ -237,7 +250,7 @@ class Translator:
         """`kept` are the outputs that are needed, with None for the token."""
         self._location = node.location
         results = self._add(
-            scope, node.op, inputs, [value.meta if value else _TOKEN for value in kept], **graphs
+            scope, str(node.op), inputs, [value.meta if value else _TOKEN for value in kept], **graphs
         )
         if None in kept:
             scope.token = results[kept.index(None)]
@@ -283,6 +296,7 @@ class Translator:
         return self._control(scope, node, arguments, results, body=self._subgraph(inner, inputs, outputs))
 
     def _aten(self, scope: _Scope, node: Node) -> dict[int, ir.Value]:
+        assert not isinstance(node.op, str)
         is_complex = any(value.meta.dtype.is_complex for value in node.reads())
         custom = self.trace.settings.translations.get(node.op)
         function = custom or torchlib.stock_lowering(node.op, self.opset, is_complex)
@@ -309,7 +323,7 @@ class Translator:
                     f"the translation of {node.op} failed: {reason}", location=node.location
                 ) from error
             self.trace.hints.failed_lowerings[node.op] = f"torch.onnx's lowering failed with {reason}"
-            raise Restart from None
+            raise Restart(f"torch.onnx's lowering of {node.op} fails") from None
         self.functions.update((function.identifier(), function) for function in functions)
         for made in nodes:
             for value in made.outputs:

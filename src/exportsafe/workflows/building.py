@@ -17,7 +17,7 @@ from exportsafe.graph import kernels, validity
 from exportsafe.graph.values import opset_of, schema_of, walk
 from exportsafe.patterns.catalogue import rules
 from exportsafe.tracing.core.active import OWN_OPERATORS
-from exportsafe.tracing.core.trace import Settings, Survey
+from exportsafe.tracing.core.settings import Settings, Survey
 from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows import weights
 from exportsafe.workflows.node_metadata import describe_scopes

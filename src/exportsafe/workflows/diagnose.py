@@ -17,7 +17,7 @@ from exportsafe.checking.reference import RUNNING, Reference
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.quiet import shortened, silenced
 from exportsafe.runtime.session import check_providers, require, warm_up
-from exportsafe.tracing.core.trace import Survey
+from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows.building import Program, build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry

@@ -14,7 +14,7 @@ import torch
 
 from exportsafe import graph
 from exportsafe.capture.boundary.example_call import ExampleCall, describe_call
-from exportsafe.capture.boundary.export_question import ExportQuestion
+from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import capture_program, rename_axes, unpack_program
 from exportsafe.compat.eager import outside_fake_mode

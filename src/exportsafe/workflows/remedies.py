@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from exportsafe.capture.boundary.export_question import ExportQuestion
+from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.compat.releases import old_runtime_advice
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk

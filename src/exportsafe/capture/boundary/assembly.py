@@ -10,7 +10,6 @@ import torch
 
 from exportsafe.capture.boundary.example_call import name_outputs
 from exportsafe.capture.boundary.inputs import Inputs
-from exportsafe.compat import torchlib
 from exportsafe.structure import STATE_IN, STATE_OUT, Signature, Spec
 from exportsafe.tracing.core.program import Value
 from exportsafe.tracing.core.trace import Trace
@@ -52,18 +51,6 @@ def assemble(
         parameters[source.id].const_value = onnx_tensor(start, parameters[source.id].name)
         translator.initializers.append(parameters[source.id])
 
-    graph = ir.Graph(
-        list(parameters.values()),
-        results,
-        nodes=nodes,
-        initializers=translator.initializers,
-        name="main_graph",
-    )
-    versions = [(node.domain, node.version or 1) for node in ir.traversal.RecursiveGraphIterator(graph)]
-    versions += [
-        entry for function in translator.functions.values() for entry in function.opset_imports.items()
-    ]
-    graph.opset_imports.update(dict(sorted(versions)) | {"": torchlib.LOWEST_OPSET})  # the latest of each
     signature = Signature(
         call.spec,
         spec,
@@ -71,13 +58,9 @@ def assemble(
         output_names,
         [value.meta.dtype.is_complex for value in inputs.values],
         [value.meta.dtype.is_complex for value in outputs[: len(output_names)]],
-        [text for kind, text in trace.notes if kind == "unstable"],
+        list(trace.log.unstable),
         call.parameters,
     )
-    return ir.Model(
-        graph,
-        ir_version=torchlib.IR_VERSION,
-        producer_name="exportsafe",
-        functions=list(translator.functions.values()),
-        metadata_props=signature.to_metadata(),
-    )
+    model = translator.model(list(parameters.values()), nodes, results)
+    model.metadata_props.update(signature.to_metadata())
+    return model

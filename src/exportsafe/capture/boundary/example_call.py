@@ -14,7 +14,7 @@ import torch
 
 from exportsafe.capture.boundary import dimensions
 from exportsafe.capture.boundary.dimensions import Axes
-from exportsafe.capture.boundary.export_question import ExportQuestion
+from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.checking.preservation import preserved
 from exportsafe.structure import STATE_IN, STATE_OUT, Path, Spec, flatten
 

@@ -25,7 +25,7 @@ class Inputs:
         self._roots: dict[tuple[str, int], Any] = {}
         self.declared: list[tuple[Any, ...]] = []
         self.values = [self._declare(entry) for entry in call.inputs]
-        trace.from_data.update(value.id for value in self.values)
+        trace.recording.from_data.update(value.id for value in self.values)
 
     def _declare(self, entry: Input) -> Value:
         trace, example = self.trace, entry.example
@@ -44,7 +44,7 @@ class Inputs:
         value = trace.new_value(Meta(example.dtype, own, example.device))
         trace.bind_sizes(value)
         for axis, dimension in entry.axes.items():
-            trace.examples[own[axis]] = example.shape[axis]
+            trace.symbols.examples[own[axis]] = example.shape[axis]
             self._relate(own[axis], dimension, entry, axis)
         self.declared.append(own)
         return value.retyped(Meta(example.dtype, tuple(map(trace.facts.simplify, own)), example.device))

@@ -12,7 +12,7 @@ from exportsafe.tracing.core.trace import current
 def attempt(run: Callable[[], Any], accept: Callable[[Any], bool] = lambda result: True) -> tuple[bool, Any]:
     """(True, the result); or else (False, the error or the rejected result), with no trace of it left."""
     trace = current()
-    start, applied, notes = trace.checkpoint(), dict(trace.applied), dict(trace.notes)
+    start, log = trace.checkpoint(), trace.log.copy()
     with trace.journal.watching(start.mark):
         try:
             outcome = join(run, final=True)
@@ -21,5 +21,5 @@ def attempt(run: Callable[[], Any], accept: Callable[[Any], bool] = lambda resul
         except Exception as error:
             outcome = error
         trace.rollback(start)
-    trace.applied, trace.notes = applied, notes
+    trace.log = log
     return False, outcome

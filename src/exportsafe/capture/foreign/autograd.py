@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.capture.export_question import answering
 from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.capture.foreign.symbolic import PATTERN, run_symbolic
 from exportsafe.compat import dispatch
@@ -18,6 +19,7 @@ from exportsafe.tracing.core.program import Node, argument_leaves, map_arguments
 from exportsafe.tracing.core.tensors import known_data, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
 from exportsafe.tracing.functions.gradients import is_tracked
+from exportsafe.tracing.functions.mode import function_mode
 
 Call = Callable[[Any], Callable[..., Any]]
 Function = torch.autograd.Function
@@ -47,7 +49,7 @@ def _apply(function: Any, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(function.forward).bind(*[None][: _takes_context(function)], *args, **kwargs)
         bound.apply_defaults()
         args = bound.args[_takes_context(function) :]
-    args = current().functions.leaves.substituted(args) if torch.is_grad_enabled() else args
+    args = function_mode().leaves.substituted(args) if torch.is_grad_enabled() else args
     if not (torch.is_grad_enabled() and is_tracked(args)):
         return _forward(function, call, _new_context(args), args)
 
@@ -90,21 +92,18 @@ def _forward(function: Any, call: Call, context: Any, args: tuple[Any, ...]) -> 
 
     if not hasattr(function, "symbolic"):
         return run()
-    asked, first_node = list[bool](), len(trace.block.nodes)
+    asked, first_node = list[bool](), len(trace.recording.block.nodes)
     given = {value.id for value in map(value_of, _tensors(args)) if not value.constant}
 
-    def answering(exporting: bool) -> Any:
-        outer, trace.is_exporting = trace.is_exporting, lambda: asked.append(True) or exporting  # type: ignore[func-returns-value]
-        try:
+    def run_if(exporting: bool) -> Any:
+        with answering(exporting, asked):
             return run()
-        finally:
-            trace.is_exporting = outer
 
     def is_no_stub(result: Any) -> bool:
-        reached = _reads(trace.block.nodes[first_node:], set(given))
+        reached = _reads(trace.recording.block.nodes[first_node:], set(given))
         return not asked and (not given or any(value_of(x).id in reached for x in _tensors(result)))
 
-    traced, outcome = attempt(lambda: answering(True), is_no_stub)
+    traced, outcome = attempt(lambda: run_if(True), is_no_stub)
     if traced:
         return outcome
     example = functools.cache(
@@ -115,7 +114,7 @@ def _forward(function: Any, call: Call, context: Any, args: tuple[Any, ...]) -> 
     if translated:
         trace.report(PATTERN)
         return result
-    if asked and (eager := attempt(lambda: answering(False)))[0]:
+    if asked and (eager := attempt(lambda: run_if(False)))[0]:
         return eager[1]
     raise result
 
@@ -131,7 +130,7 @@ def _for_real(function: Any, inputs: tuple[Any, ...]) -> Any:
     def example_of(number: Any) -> Any:
         size = unwrap(number)
         symbols = getattr(size, "free_symbols", ())
-        return int(size.xreplace({x: trace.examples.get(x, 2) for x in symbols})) if symbols else size
+        return int(size.xreplace({x: trace.symbols.examples.get(x, 2) for x in symbols})) if symbols else size
 
     def blank(thing: Any) -> Any:
         if not isinstance(thing, torch.Tensor):

@@ -45,7 +45,7 @@ def _symbolic(op: Any, inputs: list[Tensor | None], op_type: str, dtypes: Any, *
 
 def _written_out(op: Any, *args: Any, **options: Any) -> Any:
     """torch's own formula, which checks the arguments. What no result needs of it is dropped."""
-    return current().convert(dispatch.python_kernel(op))(*args, **options)
+    return current().frontend.convert(dispatch.python_kernel(op))(*args, **options)
 
 
 def _rotary_embedding(

@@ -11,8 +11,8 @@ import torch
 from exportsafe.compat import scripts
 from exportsafe.errors import ExportError
 from exportsafe.tracing.control.paths import fork
-from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
+from exportsafe.tracing.functions.mode import function_mode
 
 PATTERN = "scripted-code"
 Tensor = torch.Tensor
@@ -156,7 +156,7 @@ def _tensor_operator(node: Any, name: str, inputs: list[Any], call: Any) -> Any:
             args.append(value)
     # The public function takes run-time numbers and lists that the operator's own parser would fix.
     public = getattr(torch, name, None) or getattr(Tensor, name, None)
-    if node.kind().startswith("aten::") and (operator is None or current().functions.takes_over(public)):
+    if node.kind().startswith("aten::") and (operator is None or function_mode().takes_over(public)):
         method = getattr(Tensor, name, None) if isinstance(args[0], Tensor) else None
         unset = {key for key, value in kwargs.items() if value is None}
         operator, kwargs = method or public, {key: value for key, value in kwargs.items() if key not in unset}

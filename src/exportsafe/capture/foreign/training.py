@@ -16,6 +16,7 @@ from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.gradients import is_tracked, leaves_behind
+from exportsafe.tracing.functions.mode import function_mode
 from exportsafe.tracing.functions.weight_gradients import PATTERN
 
 Function = Callable[..., Any]
@@ -32,7 +33,7 @@ def stand_in(callee: Any, call: Call) -> Function | None:
 
 def _transform(callee: Any, transformed: Function, call: Call, /, *args: Any, **kwargs: Any) -> Any:
     """A transform runs below the function mode, which would put the leaves in and keep the sizes free."""
-    leaves = current().functions.leaves
+    leaves = function_mode().leaves
     args, kwargs = leaves.substituted((args, kwargs))
     gradient = autograd.gradient_arguments(callee)
     if gradient is None:

@@ -13,8 +13,8 @@ from exportsafe.compat import dispatch, functorch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
 from exportsafe.tracing import check, for_loop
-from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
+from exportsafe.tracing.functions.mode import function_mode
 
 Call = Callable[[Any], Callable[..., Any]]
 
@@ -50,7 +50,7 @@ def _functional_call(
 
 def natively(transformed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """torch's own transform runs on tensors that wrap ours, so only its ATen calls are traced."""
-    with functorch.below_function_mode(current().functions), dispatch.autograd_dispatch(True):
+    with functorch.below_function_mode(function_mode()), dispatch.autograd_dispatch(True):
         return transformed(*args, **kwargs)
 
 

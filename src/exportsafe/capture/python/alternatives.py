@@ -18,8 +18,8 @@ class Alternatives:
 
     def pack(self) -> None:
         journal, name, value = self.trace.journal, self.variable.name, self.variable.get()
-        if value is UNBOUND and name in self.trace.dropped:
-            self.trace.dropped[name]()  # a branch could not merge it, and must leave that to the loop
+        if value is UNBOUND and name in self.trace.control.dropped:
+            self.trace.control.dropped[name]()  # a branch could not merge it, and must leave that to the loop
         if value is not UNUSED:
             form = describe(snapshot_of(self.trace, value, journal.clock))
             journal.set(self.boxes.setdefault(form, Box(UNUSED, self.tag.birth, f"'{name}'")), value)
@@ -32,5 +32,5 @@ class Alternatives:
         chosen = next(
             (box for tag, box in reversed(later) if fork(self.tag.value == tag, usual=True)), first[1]
         )
-        self.trace.dropped.pop(self.variable.name, None)
+        self.trace.control.dropped.pop(self.variable.name, None)
         self.trace.journal.set(self.variable, chosen.value)

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
+from exportsafe.capture.export_question import is_exporting
 from exportsafe.capture.python import flow, operators
 from exportsafe.capture.python.values import iterators, mappings, numbers, reductions, sequences, sets
 from exportsafe.capture.python.values.conditions import choose, truth
@@ -80,11 +81,6 @@ def _legacy_tensor(constructor: Any, dtype: torch.dtype | None) -> Callable[...,
         return torch.empty(*args, dtype=wanted)
 
     return build
-
-
-def _is_exporting() -> bool:
-    current().asked_if_exporting = True
-    return current().is_exporting()
 
 
 def _check(condition: Any, message: Any = None, *more: Any) -> None:
@@ -199,7 +195,7 @@ def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
         **{constructor: _legacy_tensor(constructor, dtype) for constructor, dtype in _LEGACY_TENSORS.items()},
         **dict.fromkeys(dispatch.CHECKS, _check),
         **dict.fromkeys(dispatch.SIZE_CHECKS, _check_is_size),
-        **dict.fromkeys(exporting, _is_exporting),
+        **dict.fromkeys(exporting, is_exporting),
         **dict.fromkeys((torch.cond, torch.ops.higher_order.cond), cond),
         **dict.fromkeys((torch.while_loop, torch.ops.higher_order.while_loop), while_loop),
         torch.utils.checkpoint.checkpoint: checkpoint,

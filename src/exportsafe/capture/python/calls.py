@@ -21,14 +21,15 @@ from exportsafe.capture.python.values import mappings, sequences
 from exportsafe.capture.python.values.numbers import printable
 from exportsafe.compat import dispatch, modules
 from exportsafe.source_files import is_ours, is_user_file
+from exportsafe.tracing.aten.rules import apply_rules
+from exportsafe.tracing.aten.signatures import accepts
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.control.segments import Segment, has_segment, refuse_segment
 from exportsafe.tracing.core.journal import CONTAINERS
 from exportsafe.tracing.core.rejections import rejection
-from exportsafe.tracing.core.rules import apply_rules
-from exportsafe.tracing.core.signatures import accepts
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.lists import holds_symbols
+from exportsafe.tracing.functions.mode import function_mode
 
 Function = Callable[..., Any]
 _READERS = {
@@ -77,7 +78,7 @@ def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         for x in (*args, *kwargs.values())
     )
     if odd or function in trace.settings.function_rules:
-        return dispatch.call_through_mode(trace.functions, function, args, kwargs)
+        return dispatch.call_through_mode(function_mode(), function, args, kwargs)
     return function(*args, **kwargs)
 
 
@@ -170,14 +171,16 @@ class Calls:
 
     def _module(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         trace = current()
-        trace.modules.append(trace.module_names.get(id(module), trace.modules[-1] if trace.modules else ""))
+        trace.stack.modules.append(
+            trace.frontend.names.get(id(module), trace.stack.modules[-1] if trace.stack.modules else "")
+        )
         try:
             return self(type(module).__call__)(module, *args, **kwargs)
         finally:
-            trace.modules.pop()
+            trace.stack.modules.pop()
 
     def _hooked_forward(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        goes_back = current().differentiates and modules.has_backward_hooks(module)
+        goes_back = current().stack.differentiates and modules.has_backward_hooks(module)
         if not (goes_back or modules.has_forward_hooks(module)):
             return self(module.forward)(*args, **kwargs)
         return conversion.convert(modules.CALL_WITH_HOOKS, self.hooks)(module, *args, **kwargs)

@@ -141,7 +141,7 @@ class Frame:
 
             def step(index: Any) -> Any:
                 if isinstance(count, int):
-                    self.trace.unrollable.update(getattr(unwrap(index), "free_symbols", ()))
+                    self.trace.symbols.unrollable.update(getattr(unwrap(index), "free_symbols", ()))
                 for variable in variables:
                     variable.unpack()
                 run(index + first)
@@ -204,7 +204,7 @@ class Frame:
 
     def for_(self, iterable: Any, body: Block, otherwise: Block | None) -> None:
         indexed, guarded = sequences.indexed(iterable), 0
-        block, nodes = self.trace.block, len(self.trace.block.nodes)
+        block, nodes = self.trace.recording.block, len(self.trace.recording.block.nodes)
         listed = list(iterable) if isinstance(iterable, list) else None
         for done, item in enumerate(sequences.parts(iterable)):
             if isinstance(item, Segment):
@@ -269,7 +269,7 @@ def generate(iterable: Any, added_by: Callable[[Any], Iterable[Any]]) -> Iterato
         for part in parts
         for x in (collect([part], added_by) if isinstance(part, Segment) else added_by(part))
     )
-    if current().has_segments:
+    if current().control.has_segments:
         current().remember(("clauses", id(generator)), (generator, parts, added_by))
     return current().journal.born(generator)
 

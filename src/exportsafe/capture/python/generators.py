@@ -12,8 +12,9 @@ from exportsafe.capture.python.values.sharing import reachable
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.core.journal import same_items
+from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.tensors import Traced, cell_of, is_written_weight
-from exportsafe.tracing.core.trace import Restart, current
+from exportsafe.tracing.core.trace import current
 
 _CURE = "write its loop where its items are used"
 
@@ -28,7 +29,7 @@ def listed_on_failure(listing: FunctionType) -> Iterator[None]:
         yield
     except ExportError:
         current().hints.listed_generators.add(listing.__code__)
-        raise Restart from None
+        raise Restart("a generator must run to its end when it is called") from None
 
 
 def plain_test(test: Any) -> bool:

@@ -29,7 +29,8 @@ from exportsafe.capture.python.values.sequences import fixed, unpack
 from exportsafe.capture.python.values.sets import set_
 from exportsafe.capture.python.values.special_methods import attribute
 from exportsafe.tracing.control.paths import join
-from exportsafe.tracing.core.tensors import Traced, View, cell_of
+from exportsafe.tracing.core.cells import View
+from exportsafe.tracing.core.tensors import Traced, cell_of
 from exportsafe.tracing.core.trace import current
 
 __all__ = [

@@ -77,7 +77,7 @@ def call(container: Any, method: str, args: tuple[Any, ...], kwargs: dict[str, A
         case ("insert", index, item) if not is_bounded:
             items = [*_before(items, plain(index)), item, *_from(items, plain(index))]
         case ("sort",):
-            items = reductions.sorted_(items, **kwargs, call=current().convert)
+            items = reductions.sorted_(items, **kwargs, call=current().frontend.convert)
         case ("reverse",):
             items = sequences.reversed_(items)
         case ("remove", wanted):

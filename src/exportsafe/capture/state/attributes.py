@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.compat import modules
 from exportsafe.structure import Path, Spec, flatten
 from exportsafe.structure.nodes import attributes
 from exportsafe.tracing.control.segments import has_segment
@@ -20,7 +21,7 @@ def attribute_tables(model: Any) -> dict[str, tuple[dict[str, Any], str]]:
     """Where each attribute of each submodule is kept."""
     found = {}
     for path, module in model.named_modules() if isinstance(model, torch.nn.Module) else ():
-        for table in (vars(module), vars(module).get("_buffers"), vars(module).get("_parameters")):
+        for table in (vars(module), *modules.weight_tables(module)):
             for name in table.keys() - _OWN if isinstance(table, dict) else ():
                 found[f"{path}.{name}".lstrip(".")] = table, name
     return dict(sorted(found.items()))

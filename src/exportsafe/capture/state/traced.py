@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.capture.python.values.special_methods import ModesRead
 from exportsafe.capture.state.attributes import attribute_tables, flat, same_leaf, survey
 from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
@@ -21,8 +22,9 @@ from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.journal import Entry, Knowledge, Place, Spent
 from exportsafe.tracing.core.liveness import Liveness
 from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.tensors import Traced, as_tensor, is_written_weight, meta_of, value_of
-from exportsafe.tracing.core.trace import SYMBOLIC, Restart, Trace, kind_of, unwrap
+from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of, unwrap
 
 STARTED = "_started"  # whether the attributes that are None at first hold tensors by now
 _MOST_MODES = 16
@@ -55,7 +57,7 @@ class State:
         shape = tuple(self.trace.new_size() if size is None else size for size in leaf.shape)
         value = self.trace.new_value(Meta(leaf.dtype, shape, start.device))
         self.trace.bind_sizes(value)
-        self.trace.from_data.add(value.id)
+        self.trace.recording.from_data.add(value.id)
         self.inputs[leaf.name] = value, start
 
     def install(self) -> None:
@@ -96,29 +98,31 @@ class State:
             raise self.plan.refuse(name, f"it is not always one of up to {_MOST_MODES} strings or enums")
         if table[key] not in modes:
             modes.append(table[key])
-            raise Restart
+            raise Restart(f"'{name}' has another mode")
         return modes.index(table[key])
 
     def _modes(self) -> dict[str, Any]:
         tables = attribute_tables(self.plan.model)
+        entries = {name: Entry(*tables[name]) for name in self.changed if name in tables}
         return {
-            name: tables[name][0][tables[name][1]]
-            for name, (attribute, _) in self.changed.items()
-            if attribute is None and name in tables and _is_mode(tables[name][0][tables[name][1]])
-            if (id(tables[name][0]), tables[name][1]) in self.trace.modes_read
+            name: entry.get()
+            for name, entry in entries.items()
+            if self.changed[name][0] is None
+            and _is_mode(entry.get())
+            and entry.key in self.trace.state(ModesRead)
         }
 
     def collect(self) -> list[torch.Tensor]:
         """At the end of a path: the state's new values, in the order of its inputs."""
         trace, plan = self.trace, self.plan
-        changes = trace.journal.changes(trace.regions[0].start.mark).values()
+        changes = trace.journal.changes(trace.control.regions[0].start.mark).values()
         if not isinstance(plan.model, torch.nn.Module):
             return []
         if not plan.attributes and not any(_may_be_state(place) for place, _ in changes):
             return []
         if not plan.watching:
             plan.watching = True
-            raise Restart
+            raise Restart("a call changes the model")
         now = survey(plan.model)
         for name, (leaves, spec) in now.items():
             if name not in plan.attributes and name not in plan.ignored and self._differs(name, leaves, spec):
@@ -142,7 +146,7 @@ class State:
             }
             if len(kept) < len(attribute.settings):
                 attribute.settings = kept
-                raise Restart
+                raise Restart(f"a part of '{name}' is state")
             for index, leaf in attribute.varying(attribute.leaves):
                 outputs.append(
                     as_tensor(self.inputs[leaf.name][0]) if unset else self._output(name, leaf, leaves[index])
@@ -160,11 +164,11 @@ class State:
         if self.changed:
             plan.adopt(self.changed, self._modes())
             if self.changed.keys() & plan.attributes.keys():
-                raise Restart
+                raise Restart(f"{list(self.changed)} may be state")
         passed_on = [
             new for (old, _), new in zip(self.inputs.values(), new_state, strict=True) if new.id != old.id
         ]
-        read = Liveness(self.trace.root, [*outputs, *passed_on]).values if self.inputs else set()
+        read = Liveness(self.trace.recording.root, [*outputs, *passed_on]).values if self.inputs else set()
         unread = [
             name
             for name, entry in plan.attributes.items()
@@ -179,7 +183,7 @@ class State:
             del plan.attributes[name]
             plan.ignored.add(name)
         if unread:
-            raise Restart
+            raise Restart(f"nothing reads the state {unread}")
 
     def _differs(self, name: str, leaves: list[Any], spec: Spec | None) -> bool:
         before, form = self.plan.initial.get(name, flat(None))
@@ -191,9 +195,10 @@ class State:
             value_of(x) if isinstance(x, torch.Tensor) else scalars.to_value(trace, unwrap(_plain(x)))
             for x in leaves
         ]
-        values += [point.predicate for point, _ in trace.regions[0].script]
+        values += [point.predicate for point, _ in trace.control.regions[0].script]
         from_data = (
-            any(value.id in trace.from_data for value in values) or self.changed.get(name, (None, False))[1]
+            any(value.id in trace.recording.from_data for value in values)
+            or self.changed.get(name, (None, False))[1]
         )
         attribute = None
         if spec is not None and leaves:
@@ -228,7 +233,7 @@ class State:
         for axis, size in enumerate(meta_of(tensor).shape):
             if leaf.shape[axis] is not None and not self.trace.facts.equal(size, leaf.shape[axis]):
                 leaf.shape[axis] = None
-                raise Restart
+                raise Restart(f"'{name}' changes its size")
         return tensor
 
 

@@ -36,8 +36,9 @@ from exportsafe.patterns.quantized._shared.operands import (
     traced,
 )
 from exportsafe.tracing.aten import mutation
+from exportsafe.tracing.core.cells import View
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
-from exportsafe.tracing.core.tensors import View, known_data, ref_of, value_of
+from exportsafe.tracing.core.tensors import known_data, ref_of, value_of
 from exportsafe.tracing.functions import quantized
 
 PATTERN = Pattern(

@@ -40,6 +40,6 @@ def encode(
     if getattr(encoder, "mask_check", True):  # eager drops padding only if all of it is at the ends
         padded = padded & ~(padded[:, :-1] & ~padded[:, 1:]).any()
     layers.use_nested_tensor = False
-    output = current().convert(layers.forward)(src, mask, src_key_padding_mask, is_causal)
+    output = current().frontend.convert(layers.forward)(src, mask, src_key_padding_mask, is_causal)
     output = output.masked_fill(padded[..., None], 0)
     return output if encoder.norm is None else encoder.norm(output)

@@ -96,7 +96,7 @@ def chunk(input: Tensor, chunks: Any, dim: int = 0) -> Any:
         if key in trace.hints.unrolled:  # the model uses the list in a way that needs its length
             check(count == chunks, f"this graph needs chunk() to give all {chunks} pieces")
             return _pieces_of_size(input, dim, size, chunks)
-        trace.fixable_segments.append(key)
+        trace.control.fixable_segments.append(key)
     return _pieces_of_size(input, dim, size, count)
 
 

@@ -10,18 +10,19 @@ from typing import Any
 
 import torch
 
-from exportsafe.compat import dispatch, torchlib
+from exportsafe.compat import dispatch, messages, torchlib
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.aten import intrinsics, memory_order, mutation, view_or_copy, views
 from exportsafe.tracing.aten.promotion import is_alias, promote
+from exportsafe.tracing.aten.rules import apply_rules
 from exportsafe.tracing.aten.shape_inference import NoInference, infer
 from exportsafe.tracing.control.paths import fork, join
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.active import OWN_OPERATORS
+from exportsafe.tracing.core.cells import View
 from exportsafe.tracing.core.program import Meta, Value, argument_leaves, furthest, map_arguments
 from exportsafe.tracing.core.rejections import rejection
-from exportsafe.tracing.core.rules import apply_rules
-from exportsafe.tracing.core.tensors import Traced, View, as_tensor, read, ref_of, value_of
+from exportsafe.tracing.core.tensors import Traced, as_tensor, read, ref_of, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of
 
 aten = torch.ops.aten
@@ -77,12 +78,12 @@ class Operators(dispatch.DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
-        outer, self.trace.in_operator = self.trace.in_operator, True
+        outer, self.trace.stack.in_operator = self.trace.stack.in_operator, True
         try:
             with self.trace.active(), dispatch.autograd_dispatch(False):
                 return self._call(op, args, kwargs or {})
         finally:
-            self.trace.in_operator = outer
+            self.trace.stack.in_operator = outer
 
     def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         traits = _traits(op)
@@ -117,7 +118,7 @@ class Operators(dispatch.DispatchMode):
             values = self._compute(op, args, kwargs)
         finally:
             self._computing = is_inner
-        is_seen = not (is_inner or self.trace.running_rules)  # by the model
+        is_seen = not (is_inner or self.trace.stack.rules)  # by the model
         orders = iter(memory_order.result_orders(self.trace, op, args, kwargs) if is_seen else ())
 
         def wrap(value: Any) -> Any:
@@ -181,7 +182,7 @@ class Operators(dispatch.DispatchMode):
     def _leave_hole(self, refusal: ExportError, op: Any, args: Any, kwargs: Any) -> Any:
         """In a survey, a refused operator gives results of the right shapes, which nothing computes."""
         trace = self.trace
-        if trace.settings.survey is None or trace.running_rules or self._decomposing:
+        if trace.settings.survey is None or trace.stack.rules or self._decomposing:
             raise refusal
         try:
             metas = infer(trace, op, args, kwargs)
@@ -271,18 +272,18 @@ class Operators(dispatch.DispatchMode):
         kernel = dispatch.python_kernel(op)
         if kernel is not None:
             trace.report("custom-operator")
-            return trace.convert(kernel)(*args, **kwargs)
+            return trace.frontend.convert(kernel)(*args, **kwargs)
         for function in dispatch.decompositions(op):
             if self._decomposing.count((op, function)) >= 3:  # some call each other in a circle
                 continue
             self._decomposing.append((op, function))
             try:
                 result = function(*args, **kwargs)
+            except ExportError:
+                raise
             except RuntimeError as error:
-                if ("symbolic" not in str(error) and "SymInt" not in str(error)) or isinstance(
-                    error, ExportError
-                ):
-                    raise error if isinstance(error, ExportError) else rejection(error) from None
+                if not messages.needs_fixed_sizes(error):
+                    raise rejection(error) from None
                 result, reason = NotImplemented, "torch can decompose it only at fixed sizes"
             finally:
                 self._decomposing.pop()

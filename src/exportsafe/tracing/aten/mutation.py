@@ -9,9 +9,10 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
+from exportsafe.tracing.core.cells import Cell, View
 from exportsafe.tracing.core.journal import Place
 from exportsafe.tracing.core.rejections import rejection
-from exportsafe.tracing.core.tensors import Cell, Traced, View, as_tensor, ref_of, value_of, write
+from exportsafe.tracing.core.tensors import Traced, as_tensor, ref_of, value_of, write
 from exportsafe.tracing.core.trace import current, unwrap
 
 aten = torch.ops.aten

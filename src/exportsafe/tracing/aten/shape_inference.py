@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 import torch
 
-from exportsafe.compat import dispatch
+from exportsafe.compat import dispatch, messages
 from exportsafe.errors import ExportError
 from exportsafe.tracing.control.paths import fork
 from exportsafe.tracing.core.facts import birth_of
@@ -30,7 +30,6 @@ _MOST_DEAD_ENDS = 200  # old kernels test a size with `and`, which makes each fa
 _STATIC_RESULTS: dict[Hashable, Any] = {}
 _MOST_REMEMBERED = 4096
 _BLIND_TO_FLOATS = {getattr(torch.ops.aten, name).Tensor for name in ("add", "sub", "mul", "div")}
-_TRACING_FAULTS = ("symbolic", "SymInt", "Meta", "meta ", "fake", "Fake", "data pointer", "not implemented")
 
 
 class NoInference(Exception):
@@ -102,14 +101,17 @@ def broadcast_size(trace: Trace, sizes: Sequence[Any]) -> Any:
         raise rejection(
             RuntimeError(f"The size of tensor a ({fixed[0]}) must match the size of tensor b ({fixed[1]})")
         )
-    members = frozenset().union(*(trace.broadcasts.get(size, {size}) for size in distinct))
+    members = frozenset().union(*(trace.symbols.broadcasts.get(size, {size}) for size in distinct))
     for size in (*fixed, *distinct):
-        if facts.decide(sympy.Eq(size, 1, evaluate=False)) is False or trace.broadcasts.get(size) == members:
+        if (
+            facts.decide(sympy.Eq(size, 1, evaluate=False)) is False
+            or trace.symbols.broadcasts.get(size) == members
+        ):
             return size
 
     def make() -> sympy.Symbol:
         symbol = trace.new_size()
-        trace.broadcasts[symbol] = members
+        trace.symbols.broadcasts[symbol] = members
         facts.constrain(symbol, min(1, *(facts.bounds(size)[0] for size in distinct)), math.inf)
         return symbol
 
@@ -123,7 +125,7 @@ def broadcast_shape(trace: Trace, shapes: Sequence[Sequence[Any]]) -> tuple[Any,
 
 def is_defined(trace: Trace, size: Any) -> bool:
     """Whether the graph can compute the size yet."""
-    return isinstance(size, int) or size.free_symbols <= trace.bindings.keys()
+    return isinstance(size, int) or size.free_symbols <= trace.symbols.bindings.keys()
 
 
 def infer_static(trace: Trace, op: Any, call: Any) -> Any:
@@ -156,13 +158,13 @@ def _remembered(trace: Trace, op: Any, call: Any) -> Any:
     table = _STATIC_RESULTS if static else trace.memo
     if key in table:
         return table[key]
-    counter = trace.counter
+    counter = trace.recording.counter
     result = _probe_all(trace, op, call)
-    if trace.counter == counter and static:
+    if trace.recording.counter == counter and static:
         if len(_STATIC_RESULTS) >= _MOST_REMEMBERED:
             _STATIC_RESULTS.clear()
         _STATIC_RESULTS[key] = result
-    elif trace.counter == counter:
+    elif trace.recording.counter == counter:
         trace.remember(key, result)
     return result
 
@@ -175,7 +177,9 @@ def _run_kernel(trace: Trace, op: Any, call: Any, probe: KernelProbe) -> Any:
     def to_fake(x: Any) -> Any:
         if not isinstance(x, Meta):
             return CPU if isinstance(x, torch.device) else x
-        return trace.fakes.make([*map(trace.wrap, x.shape)], [*map(trace.wrap, x.stride())], x.dtype, CPU)
+        return trace.hooks.fakes.make(
+            [*map(trace.wrap, x.shape)], [*map(trace.wrap, x.stride())], x.dtype, CPU
+        )
 
     def to_meta(x: Any) -> Any:
         if not isinstance(x, torch.Tensor):
@@ -184,17 +188,17 @@ def _run_kernel(trace: Trace, op: Any, call: Any, probe: KernelProbe) -> Any:
         plain = strides == contiguous_strides(shape) or not all(isinstance(n, int) for n in shape + strides)
         return Meta(x.dtype, shape, device, None if plain else strides)
 
-    trace.probe = probe
+    trace.symbols.probe = probe
     try:
         with dispatch.real_tensors():
-            return map_arguments(to_meta, trace.fakes.call(op, *map_arguments(to_fake, call)))
+            return map_arguments(to_meta, trace.hooks.fakes.call(op, *map_arguments(to_fake, call)))
     finally:
-        trace.probe = None
+        trace.symbols.probe = None
 
 
 def _probe_all(trace: Trace, op: Any, call: Any) -> Any:
     """Runs the fake kernel for every answer to its questions. Sizes that depend on them are left open."""
-    horizon, script = trace.counter, list[bool]()
+    horizon, script = trace.recording.counter, list[bool]()
     outcomes: list[tuple[KernelProbe, Any, dict[Any, Any]]] = []
     errors: list[Exception] = []
     while True:
@@ -219,7 +223,7 @@ def _probe_all(trace: Trace, op: Any, call: Any) -> Any:
         plain = type(fault) in (RuntimeError, IndexError, ValueError)
         if isinstance(fault, ExportError):
             raise fault
-        if not plain or any(word in str(fault) for word in _TRACING_FAULTS):
+        if not plain or messages.needs_real_tensors(fault):
             raise NoInference(str(fault)) from fault
     if not outcomes:
         raise rejection(errors[0])

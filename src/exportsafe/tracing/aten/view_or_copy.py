@@ -55,7 +55,7 @@ def broadcast(*tensors: torch.Tensor) -> list[torch.Tensor]:
             largest, smallest = sizes[0], sizes[0]
             for other in sizes[1:]:
                 largest, smallest = torch.sym_max(largest, other), torch.sym_min(smallest, other)
-            trace.bindings[size] = scalars.to_value(trace, largest * torch.sym_min(smallest, 1)), None
+            trace.symbols.bindings[size] = scalars.to_value(trace, largest * torch.sym_min(smallest, 1)), None
     return [x.expand([trace.wrap(size) for size in shape]) for x in tensors]
 
 

@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import sympy
 
-from exportsafe.tracing.control.forks import Fork, Path, first_split, rejects
 from exportsafe.tracing.control.merging import Merger, snapshot_of_place
 from exportsafe.tracing.control.segments import Segment
 from exportsafe.tracing.control.slots import Mismatch, Slots
 from exportsafe.tracing.control.snapshots import snapshot_of
+from exportsafe.tracing.core.forks import Checkpoint, Fork, Path, first_split, rejects
 from exportsafe.tracing.core.journal import Knowledge
 from exportsafe.tracing.core.program import CHECK, IF, Block, Node, Value
 from exportsafe.tracing.core.rejections import failure_message, learn_unmerged
-from exportsafe.tracing.core.trace import Checkpoint, Trace, unwrap
+from exportsafe.tracing.core.trace import Trace, unwrap
 
 T = TypeVar("T")
 _LONGEST_CONDITION = 8
@@ -32,7 +32,7 @@ def merge_paths(
     if isinstance(split, Path):
 
         def continue_alone() -> Any:
-            trace.block = _assemble(trace, root, start.block, None)
+            trace.recording.block = _assemble(trace, root, start.block, None)
             trace.journal.apply(split.changes)
             return split.result
 
@@ -47,7 +47,7 @@ def merge_paths(
         answers = []
         for index, path in enumerate(paths):
             trace.journal.apply(path.changes)
-            trace.block = path.block
+            trace.recording.block = path.block
             answers.append(action(index))
             path.changes = trace.journal.changes(start.mark)
             trace.journal.rollback(start.mark)
@@ -74,12 +74,12 @@ def merge_paths(
 
     def finish() -> Any:
         trace.journal.apply({key: change for key, change in paths[0].changes.items() if _agreed(key, paths)})
-        trace.block = _assemble(trace, root, start.block, slots)
-        slots.fill(trace.block.outputs)
+        trace.recording.block = _assemble(trace, root, start.block, slots)
+        slots.fill(trace.recording.block.outputs)
         for place, build in zip(state, builders, strict=True):
             trace.journal.set(place, build())
         for name in merger.dropped:
-            trace.dropped[name] = merger.retry
+            trace.control.dropped[name] = merger.retry
         return build_result()
 
     return finish
@@ -136,7 +136,7 @@ def _assemble(trace: Trace, end: Fork | Path, block: Block, slots: Slots | None)
         if len(alive) == 2:
             assert slots is not None
             arms = tuple(_assemble(trace, end.ends[side], end.arms[side], slots) for side in alive)
-            trace.block = block
+            trace.recording.block = block
             block.outputs = trace.record(IF, [end.predicate], {}, slots.new_metas(), arms)
             block.nodes[-1].location = end.location
             trace.report("tensor-branch", end.location)

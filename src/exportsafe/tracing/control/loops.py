@@ -17,7 +17,8 @@ from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.journal import Knowledge, Place
 from exportsafe.tracing.core.program import LOOP, Block, Meta, Value
 from exportsafe.tracing.core.rejections import is_rejection
-from exportsafe.tracing.core.trace import Restart, Trace, current
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.trace import Trace, current
 
 MOST_PEELED = 2
 _MOST_ATTEMPTS = 10
@@ -35,7 +36,7 @@ class _Loop:
             can_retry,
         )
         self.location: Location | None = trace.location()
-        self.horizon, self.since = trace.counter, trace.journal.mark().clock
+        self.horizon, self.since = trace.recording.counter, trace.journal.mark().clock
         self.places: dict[Hashable, Place] = {}
         self.states: list[dict[Hashable, Snapshot]] = [{}]  # before the loop, then after each attempt
 
@@ -44,10 +45,10 @@ class _Loop:
         hints = self.trace.hints
         if self.can_retry and hints.peeled.get(self.site, 0) < MOST_PEELED:
             hints.peeled[self.site] = hints.peeled.get(self.site, 0) + 1
-            raise Restart
+            raise Restart(f"the first iterations of the loop at {self.location} differ from the rest")
         if self.can_retry and isinstance(self.count, int) and self.site not in hints.unrolled:
             hints.unrolled.add(self.site)
-            raise Restart
+            raise Restart(f"the loop at {self.location} must be written out")
 
     def refuse(self, cause: str, location: Location | None = None) -> NoReturn:
         self.retry()
@@ -66,21 +67,23 @@ class _Loop:
         for place, build in zip(self.places.values(), builders, strict=True):
             self.trace.journal.set(place, build())
         for name, reason in merger.dropped.items():
-            self.trace.dropped[name] = lambda name=name, reason=reason: self._read_dropped(name, reason)  # type: ignore[misc]
+            self.trace.control.dropped[name] = lambda name=name, reason=reason: self._read_dropped(
+                name, reason
+            )  # type: ignore[misc]
 
     def _read_dropped(self, name: str, reason: str) -> None:
         hints = self.trace.hints
         hints.loop_variables.add(name)
         if self.site in hints.peeled and name not in hints.alternating.setdefault(self.site, set()):
             hints.alternating[self.site].add(name)
-            raise Restart
+            raise Restart(f"'{name}' takes several forms in the loop at {self.location}")
         self.refuse(f"'{name}' is {reason}")
 
     def attempt(self, merger: Merger, builders: list[Callable[[], Any]], step: Callable[[Any], Any]) -> Block:
         """Traces the body once on values of the form found so far, and leaves it open."""
         trace = self.trace
         metas = [Meta(torch.int64), Meta(torch.bool), *merger.slots.new_metas()]
-        trace.block = body = Block(inputs=[trace.new_value(meta) for meta in metas])
+        trace.recording.block = body = Block(inputs=[trace.new_value(meta) for meta in metas])
         for value in body.inputs:
             trace.bind_sizes(value)
         self.install(merger, builders, body.inputs[2:])
@@ -126,7 +129,7 @@ class _Loop:
                             )
                 finally:
                     trace.journal.rollback(start.mark)
-                    trace.block = start.block
+                    trace.recording.block = start.block
             self.states[0] |= {key: snapshot_of_place(trace, place, self.since) for key, place in new.items()}
         raise Mismatch("a value takes a new form in every iteration")
 
@@ -153,10 +156,12 @@ def loop(
     except ExportError:
         if site is not None and isinstance(count, int) and site not in trace.hints.unrolled:
             trace.hints.unrolled.add(site)  # the body may need its index as a Python int
-            raise Restart from None
+            raise Restart(
+                f"the body of the loop at {staged.location} cannot be traced for a run-time index"
+            ) from None
         raise
     except Exception as error:
-        if not is_rejection(error) or any(isinstance(error, c()) for c in trace.handlers):
+        if not is_rejection(error) or any(isinstance(error, c()) for c in trace.control.handlers):
             raise
         never = torch.sym_not(entering if count is None else entering & (count > 0))
         require(never, f"{type(error).__name__}: {error}")

@@ -22,9 +22,10 @@ from exportsafe.tracing.control.snapshots import (
 )
 from exportsafe.tracing.control.stored_segments import MergedSegment
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.cells import Cell, Clobbered
 from exportsafe.tracing.core.journal import UNBOUND, UNUSED, Contents, Place, Spent, Variable
 from exportsafe.tracing.core.program import Meta, Value
-from exportsafe.tracing.core.tensors import Cell, Clobbered, Traced, meta_of
+from exportsafe.tracing.core.tensors import Traced, meta_of
 from exportsafe.tracing.core.trace import Trace
 
 Builder = Callable[[], Any]
@@ -184,7 +185,7 @@ class Merger:
             raise _differ(live)
         if len(ranks) > 1 and not self.any_rank:
             raise _differ(live)
-        if not self.trace.in_operator and any(
+        if not self.trace.stack.in_operator and any(
             isinstance(t.source, Traced) and t.source.requires_grad for t in tensors
         ):
             raise Mismatch("a tensor that autograd follows")
@@ -254,7 +255,7 @@ class Merger:
             merged = self.trace.journal.born(first.rebuild([build() for build in builders]))
             if not isinstance(merged, (tuple, slice)):
                 sources = [None if value.source is UNUSED else value.source for value in values]
-                self.trace.aliasing.merge(merged, sources, self, self.retry)
+                self.trace.control.aliasing.merge(merged, sources, self, self.retry)
             return merged
 
         return build

@@ -15,12 +15,13 @@ import sympy
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError, Location, raised_at
 from exportsafe.tracing.control.branches import merge_paths
-from exportsafe.tracing.control.forks import Fork, Path, Region
 from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.forks import Fork, Path, Region
 from exportsafe.tracing.core.journal import Place, Spent
 from exportsafe.tracing.core.program import CHECK, Block
 from exportsafe.tracing.core.rejections import (
+    blame_rule,
     failure_message,
     is_rejection,
     learn_unmerged,
@@ -28,7 +29,6 @@ from exportsafe.tracing.core.rejections import (
     rejection,
     unset_variable,
 )
-from exportsafe.tracing.core.rules import blame_rule
 from exportsafe.tracing.core.trace import Trace, current, unwrap
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ SAME_FORM = "give it the same dtype, rank and structure on every path"
 
 
 def _catchers(trace: Trace, kind: type[Exception]) -> list[Any]:
-    caught = [each for types in trace.handlers for each in pytree.tree_leaves(types())]
+    caught = [each for types in trace.control.handlers for each in pytree.tree_leaves(types())]
     return [each for each in caught if issubclass(each, kind) or issubclass(kind, each)]
 
 
@@ -73,29 +73,29 @@ def fork(condition: Any, written: bool = False, usual: bool | None = None, expli
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
     if known is None and not explicit:  # `cond` is asked for by name, so its functions need no source
-        known = trace.may_fork(expression)
+        known = trace.frontend.settle(expression)
     if known is not None:
         return known
-    region: Region = trace.regions[-1]
+    region: Region = trace.control.regions[-1]
     predicate = scalars.to_value(trace, expression)
     if region.position == len(region.script):
-        if sum(bool(outer.script) for outer in trace.regions) > DEEPEST_NESTING:
+        if sum(bool(outer.script) for outer in trace.control.regions) > DEEPEST_NESTING:
             refuse_nesting()
         example = trace.for_example(expression)
         example = usual if example is None else example
-        new = Fork(expression, predicate, trace.counter, trace.location(), example, written)
-        new.entered[new.first] = trace.counter
+        new = Fork(expression, predicate, trace.recording.counter, trace.location(), example, written)
+        new.entered[new.first] = trace.recording.counter
         if written and new.example is not None and trace.settings.survey is not None:
             trace.settings.survey.thresholds.update(abs(int(n)) for n in expression.atoms(sympy.Integer))
         _attach(region, new)
         region.script.append((new, new.first))
     point, answer = region.script[region.position]
-    if point.condition != expression or point.counter != trace.counter:
+    if point.condition != expression or point.counter != trace.recording.counter:
         raise _diverged(point)
     region.position += 1
     replaying = region.position < len(region.script)
-    trace.block = Block() if replaying else point.arms.setdefault(answer, Block())
-    trace.counter = point.entered[answer]
+    trace.recording.block = Block() if replaying else point.arms.setdefault(answer, Block())
+    trace.recording.counter = point.entered[answer]
     trace.facts.assume(expression, answer)
     return answer
 
@@ -147,11 +147,11 @@ def join(
     region = Region(trace.checkpoint())
     try:
         with trace.journal.watching(region.start.mark):
-            trace.regions.append(region)
+            trace.control.regions.append(region)
             try:
                 paths = _explore(trace, region, run, list(places), instance)
             finally:
-                trace.regions.pop()
+                trace.control.regions.pop()
             if region.root is None:
                 return paths[0].result
             finish = merge_paths(trace, region.start, region.root, site or instance, outermost, rigid)
@@ -167,7 +167,7 @@ def join(
         if final:
             raise Mismatch(*mismatch.args, region.root.location) from None
     trace.rollback(region.start)
-    unmerged[instance] = None
+    unmerged.add(instance)
     return run()
 
 
@@ -186,11 +186,11 @@ def _explore(
             result, error = None, _as_rejection(trace, raised, region)
         if region.position < len(region.script):
             raise _diverged(region.script[region.position][0])
-        paths.append(Path(trace.block, result, error=error))
+        paths.append(Path(trace.recording.block, result, error=error))
         if region.root is None:
             return paths
         paths[-1].changes = trace.journal.changes(region.start.mark)
-        if trace.regions[0] is not region and any(
+        if trace.control.regions[0] is not region and any(
             isinstance(place, Spent) for place, _ in paths[-1].changes.values()
         ):
             learn_unmerged(trace, instance)
@@ -206,9 +206,9 @@ def _explore(
         if len(paths) >= MOST_PATHS:
             _refuse_paths(region.root)
         point = region.script.pop()[0]
-        point.entered[not point.first] = trace.counter
+        point.entered[not point.first] = trace.recording.counter
         region.script.append((point, not point.first))
-        region.position, trace.counter, trace.block = 0, region.start.counter, Block()
+        region.position, trace.recording.counter, trace.recording.block = 0, region.start.counter, Block()
 
 
 def _refuse_paths(root: Fork) -> NoReturn:
@@ -228,7 +228,7 @@ def _as_rejection(trace: Trace, error: Exception, region: Region) -> Exception:
     point = region.script[-1][0]
     if not isinstance(error, ExportError):
         notice_dropped(trace, error)
-        if any(isinstance(error, caught()) for caught in trace.handlers):
+        if any(isinstance(error, caught()) for caught in trace.control.handlers):
             raise Mismatch("an exception that is caught outside it is raised on some paths only")
         name = unset_variable(error)
         if name in trace.hints.loop_variables or "NoneType" in str(error):
@@ -240,7 +240,7 @@ def _as_rejection(trace: Trace, error: Exception, region: Region) -> Exception:
             raise ExportError(
                 cause, "give it a value before the if", "tensor-branch", point.location
             ) from error
-        if all(each.example == answer for outer in trace.regions for each, answer in outer.script):
+        if all(each.example == answer for outer in trace.control.regions for each, answer in outer.script):
             raise error  # the example takes this path, so an eager run can tell whose fault it is
         cause = f"{type(error).__name__} on one side of the branch at {point.location}: {error}"
         cure = "raise an error of your own there if that path must not run"
@@ -250,5 +250,5 @@ def _as_rejection(trace: Trace, error: Exception, region: Region) -> Exception:
     if not region.detours() or error.pattern in trace.settings.disabled:
         raise error
     # The example does not take this path, so the graph can serve its sizes and refuse the others.
-    trace.notes["limit", f"{region.detours()[0].location}: {UNCONVERTED}. On that path: {error.cause}"] = None
+    trace.log.warnings[f"{region.detours()[0].location}: {UNCONVERTED}. On that path: {error.cause}"] = None
     return rejection(NotImplementedError(f"{UNCONVERTED}: {error.cause}"), region.detours()[0].location)

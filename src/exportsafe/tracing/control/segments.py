@@ -11,15 +11,16 @@ from typing import Any, NoReturn
 import torch
 
 from exportsafe.errors import ExportError, Location
-from exportsafe.tracing.core.trace import Restart, current, running
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.trace import current, running
 
 _CURE = "loop over it, index it, or turn it into a tensor with torch.stack, torch.cat or torch.tensor"
 
 
 def refuse_segment(use: str = "this use of", location: Location | None = None, cure: str = _CURE) -> NoReturn:
-    if (trace := running()) is not None and trace.fixable_segments:
-        trace.hints.unrolled.add(trace.fixable_segments[-1])
-        raise Restart
+    if (trace := running()) is not None and trace.control.fixable_segments:
+        trace.hints.unrolled.add(trace.control.fixable_segments[-1])
+        raise Restart("a list must keep the length that it has for the example")
     raise ExportError(
         f"{use} a list whose length is known only at run time cannot be converted",
         cure,
@@ -34,7 +35,7 @@ class Segment:
 
     def __init__(self, length: Any) -> None:
         self.length = length
-        current().has_segments = True
+        current().control.has_segments = True
 
     def item(self, index: Any) -> Any:
         """`index` lies in range(length)."""
@@ -45,7 +46,7 @@ class Segment:
         trace = current()
         for container in containers:
             if not isinstance(container, (tuple, slice)):
-                trace.aliasing.derive(trace.journal.born(container), [self], family=containers)
+                trace.control.aliasing.derive(trace.journal.born(container), [self], family=containers)
 
     def rows(self) -> torch.Tensor | None:
         """The items stacked along a new first axis, where that is at hand."""
@@ -70,7 +71,11 @@ class Segment:
 
 def has_segment(thing: Any) -> bool:
     trace = running()
-    if trace is None or not trace.has_segments or not isinstance(thing, (list, tuple, collections.deque)):
+    if (
+        trace is None
+        or not trace.control.has_segments
+        or not isinstance(thing, (list, tuple, collections.deque))
+    ):
         return False
     return any(isinstance(item, Segment) for item in thing)
 

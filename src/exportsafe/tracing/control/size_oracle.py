@@ -21,7 +21,7 @@ class FixedSize(ExportError):
 
 def refuse_if_unrollable(trace: Trace, expression: Any) -> None:
     """Makes the loop start over, written out, which is better than a branch for each index."""
-    if not trace.unrollable.isdisjoint(getattr(expression, "free_symbols", ())):
+    if not trace.symbols.unrollable.isdisjoint(getattr(expression, "free_symbols", ())):
         raise ExportError(
             "a loop's index is needed as a Python int", "loop over the list itself", "tensor-loop"
         )
@@ -35,7 +35,8 @@ def concrete(trace: Trace, expression: Any) -> int | float:
     refuse_if_unrollable(trace, expression)
     low, high = trace.facts.bounds(expression)
     if high - low < MOST_CHOICES:
-        ask = fork if trace.probe is None else lambda condition: trace.probe.answer(condition, None)
+        probe = trace.symbols.probe
+        ask = fork if probe is None else lambda condition: probe.answer(condition, None)
         return next((n for n in range(int(low), int(high)) if ask(sympy.Eq(expression, n))), int(high))
     error = FixedSize(
         "this line needs a plain Python number, but the value is known only when the graph runs",
@@ -43,9 +44,9 @@ def concrete(trace: Trace, expression: Any) -> int | float:
         "symbolic-size",
     )
     sources = set(expression.free_symbols)
-    while computed := sources & trace.derived.keys():
-        sources = (sources - computed).union(*map(trace.derived.__getitem__, computed))
-    if sources <= trace.examples.keys():
+    while computed := sources & trace.symbols.derived.keys():
+        sources = (sources - computed).union(*map(trace.symbols.derived.__getitem__, computed))
+    if sources <= trace.symbols.examples.keys():
         error.inputs = frozenset(sources)
     raise error
 
@@ -71,16 +72,16 @@ class SizeOracle:
             return known
         if isinstance(expression, sympy.Expr):
             return sympy.sympify(concrete(self.trace, expression))
-        if self.trace.probe is not None:
-            return sympy.sympify(self.trace.probe.answer(expression, fallback))
+        if self.trace.symbols.probe is not None:
+            return sympy.sympify(self.trace.symbols.probe.answer(expression, fallback))
         # torch gives a fallback only where either answer is right, or where it checks the answer next.
         return sympy.sympify(fork(expression) if fallback is None else fallback)
 
     def expect(self, condition: Any) -> bool:
         if (known := self.trace.facts.decide(condition)) is not None:
             return known
-        if self.trace.probe is not None:
-            self.trace.probe.expect(condition)
+        if self.trace.symbols.probe is not None:
+            self.trace.symbols.probe.expect(condition)
         else:
             require(condition, "a size does not meet what the model requires of it")
         return True

@@ -17,10 +17,11 @@ import torch
 from exportsafe.compat import functorch
 from exportsafe.tracing.control.segments import Segment
 from exportsafe.tracing.control.slots import Mismatch
+from exportsafe.tracing.core.cells import Cell, Clobbered
 from exportsafe.tracing.core.facts import ANY, Bounds
 from exportsafe.tracing.core.journal import Contents, Marker
 from exportsafe.tracing.core.program import Value
-from exportsafe.tracing.core.tensors import Cell, Clobbered, cell_of, value_of
+from exportsafe.tracing.core.tensors import cell_of, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of
 
 _DEEPEST = 24

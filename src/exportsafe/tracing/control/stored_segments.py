@@ -28,8 +28,9 @@ from exportsafe.tracing.control.snapshots import (
     skeleton,
 )
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.cells import Cell
 from exportsafe.tracing.core.program import CPU, LOOP, Block, Meta, Value
-from exportsafe.tracing.core.tensors import Cell, as_tensor, read, value_of
+from exportsafe.tracing.core.tensors import as_tensor, read, value_of
 from exportsafe.tracing.core.trace import Trace, current
 
 Tail = list[Snapshot]
@@ -114,17 +115,17 @@ def _leaf_value(trace: Trace, part: Snapshot, index: int, dtype: torch.dtype) ->
 
 
 def _append_all(trace: Trace, target: Value, source: Value, length: Any) -> Value:
-    count, outer = scalars.to_value(trace, length, torch.int64), trace.block
+    count, outer = scalars.to_value(trace, length, torch.int64), trace.recording.block
     index, going, carried = (
         trace.new_value(meta) for meta in (Meta(torch.int64), Meta(torch.bool), target.meta)
     )
-    trace.block = body = Block(inputs=[index, going, carried])
+    trace.recording.block = body = Block(inputs=[index, going, carried])
     (item,) = trace.record("SequenceAt", [source, index], {}, [Meta(source.meta.dtype, any_rank=True)])
     (item,) = trace.record(
         "Cast", [item], {"to": target.meta.dtype}, [Meta(target.meta.dtype, any_rank=True)]
     )
     body.outputs = [going, *trace.record("SequenceInsert", [carried, item], {}, [target.meta])]
-    trace.block = outer
+    trace.recording.block = outer
     return trace.record(LOOP, [count, scalars.to_value(trace, True), target], {}, [target.meta], (body,))[0]
 
 
@@ -270,5 +271,5 @@ class MergedSegment:
             columns.append(dataclasses.replace(column, sequence=sequence.value, stacked=stacked))
         witness = Cell(self.length.value, trace.journal.clock, self.cells)
         self.built = StoredSegment(length, self.example, columns, witness, self.bound)
-        trace.aliasing.derive(self.built, self.originals)
+        trace.control.aliasing.derive(self.built, self.originals)
         return self.built

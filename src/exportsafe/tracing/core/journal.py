@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.compat import modules
+
 
 class Marker:
     def __init__(self, name: str) -> None:
@@ -200,11 +202,11 @@ class Mark:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, before_change: Callable[[object], None] = lambda container: None) -> None:
         self.clock = 1
         self.marks: list[Mark] = [Mark(0, 1)]
         self.undone = 0  # counts rollbacks, for caches of what is known
-        self.before_change: Callable[[Any], None] = lambda container: None
+        self._before_change = before_change
         self._log: list[tuple[Place, Any]] = []
         self._latest: dict[Hashable, int] = {}
         self._births: dict[int, tuple[Any, int]] = {}
@@ -244,7 +246,7 @@ class Journal:
         place.set(value)
 
     def touch_items(self, container: Any) -> None:
-        self.before_change(container)
+        self._before_change(container)
         if isinstance(container, CONTAINERS):
             self.touch(Contents(container, self.birth(container)))
         elif isinstance(container, np.ndarray):
@@ -259,7 +261,7 @@ class Journal:
             return
         tables = [vars(owner)]
         if isinstance(owner, torch.nn.Module):
-            tables += [vars(owner).get(kind, {}) for kind in ("_parameters", "_buffers", "_modules")]
+            tables += modules.attribute_tables(owner)
         for table in tables:
             if isinstance(table, dict):
                 self.touch(Entry(table, name, birth))

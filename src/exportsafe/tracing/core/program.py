@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import sympy
 import torch
 
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import Location
 
-Size: TypeAlias = "int | sympy.Expr"
+Size: TypeAlias = int | sympy.Expr
+Expression: TypeAlias = int | float | bool | sympy.Basic  # a number or a condition, as the tracer holds it
+Number: TypeAlias = int | float | bool | torch.SymInt | torch.SymFloat | torch.SymBool  # as the model sees it
+Integer: TypeAlias = int | torch.SymInt
 CPU = torch.device("cpu")
 
 
@@ -60,7 +64,7 @@ class Value:
     meta: Meta
     data: torch.Tensor | None = None  # known while tracing, and derived from no weight
     compute: Callable[[], torch.Tensor] | None = None  # derived from weights and constants alone
-    origin: tuple[Any, tuple[Any, ...], dict[str, Any]] | None = None  # the call that made it
+    origin: tuple[OpOverload, tuple[Any, ...], dict[str, Any]] | None = None  # the call that made it
 
     def retyped(self, meta: Meta) -> Value:
         return Value(self.id, meta, self.data, self.compute, self.origin)
@@ -81,15 +85,15 @@ class Block:
 class Node:
     """`op` is an ATen operator, an ONNX operator's name, or one of the names below."""
 
-    op: Any
+    op: OpOverload | str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: list[Value]
     location: Location | None
     blocks: tuple[Block, ...] = ()
 
-    def reads(self) -> Iterator[Value]:
-        return values_in((self.args, tuple(self.kwargs.values())))
+    def reads(self) -> list[Value]:
+        return [x for x in argument_leaves((self.args, self.kwargs)) if isinstance(x, Value)]
 
 
 # A tensor known while tracing. kwargs: tensor, and name for a weight.
@@ -100,14 +104,6 @@ CHECK = "exportsafe.Check"
 IF = "If"
 # args: count or None, condition, carried... block: (index, carried...) -> (condition, carried..., scans...)
 LOOP = "Loop"
-
-
-def values_in(tree: Any) -> Iterator[Value]:
-    if isinstance(tree, Value):
-        yield tree
-    elif isinstance(tree, (list, tuple)):
-        for item in tree:
-            yield from values_in(item)
 
 
 def map_arguments(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -7,9 +7,11 @@ import os
 from collections.abc import Hashable
 from typing import TypeVar
 
-from exportsafe.errors import Location, raised_at
+from exportsafe.compat import messages
+from exportsafe.errors import ExportError, Location, raised_at
 from exportsafe.source_files import is_model_code, is_operator_code
-from exportsafe.tracing.core.trace import Restart, Trace, current
+from exportsafe.tracing.core.settings import Restart, Rule
+from exportsafe.tracing.core.trace import Trace, current
 
 E = TypeVar("E", bound=BaseException)
 _ARGUMENT_ERRORS = (RuntimeError, ValueError, IndexError)
@@ -32,7 +34,7 @@ def is_rejection(error: BaseException) -> bool:
         deliberate = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
         checks_arguments = is_operator_code(code.co_filename) and type(error) in _ARGUMENT_ERRORS
         if deliberate and (
-            is_model_code(code.co_filename) or checks_arguments or code.co_name == "_check_with"
+            is_model_code(code.co_filename) or checks_arguments or messages.is_failed_check(code)
         ):
             rejection(error, raised_at(error))
     return hasattr(error, "exportsafe_rejects")
@@ -45,8 +47,8 @@ def failure_message(location: Location | None, text: str) -> str:
 
 def learn_unmerged(trace: Trace, site: Hashable) -> None:
     if site not in trace.hints.unmerged:
-        trace.hints.unmerged[site] = None
-        raise Restart
+        trace.hints.unmerged.add(site)
+        raise Restart("the paths of a branch cannot be merged where it ends")
 
 
 def unset_variable(error: BaseException) -> str | None:
@@ -56,5 +58,19 @@ def unset_variable(error: BaseException) -> str | None:
 def notice_dropped(trace: Trace, error: BaseException) -> None:
     """A variable that a merge left unset is read after all."""
     name = unset_variable(error)
-    if name in trace.dropped:
-        trace.dropped[name]()
+    if name in trace.control.dropped:
+        trace.control.dropped[name]()
+
+
+def blame_rule(error: BaseException, location: Location | None) -> ExportError | None:
+    """The error to report, if this one came out of a rule."""
+    rule: Rule | None = getattr(error, "exportsafe_rule", None)
+    if rule is None:
+        return None
+    problem = f"{type(error).__name__}: {error}"
+    avoid = f"pass disable=[{rule.pattern!r}] to export without it"
+    if rule.built_in:
+        cause = f"exportsafe's own rule for this line broke, which is our fault ({problem})"
+        return ExportError(cause, f"{avoid}, and please report this", rule.pattern, location)
+    cause = f"the rule of your pattern {rule.pattern!r} broke on this line ({problem})"
+    return ExportError(cause, f"mend the rule, or {avoid}", location=location)

@@ -20,6 +20,7 @@ DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 _RELATIONS = {"==": "Equal", "<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual"}
 _TO_INTEGER = {"FloorToInt": "Floor", "floor": "Floor", "CeilToInt": "Ceil", "ceiling": "Ceil"}
 _TO_INTEGER |= {"RoundToInt": "Round", "TruncToInt": "Identity", "TruncToFloat": "Identity"}
+_UNARY = ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan")
 _BITWISE = {f"BitwiseFn_bitwise_{name.lower()}": f"Bitwise{name}" for name in ("And", "Or", "Xor")}
 
 
@@ -85,7 +86,7 @@ def to_number(trace: Trace, value: Value, low: float = -math.inf, high: float = 
     """The symbolic number that a rank-0 value holds."""
     kind = kind_of_dtype(value.meta.dtype)
     symbol = trace.new_symbol(float if kind is float else int, nonnegative=low >= 0 or kind is bool)
-    trace.bindings[symbol] = value, None
+    trace.symbols.bindings[symbol] = value, None
     if kind is bool:
         trace.facts.constrain(symbol, 0, 1)
         return trace.wrap(sympy.Eq(symbol, 1, evaluate=False), bool)
@@ -105,9 +106,9 @@ def seal(trace: Trace, number: Any) -> Any:
 
 
 def _read_symbol(trace: Trace, symbol: sympy.Symbol) -> Value:
-    if symbol not in trace.bindings:
+    if symbol not in trace.symbols.bindings:
         raise ExportError("this size is not defined by any tensor in the graph")
-    source, axis = trace.bindings[symbol]
+    source, axis = trace.symbols.bindings[symbol]
     if axis is None:
         return cast(trace, source, torch.int64 if symbol.is_integer else torch.float64)
     entry = trace.record("Shape", [source], {"start": axis, "end": axis + 1}, [Meta(torch.int64, (1,))])[0]
@@ -151,7 +152,7 @@ def _translate_condition(trace: Trace, condition: Any) -> Value:
     if isinstance(condition, sympy.Ne):
         return emit(trace, "Not", torch.bool, to_value(trace, sympy.Eq(*condition.args, evaluate=False)))
     if isinstance(condition, sympy.Rel):
-        source, axis = trace.bindings.get(condition.lhs, (None, 0))
+        source, axis = trace.symbols.bindings.get(condition.lhs, (None, 0))
         if (
             source
             and axis is None
@@ -205,19 +206,6 @@ def _translate_real(trace: Trace, expression: Any, name: str, parts: list[Value]
     if name in _TO_INTEGER:
         return cast(trace, emit(trace, _TO_INTEGER[name], real, *parts), torch.int64)
     function = name.removeprefix("OpaqueUnaryFn_")
-    if function in (
-        "sqrt",
-        "exp",
-        "log",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asin",
-        "acos",
-        "atan",
-    ):
+    if function in _UNARY:
         return emit(trace, function.capitalize(), real, *parts)
     raise ExportError(f"'{function}' of a run-time number has no ONNX form", "compute it on a tensor")

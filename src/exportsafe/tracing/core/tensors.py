@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError, Location
+from exportsafe.errors import ExportError
 from exportsafe.structure.nodes import has_data
-from exportsafe.tracing.core.journal import Box
+from exportsafe.tracing.core.cells import Cell, Clobbered, View, Weight
 from exportsafe.tracing.core.program import CONSTANT, Meta, Node, Value, contiguous_strides
 from exportsafe.tracing.core.trace import Trace, current
-
-_NUMBERS = itertools.count()
-
-
-@dataclass(frozen=True)
-class Clobbered:
-    """In place of a value: a write may or may not have reached this tensor."""
-
-    location: Location | None
-    retries: tuple[Callable[[], None], ...]
 
 
 class Address(int):
@@ -32,36 +20,6 @@ class Address(int):
 
     def __add__(self, offset: int) -> Address:
         return Address(int(self) + offset)
-
-
-class Cell(Box):
-    """The storage of a tensor that is no view. `origins` are the cells that it may really be."""
-
-    def __init__(self, value: Value, birth: int, sources: Iterable[Cell] = ()) -> None:
-        super().__init__(value, birth, "a tensor")
-        self.meta, self.number = value.meta, next(_NUMBERS)
-        self.origins: set[Cell] = {self}.union(*(source.origins for source in sources))
-        self.namesakes: list[Cell] = []
-        self.retry: Callable[[], None] | None = None  # traces again, keeping the sources apart
-        for origin in self.origins:
-            origin.namesakes.append(self)
-
-    def same(self, old: Any, new: Any) -> bool:
-        return old is new or (isinstance(old, Value) and isinstance(new, Value) and old.id == new.id)
-
-
-@dataclass(eq=False)
-class View:
-    parent: Cell | View
-    look: Callable[[torch.Tensor], torch.Tensor]  # the parent's value -> the view's
-    put: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]  # parent, view -> the parent's new value
-    parent_id: int  # the parent's value when the view was taken
-    value: Value
-    own_memory: bool = False  # its strides in the parent are unknown, so it counts as contiguous by itself
-
-    @property
-    def meta(self) -> Meta:
-        return self.value.meta
 
 
 class Traced(torch.Tensor):
@@ -78,7 +36,7 @@ class Traced(torch.Tensor):
         strides = [trace.wrap(size) for size in contiguous_strides(meta.shape)]
         tensor = dispatch.storageless_tensor(cls, shape, strides, meta.dtype, meta.device)
         tensor.ref, tensor.birth = ref, trace.journal.clock
-        if trace.differentiates:  # torch 2.9 loses the attributes of a tensor that only autograd holds
+        if trace.stack.differentiates:  # torch 2.9 loses the attributes of a tensor that only autograd holds
             trace.journal.born(tensor)
         return tensor
 
@@ -109,7 +67,6 @@ def as_tensor(value: Value, sources: Iterable[Cell] = ()) -> Traced:
 
 
 def _weight_cell(trace: Trace, tensor: torch.Tensor) -> Cell:
-    """A real tensor is a weight: a constant whose name and place in the file are kept."""
     if id(tensor) not in trace.weights:
         with dispatch.real_tensors():
             data = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
@@ -118,18 +75,16 @@ def _weight_cell(trace: Trace, tensor: torch.Tensor) -> Cell:
             meta = Meta(data.dtype, tuple(data.shape), data.device, strides)
         # Outside the counter: the first use may lie in any branch.
         value = Value(-1 - len(trace.weights), meta, compute=(lambda: data) if has_data(data) else None)
-        name = trace.weight_names.get(id(tensor))
-        trace.weights[id(tensor)] = (
-            Cell(value, 0),
-            tensor,
-            Node(CONSTANT, (), {"tensor": data, "name": name}, [value], None),
+        node = Node(
+            CONSTANT, (), {"tensor": data, "name": trace.frontend.names.get(id(tensor))}, [value], None
         )
-    return trace.weights[id(tensor)][0]
+        trace.weights[id(tensor)] = Weight(tensor, Cell(value, 0), node)
+    return trace.weights[id(tensor)].cell
 
 
-def is_written_weight(thing: Any) -> bool:
+def is_written_weight(thing: object) -> bool:
     weight = current().weights.get(id(thing))
-    return weight is not None and getattr(weight[0].value, "id", 0) >= 0
+    return weight is not None and getattr(weight.cell.value, "id", 0) >= 0
 
 
 def ref_of(tensor: torch.Tensor) -> Cell | View:

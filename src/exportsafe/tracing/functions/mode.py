@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.aten import intrinsics, mutation, view_or_copy, views
+from exportsafe.tracing.aten.rules import apply_rules
+from exportsafe.tracing.aten.signatures import arguments_for
 from exportsafe.tracing.control.paths import fork, join
 from exportsafe.tracing.control.segments import Segment, has_segment, refuse_segment
 from exportsafe.tracing.control.size_oracle import FixedSize, concrete
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
-from exportsafe.tracing.core.rules import apply_rules
-from exportsafe.tracing.core.signatures import arguments_for
 from exportsafe.tracing.core.tensors import Address, Traced, known_data, meta_of
 from exportsafe.tracing.core.trace import Trace, current, unwrap
 from exportsafe.tracing.functions import gradients, indexing, lists, quantized
@@ -184,7 +184,7 @@ class Functions(torch.overrides.TorchFunctionMode):
                 return result
         if func in gradients.TELLING:
             gradients.notice(self.leaves, func, args, kwargs)
-        if self.leaves.are_followed and not self.trace.in_operator:
+        if self.leaves.are_followed and not self.trace.stack.in_operator:
             return self._on_leaves(func, types, args, kwargs)
         return self._route(func, types, args, kwargs)
 
@@ -199,15 +199,15 @@ class Functions(torch.overrides.TorchFunctionMode):
 
     def _route(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
-        if (is_getter and not (self.trace.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
+        if (is_getter and not (self.trace.stack.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)
-        differentiating = self.trace.differentiates and (
+        differentiating = self.trace.stack.differentiates and (
             torch.is_grad_enabled() or func in gradients.BACKWARD
         )
-        if differentiating and not self.trace.in_operator and gradients.is_tracked((args, kwargs)):
+        if differentiating and not self.trace.stack.in_operator and gradients.is_tracked((args, kwargs)):
             return self._differentiable(func, args, kwargs)
         if kwargs.get("requires_grad") or func in _ASKS_FOR_GRADIENT:
-            self.trace.differentiates = True
+            self.trace.stack.differentiates = True
             if args and isinstance(args[0], Tensor) and not isinstance(args[0], Traced) and not kwargs:
                 return args[0]  # the model's own tensors stay as they are
         if any(kind.__module__.startswith("torch.nested.") for kind in types):
@@ -257,11 +257,16 @@ class Functions(torch.overrides.TorchFunctionMode):
         ):
             with trace.active():  # a schema's `float` takes no symbolic number, but a rule may
                 result = apply_rules(
-                    trace, trace.settings.operator_rules.get(getattr(func, "default", func), []), args, kwargs
+                    trace,
+                    trace.settings.operator_rules.get(
+                        func.default if isinstance(func, dispatch.OpOverloadPacket) else func, []
+                    ),
+                    args,
+                    kwargs,
                 )
             if result is not NotImplemented:
                 return result
-        if trace.has_segments and any(map(has_segment, (args, *args, *kwargs.values()))):
+        if trace.control.has_segments and any(map(has_segment, (args, *args, *kwargs.values()))):
             refuse_segment(f"{getattr(func, '__name__', func)}() of")
         if any(isinstance(x, torch.SymBool) for x in (*args, *kwargs.values())) and not _takes_scalars(func):
             args, kwargs = map_arguments(
@@ -281,6 +286,10 @@ class Functions(torch.overrides.TorchFunctionMode):
         with trace.active():
             rest, kwargs = map_arguments(_as_number, (tuple(args[first:]), kwargs))
         return func(*args[:first], *rest, **kwargs)
+
+
+def function_mode() -> Functions:
+    return cast(Functions, current().hooks.functions)
 
 
 def _takes_scalars(func: Any) -> bool:

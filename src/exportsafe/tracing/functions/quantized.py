@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from exportsafe.errors import ExportError
+from exportsafe.tracing.aten.rules import apply_rules
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.control.stored_segments import StoredSegment
+from exportsafe.tracing.core.cells import Cell
 from exportsafe.tracing.core.program import argument_leaves
-from exportsafe.tracing.core.rules import apply_rules
-from exportsafe.tracing.core.tensors import Cell, Traced, cell_of
+from exportsafe.tracing.core.tensors import Traced, cell_of
 from exportsafe.tracing.core.trace import Trace, current
 
 _ATTRIBUTES_THAT_DIFFER = ("dtype", "is_quantized", "itemsize", "data")

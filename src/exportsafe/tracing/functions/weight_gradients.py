@@ -15,11 +15,13 @@ from torch import Tensor
 
 from exportsafe.compat import autograd, dispatch
 from exportsafe.errors import ExportError, Location
+from exportsafe.tracing.core.cells import Cell
 from exportsafe.tracing.core.journal import Place
 from exportsafe.tracing.core.liveness import Liveness
 from exportsafe.tracing.core.program import Value, argument_leaves, map_arguments
-from exportsafe.tracing.core.tensors import Cell, Traced, ref_of, value_of
-from exportsafe.tracing.core.trace import Restart, Trace, current
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.tensors import Traced, ref_of, value_of
+from exportsafe.tracing.core.trace import Trace, current
 
 PATTERN = "gradient-in-forward"
 _WITH_THE_TRACE = 1  # a birth before every branch, which is still not that of the model's own state
@@ -35,7 +37,7 @@ def traced_hook(hook: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(*args: Any) -> Any:
         with trace.running(), trace.active(), dispatch.autograd_dispatch(False):
-            return trace.convert(hook)(*args)
+            return trace.frontend.convert(hook)(*args)
 
     return run
 
@@ -62,7 +64,7 @@ class Gradient(Place):
 class Leaves:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.are_followed = trace.differentiates = trace.hints.follows_weights
+        self.are_followed = trace.stack.differentiates = trace.hints.follows_weights
         self.last_backward: Location | None = None
         self._leaves: dict[int, Tensor] = {}  # by the id of the real tensor
         self._weights: dict[
@@ -74,7 +76,7 @@ class Leaves:
         """Starts the trace over, unless autograd follows the weights already."""
         if not self.are_followed:
             self.trace.hints.follows_weights = True
-            raise Restart
+            raise Restart("the model takes gradients through its weights")
 
     def holds(self, thing: Any) -> bool:
         return id(thing) in self._weights
@@ -135,10 +137,10 @@ class Leaves:
         kept = {weight for weight, leaf in self._leaves.items() if _is_nonzero(Gradient(leaf).get())}
         if not kept <= self.trace.hints.kept_gradients:
             self.trace.hints.kept_gradients |= kept
-            raise Restart
+            raise Restart("a call leaves gradients in its weights")
 
     def review(self, outputs: list[Value]) -> None:
-        if self._carried_over and self._carried_over & Liveness(self.trace.root, outputs).values:
+        if self._carried_over and self._carried_over & Liveness(self.trace.recording.root, outputs).values:
             raise ExportError(
                 "the result depends on gradients that earlier calls left in the weights' .grad",
                 "call zero_grad() before backward(), or use torch.autograd.grad",

@@ -11,7 +11,7 @@ from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import Pattern, catalogue
 from exportsafe.patterns.search import search
 from exportsafe.structure import STATE_IN
-from exportsafe.tracing.core.trace import Survey
+from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows.building import Program
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding

@@ -64,7 +64,7 @@ def _from_list(tensors: Any, dtype: Any, device: Any) -> Jagged:
     tensors = lists.map_items(list(tensors), torch.as_tensor)
     axis = _ragged_axis(tensors)
     lengths = lists.build_tensor(lists.map_items(tensors, lambda x: x.shape[axis]), torch.int64)
-    packed = current().convert(torch.cat)(tensors, axis).to(device, dtype)
+    packed = current().frontend.convert(torch.cat)(tensors, axis).to(device, dtype)
     nested = Jagged(packed, _offsets(lengths).to(packed.device), None, axis + 1)
     nested.longest = nested.greatest_length()
     return nested

@@ -14,8 +14,8 @@ from exportsafe.errors import ExportError
 from exportsafe.tracing import assume, check, is_static
 from exportsafe.tracing.aten.views import wrap_dim
 from exportsafe.tracing.control.paths import join
-from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
+from exportsafe.tracing.functions.mode import function_mode
 
 PATTERN = "jagged-tensor"
 # By the name of a torch function or method. Each handler gets that function, and then its arguments.
@@ -72,7 +72,7 @@ class Jagged:
     layout: ClassVar[torch.layout] = torch.jagged
 
     def __post_init__(self) -> None:
-        current().functions.stand_ins = (Jagged,)
+        function_mode().stand_ins = (Jagged,)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

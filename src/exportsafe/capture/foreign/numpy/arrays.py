@@ -27,8 +27,9 @@ from exportsafe.capture.foreign.numpy.operands import (
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.tensors import as_tensor, value_of
-from exportsafe.tracing.core.trace import Restart, current
+from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
 
 Tensor = torch.Tensor
@@ -94,7 +95,7 @@ def start_again_with_stand_in(array: np.ndarray[Any, Any]) -> None:
     if origin is None or origin in trace.hints.written_arrays:
         refuse("this write into a NumPy array")
     trace.hints.written_arrays.add(origin)
-    raise Restart
+    raise Restart(f"the NumPy array made at {origin} gets run-time values")
 
 
 def wrap(result: Any, scalars: bool = True) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from exportsafe.capture.foreign.numpy.operands import is_weak, lift, number
-from exportsafe.tracing.core.tensors import Traced, View, read, ref_of, value_of
+from exportsafe.tracing.core.cells import View
+from exportsafe.tracing.core.tensors import Traced, read, ref_of, value_of
 
 Tensor = torch.Tensor
 

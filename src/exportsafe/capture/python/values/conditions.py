@@ -16,7 +16,8 @@ from exportsafe.tracing.control.paths import fork, join
 from exportsafe.tracing.control.segments import has_segment, length_of
 from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core.rejections import notice_dropped, rejection
-from exportsafe.tracing.core.trace import SYMBOLIC, Restart, current
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.trace import SYMBOLIC, current
 
 
 def truth(thing: Any) -> Any:
@@ -81,7 +82,7 @@ def assert_(test: Any, message: Callable[[], Any] | None = None) -> None:
 
 @contextlib.contextmanager
 def catching(types: Callable[[], Any]) -> Iterator[None]:
-    handlers = current().handlers
+    handlers = current().control.handlers
     handlers.append(types)
     try:
         yield

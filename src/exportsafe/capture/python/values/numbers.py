@@ -46,7 +46,7 @@ def through_tensors(
     def compute() -> Any:
         result = intrinsics.item(function(*(torch.scalar_tensor(number, dtype=dtype) for number in numbers)))
         sources = frozenset(s for n in numbers for s in getattr(unwrap(n), "free_symbols", ()))
-        trace.derived.update(
+        trace.symbols.derived.update(
             dict.fromkeys(getattr(unwrap(result), "free_symbols", frozenset()) - sources, sources)
         )
         return result

@@ -20,15 +20,20 @@ from exportsafe.tracing.control.segments import Segment, has_segment, length_of,
 from exportsafe.tracing.control.size_oracle import concrete, refuse_if_unrollable
 from exportsafe.tracing.core.journal import Contents, Spent
 from exportsafe.tracing.core.rejections import rejection
-from exportsafe.tracing.core.trace import SYMBOLIC, Restart, current, unwrap
+from exportsafe.tracing.core.settings import Restart
+from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
 from exportsafe.tracing.functions.lists import computed, item_at, map_items
+
+
+class _LazyIterators(dict[int, tuple[Any, Any]]):
+    """By id: each iterator that a Loop could take over, with its length and the function for an item."""
 
 
 def spend(iterator: Any) -> None:
     if ("cut", id(iterator)) in current().memo:
         refuse_segment("going on after next() or islice() with")
     journal = current().journal
-    current().lazy_iterators.pop(id(iterator), None)
+    current().state(_LazyIterators).pop(id(iterator), None)
     journal.set(Spent(False, journal.birth(iterator), "an iterator"), True)
 
 
@@ -76,7 +81,7 @@ def indexed(iterable: Any) -> tuple[int | None, Callable[[Any], Any]] | None:
     if isinstance(iterable, itertools.count) and "." not in repr(iterable):  # it has no attributes to read
         start, step = (*map(int, repr(iterable)[6:-1].split(",")), 1)[:2]
         return None, lambda i: start + i * step
-    return current().lazy_iterators.get(id(iterable), (None, None))[1]
+    return current().state(_LazyIterators).get(id(iterable), (None, None))[1]
 
 
 def fixed(iterable: Any) -> Iterator[Any]:
@@ -218,7 +223,7 @@ def for_native_use(iterable: Any) -> Any:
         for item in items:
             if isinstance(item, Segment):
                 trace.hints.listed_generators.add(site)
-                raise Restart
+                raise Restart(f"the generator at {site} gives a run-time number of items")
             yield item
 
     return trace.journal.born(guarded())
@@ -230,7 +235,7 @@ def _lazy(iterator: Any, sources: Sequence[Any], combine: Callable[..., Any] | N
     if combine and found and None not in found:
         lengths = [entry[0] for entry in found if entry and entry[0] is not None]
         entry = min(lengths, default=None), lambda i: combine(*(source[1](i) for source in found if source))
-        trace.lazy_iterators[id(iterator)] = iterator, entry
+        trace.state(_LazyIterators)[id(iterator)] = iterator, entry
     for source in sources:
         if isinstance(source, Iterator):
             spend(source)

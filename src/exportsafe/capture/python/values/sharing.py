@@ -52,7 +52,7 @@ def _variables() -> Iterator[Any]:
 
 
 def before_change(container: Any) -> None:
-    aliasing = current().aliasing
+    aliasing = current().control.aliasing
     alias = aliasing.of(container)
     if alias is None:
         return
@@ -72,7 +72,7 @@ def before_change(container: Any) -> None:
 
 def note_home(item: Any, items: Any, index: Any) -> None:
     """`item` is `items[index]`, and a copy if that lies in a segment. A change to it must reach the list."""
-    aliasing = current().aliasing
+    aliasing = current().control.aliasing
     if aliasing.of(item) is None and not isinstance(item, tuple):
         return
     snapshot = list(items)

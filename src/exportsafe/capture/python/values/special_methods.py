@@ -15,6 +15,10 @@ from exportsafe.tracing.core.tensors import Traced
 from exportsafe.tracing.core.trace import SYMBOLIC, current
 
 
+class ModesRead(set[tuple[int, str]]):
+    """The attributes of modules that gave a string or an enum, as keys of the journal."""
+
+
 def _is_users(function: Any) -> bool:
     return isinstance(function, FunctionType) and is_user_file(function.__code__.co_filename)
 
@@ -22,25 +26,25 @@ def _is_users(function: Any) -> bool:
 def special_method(thing: Any, name: str) -> Callable[..., Any] | None:
     """The converted method, if the object's class has one written in Python."""
     method = getattr(type(thing), name, None)
-    return functools.partial(current().convert(method), thing) if _is_users(method) else None
+    return functools.partial(current().frontend.convert(method), thing) if _is_users(method) else None
 
 
 def attribute(thing: Any, name: str) -> Any:
     """`thing.name`."""
     if name == "__class__" and isinstance(thing, (Traced, *SYMBOLIC)):
-        return current().convert(type)(thing)
+        return current().frontend.convert(type)(thing)
     descriptor = getattr(type(thing), name, None)
     if type(descriptor) is functools.cached_property and name not in vars(thing):
         current().journal.touch_attribute(thing, name)
-        vars(thing)[name] = current().convert(descriptor.func)(thing)
+        vars(thing)[name] = current().frontend.convert(descriptor.func)(thing)
     elif type(descriptor) is property and _is_users(descriptor.fget):
         try:
-            return current().convert(descriptor.fget)(thing)
+            return current().frontend.convert(descriptor.fget)(thing)
         except AttributeError:
             if not hasattr(type(thing), "__getattr__"):
                 raise
             return type(thing).__getattr__(thing, name)
     value = getattr(thing, name)
     if isinstance(value, (str, enum.Enum)) and isinstance(thing, torch.nn.Module):
-        current().modes_read.add((id(vars(thing)), name))
+        current().state(ModesRead).add((id(vars(thing)), name))
     return value

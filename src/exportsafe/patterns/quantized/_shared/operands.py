@@ -22,6 +22,7 @@ from exportsafe.patterns.quantized._shared.grids import (
 )
 from exportsafe.tracing.core.tensors import as_tensor, cell_of, value_of
 from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.functions.mode import function_mode
 from exportsafe.tracing.functions.quantized import (
     as_floats,
     is_quantized_weight,
@@ -86,7 +87,7 @@ def _run(function: Function, overloads: list[Any], /, *args: Any, **kwargs: Any)
 
 def call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Unlike torch's argument parser, this takes a list of run-time length."""
-    return dispatch.call_through_mode(current().functions, function, args, kwargs)
+    return dispatch.call_through_mode(function_mode(), function, args, kwargs)
 
 
 def level_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -119,9 +120,9 @@ def once_for(holder: Any, make: Callable[[], T], purpose: Hashable = None) -> T:
 def named(tensor: Tensor, role: str) -> Tensor:
     """Names a real tensor in the file after the module that is running."""
     trace = current()
-    name = f"{trace.modules[-1] if trace.modules else ''}.{role}".lstrip(".")
-    if id(tensor) not in trace.weight_names and name not in trace.weight_names.values():
-        trace.weight_names[id(tensor)] = name
+    name = f"{trace.stack.modules[-1] if trace.stack.modules else ''}.{role}".lstrip(".")
+    if id(tensor) not in trace.frontend.names and name not in trace.frontend.names.values():
+        trace.frontend.names[id(tensor)] = name
     return tensor
 
 

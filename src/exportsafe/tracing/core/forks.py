@@ -8,9 +8,16 @@ from typing import Any
 import sympy
 
 from exportsafe.errors import Location
-from exportsafe.tracing.core.journal import Changes
+from exportsafe.tracing.core.journal import Changes, Mark
 from exportsafe.tracing.core.program import Block, Value
-from exportsafe.tracing.core.trace import Checkpoint
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    mark: Mark
+    counter: int
+    block: Block
+    length: int
 
 
 @dataclass(eq=False)
@@ -31,7 +38,7 @@ class Fork:
     written: bool  # a condition in the model's own source, rather than one inside an operator
     arms: dict[bool, Block] = field(default_factory=dict)
     entered: dict[bool, int] = field(default_factory=dict)  # the counter at the start of each arm
-    ends: dict[bool, Any] = field(default_factory=dict)  # a Fork or a Path
+    ends: dict[bool, Fork | Path] = field(default_factory=dict)
 
     @property
     def first(self) -> bool:
@@ -44,6 +51,8 @@ class Fork:
 
 @dataclass(eq=False)
 class Region:
+    """The code that one `join` runs. `script` holds the answers that lead to the path being traced."""
+
     start: Checkpoint
     root: Fork | None = None
     script: list[tuple[Fork, bool]] = field(default_factory=list)
