@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError
 from exportsafe.tracing.aten.intrinsics import truth
 from exportsafe.tracing.aten.shape_inference import infer, is_defined
@@ -15,7 +16,7 @@ from exportsafe.tracing.control.loops import loop
 from exportsafe.tracing.control.paths import fork, join, require
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.journal import Box
-from exportsafe.tracing.core.program import Meta, Value, furthest, map_arguments
+from exportsafe.tracing.core.program import Meta, Number, Value, furthest, map_arguments
 from exportsafe.tracing.core.tensors import as_tensor, known_data, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, current, running, unwrap
 
@@ -31,7 +32,7 @@ _CARRY_COMPLEX = {
 }  # along an axis before the last
 
 
-def _input(thing: Any) -> Value | None:
+def _input(thing: object) -> Value | None:
     if thing is None or isinstance(thing, torch.Tensor):
         return thing if thing is None else value_of(thing)
     if isinstance(thing, (list, tuple)):
@@ -84,7 +85,7 @@ def new_size() -> Any:
     return current().wrap(current().new_size())
 
 
-def result_shapes(op: Any, *args: Any, **kwargs: Any) -> Any:
+def result_shapes(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     """The (dtype, shape) of each result of an ATen operator; raises what torch would raise."""
     trace = current()
     metas = infer(trace, op, args, kwargs)
@@ -95,7 +96,7 @@ def result_shapes(op: Any, *args: Any, **kwargs: Any) -> Any:
     return [describe(meta) for meta in metas] if isinstance(metas, (list, tuple)) else describe(metas)
 
 
-def known(condition: Any) -> bool:
+def known(condition: bool | torch.SymBool) -> bool:
     """Whether the condition is provably true. Unlike `if condition`, this never makes a branch."""
     return condition if isinstance(condition, bool) else current().facts.decide(unwrap(condition)) is True
 
@@ -104,7 +105,7 @@ def is_static(*numbers: Any) -> bool:
     return not any(isinstance(number, SYMBOLIC) for number in numbers)
 
 
-def assume(condition: Any) -> None:
+def assume(condition: bool | torch.SymBool) -> None:
     """States what is true by construction. Nothing checks it."""
     if isinstance(condition, SYMBOLIC):
         current().facts.assume(unwrap(condition))
@@ -143,7 +144,7 @@ def target() -> str:
     return current().settings.target
 
 
-def check(condition: Any, message: str) -> None:
+def check(condition: Number | torch.Tensor, message: str) -> None:
     """Fails with the message where the condition (a number or a one-element tensor) is false."""
     if running() is not None:
         require(truth(condition), message)
@@ -151,7 +152,7 @@ def check(condition: Any, message: str) -> None:
         raise RuntimeError(message)
 
 
-def cond(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond(condition: Number | torch.Tensor, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     if running() is None:
         return if_true() if condition else if_false()
     test = truth(condition)

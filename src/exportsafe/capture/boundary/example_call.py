@@ -127,7 +127,7 @@ def split_arguments(
 
 
 def _argument_names(
-    signature: inspect.Signature | None, args: Any, kwargs: Any
+    signature: inspect.Signature | None, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[dict[Path, str], str | None]:
     parameters = list(signature.parameters.values()) if signature else []
     names = [p.name for p in parameters if p.kind in _POSITIONAL][: len(args)]

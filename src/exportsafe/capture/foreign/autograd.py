@@ -132,7 +132,7 @@ def _for_real(function: Any, inputs: tuple[Any, ...]) -> Any:
         symbols = getattr(size, "free_symbols", ())
         return int(size.xreplace({x: trace.symbols.examples.get(x, 2) for x in symbols})) if symbols else size
 
-    def blank(thing: Any) -> Any:
+    def blank(thing: object) -> Any:
         if not isinstance(thing, torch.Tensor):
             return example_of(thing) if isinstance(thing, SYMBOLIC) else thing
         data, shape = known_data(thing), [*map(example_of, thing.shape)]

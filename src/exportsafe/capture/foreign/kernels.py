@@ -38,7 +38,7 @@ def refuse_addresses(function: Any, arguments: Iterable[Any]) -> None:
         refuse_kernel("the native code that gets this address")
 
 
-def stand_in(callee: Any, call: Any) -> Callable[..., Any] | None:
+def stand_in(callee: Any, call: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any] | None:
     owner = getattr(callee, "__self__", callee)
     if getattr(callee, "__name__", "") in ("__getitem__", "run", "") and type(owner).__module__.startswith(
         _LAUNCHERS

@@ -10,6 +10,7 @@ import torch
 
 from exportsafe.capture.foreign.symbolic import standard_version
 from exportsafe.compat import dispatch, onnx_ops
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.tracing.aten.shape_inference import infer
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
 from exportsafe.tracing.core.tensors import as_tensor, value_of
@@ -22,7 +23,7 @@ _FUSED_OPSET = 23
 _FUSED_DTYPES = (torch.float32, torch.float16)
 
 
-def _symbolic(op: Any, inputs: list[Tensor | None], op_type: str, dtypes: Any, **options: Any) -> Any:
+def _symbolic(op: OpOverload, inputs: list[Tensor | None], op_type: str, dtypes: Any, **options: Any) -> Any:
     """Recorded even if the inputs are constant: the operator itself computes only zeros."""
     trace, domain, version = current(), options.get("domain", ""), options.get("version")
     if domain in ("", "ai.onnx"):
@@ -43,7 +44,7 @@ def _symbolic(op: Any, inputs: list[Tensor | None], op_type: str, dtypes: Any, *
     return map_arguments(lambda _: as_tensor(next(results)), metas)
 
 
-def _written_out(op: Any, *args: Any, **options: Any) -> Any:
+def _written_out(op: OpOverload, *args: Any, **options: Any) -> Any:
     """torch's own formula, which checks the arguments. What no result needs of it is dropped."""
     return current().frontend.convert(dispatch.python_kernel(op))(*args, **options)
 

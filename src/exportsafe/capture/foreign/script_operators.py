@@ -61,7 +61,9 @@ _PROPERTIES |= {"is_quantized", "is_meta", "type"}
 def _python_operators(call: Any) -> dict[str, Callable[..., Any]]:
     hooks = call.hooks
 
-    def tensor(data: Any, dtype: Any = None, device: Any = None, *more: Any) -> Tensor:
+    def tensor(
+        data: Any, dtype: torch.dtype | None = None, device: torch.device | None = None, *more: Any
+    ) -> Tensor:
         return lists.build_tensor(data, scripts.as_dtype(dtype)).to(device)
 
     return {
@@ -122,7 +124,7 @@ def _without_tensors(name: str, inputs: list[Any], call: Any) -> Any:
     return NotImplemented if function is None else call(function)(*inputs)
 
 
-def run_operator(node: Any, inputs: list[Any], call: Any) -> Any:
+def run_operator(node: Any, inputs: list[Any], call: Callable[[Any], Callable[..., Any]]) -> Any:
     name = node.kind().partition("::")[2]
     if node.kind().startswith(("aten::", "prim::")):
         if name in _BUILTINS and not (name == "copy" and isinstance(inputs[0], Tensor)):
@@ -140,7 +142,9 @@ def run_operator(node: Any, inputs: list[Any], call: Any) -> Any:
     return _tensor_operator(node, name, inputs, call)
 
 
-def _tensor_operator(node: Any, name: str, inputs: list[Any], call: Any) -> Any:
+def _tensor_operator(
+    node: Any, name: str, inputs: list[Any], call: Callable[[Any], Callable[..., Any]]
+) -> Any:
     schema, operator = scripts.operator_of(node)
     if schema is None:
         cure = "export the module before scripting it"

@@ -194,7 +194,7 @@ def _infer(schema: Any, inputs: list[Any], attributes: dict[str, Any], count: in
     return [described(name) for name in node.output]
 
 
-def _argument(thing: Any) -> Any:
+def _argument(thing: object) -> Any:
     if isinstance(thing, SYMBOLIC):
         value = scalars.to_value(current(), thing, torch.float32 if kind_of(thing) is float else None)
         return GraphValue(TensorType(value.meta.dtype, ()), None, value)

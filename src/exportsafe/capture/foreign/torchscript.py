@@ -29,11 +29,11 @@ _named_tuple = functools.cache(collections.namedtuple)
 _SAME_VALUE = ("prim::unchecked_cast", "prim::unchecked_unwrap_optional", "prim::profile")
 
 
-def stand_in(callee: Any, call: Any) -> Callable[..., Any] | None:
+def stand_in(callee: Any, call: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any] | None:
     return functools.partial(_run_script, callee, call) if isinstance(callee, scripts.COMPILED) else None
 
 
-def _run_script(script: Any, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_script(script: Any, call: Callable[[Any], Callable[..., Any]], /, *args: Any, **kwargs: Any) -> Any:
     current().report(PATTERN)
     graph = script.inlined_graph
     given = [*([script.owner] if hasattr(script, "owner") else []), *args]

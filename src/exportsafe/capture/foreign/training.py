@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
@@ -46,7 +46,7 @@ def _transform(callee: Any, transformed: Function, call: Call, /, *args: Any, **
     return _by_autograd(functools.partial(call(function), **kwargs), args, *options)
 
 
-def _by_autograd(function: Function, args: Any, *options: Any) -> Any:
+def _by_autograd(function: Function, args: Sequence[Any], *options: Any) -> Any:
     """`torch.func.grad`, as `torch.autograd.grad`."""
     argnums, has_aux, with_value = options
     numbers, args = [argnums] if isinstance(argnums, int) else argnums, list(args)

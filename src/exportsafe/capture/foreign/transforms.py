@@ -35,7 +35,7 @@ def _functional_call(
     module: torch.nn.Module,
     parameter_and_buffer_dicts: Any,
     args: Any = None,
-    kwargs: Any = None,
+    kwargs: dict[str, Any] | None = None,
     *,
     tie_weights: bool = True,
     strict: bool = False,

@@ -51,7 +51,7 @@ def _type_of(*args: Any) -> Any:
     return type(*args)
 
 
-def _hash(thing: Any) -> int:
+def _hash(thing: object) -> int:
     if mappings.is_symbolic(thing):
         cause = "this takes the hash of a number that is known only when the graph runs"
         raise ExportError(cause, "use the number or shape itself as the key", "tensor-lookup")

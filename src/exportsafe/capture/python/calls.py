@@ -66,7 +66,7 @@ def _is_convertible(function: FunctionType) -> bool:
     return is_user_file(file) or modules.is_written_like_a_model(function)
 
 
-def _is_generator_expression(thing: Any) -> bool:
+def _is_generator_expression(thing: object) -> bool:
     return isinstance(thing, GeneratorType) and is_ours(thing.gi_code.co_filename)
 
 

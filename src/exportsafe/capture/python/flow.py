@@ -17,7 +17,7 @@ from exportsafe.tracing.control.loops import loop
 from exportsafe.tracing.control.paths import fork, join
 from exportsafe.tracing.control.segments import Segment, has_segment
 from exportsafe.tracing.core.journal import UNUSED, Box, Entry, Place, Variable, same_items
-from exportsafe.tracing.core.program import IF, LOOP
+from exportsafe.tracing.core.program import IF, LOOP, Integer
 from exportsafe.tracing.core.trace import current, unwrap
 
 Block = Callable[..., Any]
@@ -135,11 +135,11 @@ class Frame:
         """Runs `run(index)` as a Loop, after any first iterations that have to stand before it."""
         site = blocks[0].__code__
 
-        def run_loop(first: int, entering: Any) -> None:
+        def run_loop(first: int, entering: bool | torch.SymBool) -> None:
             places, names = self._places(*blocks), self.trace.hints.alternating.get(site, ())
             variables = {place.name: Alternatives(place) for place in places if place.name in names}.values()
 
-            def step(index: Any) -> Any:
+            def step(index: Integer) -> Any:
                 if isinstance(count, int):
                     self.trace.symbols.unrollable.update(getattr(unwrap(index), "free_symbols", ()))
                 for variable in variables:
@@ -157,7 +157,7 @@ class Frame:
             for variable in variables:
                 variable.unpack()
 
-        def start_at(first: int, entering: Any) -> None:
+        def start_at(first: int, entering: bool | torch.SymBool) -> None:
             if first >= self.trace.hints.peeled.get(site, 0):
                 run_loop(first, entering)
             elif fork(truth(entering), usual=True) and (count is None or fork(count > first, usual=True)):
@@ -194,7 +194,7 @@ class Frame:
         )
 
     def _for_run(self, count: Any, item: Callable[[Any], Any], body: Block, first: int = 0) -> None:
-        def run(index: Any) -> None:
+        def run(index: Integer) -> None:
             self._iterate(body, item(index + first))
 
         self._stage(count, self._staying(), self._staying, run, body)

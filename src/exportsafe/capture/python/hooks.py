@@ -77,13 +77,13 @@ def items(container: Any) -> Any:
     return container if isinstance(container, torch.Tensor) else Items(container, call)
 
 
-def owner(thing: Any, name: str) -> Any:
+def owner(thing: object, name: str) -> Any:
     """`thing`, whose attribute is about to be assigned or deleted."""
     current().journal.touch_attribute(thing, name)
     return thing
 
 
-def attribute_update(thing: Any, name: str) -> Callable[[str, Any], None]:
+def attribute_update(thing: object, name: str) -> Callable[[str, Any], None]:
     old = getattr(thing, name)
 
     def update(kind: str, operand: Any) -> None:

@@ -37,12 +37,12 @@ _IN_PLACE = {kind: getattr(operator, f"__i{name}__") for kind, name in _NAMES.it
 _INDEXED = (list, tuple, deque, torch.nn.ModuleList, torch.nn.Sequential, torch.nn.ParameterList)
 
 
-def _operand(thing: Any) -> Any:
+def _operand(thing: object) -> Any:
     """torch's operators take symbolic ints and floats, but no symbolic bool."""
     return torch.tensor(thing) if isinstance(thing, torch.SymBool) else thing
 
 
-def _is_plain(thing: Any, method: str) -> bool:
+def _is_plain(thing: object, method: str) -> bool:
     """A list or tuple, unless its class gives this method a meaning of its own."""
     return isinstance(thing, (list, tuple)) and not isinstance(getattr(type(thing), method), FunctionType)
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from exportsafe.compat import dispatch, messages, torchlib
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.aten import intrinsics, memory_order, mutation, view_or_copy, views
 from exportsafe.tracing.aten.promotion import is_alias, promote
@@ -39,7 +40,7 @@ class _Traits:
 
 
 @functools.cache
-def _traits(op: Any) -> _Traits:
+def _traits(op: OpOverload) -> _Traits:
     schema, composite = dispatch.schema(op), dispatch.is_composite(op)
     is_declared = any(result.alias_info for result in schema.returns)
     mutates = bool(mutation.written_arguments(op))
@@ -52,14 +53,14 @@ def _traits(op: Any) -> _Traits:
     return _Traits(mutates, is_declared and not mutates and not composite, may_alias, foldable)
 
 
-def involves_complex(args: Any, kwargs: Any) -> bool:
+def involves_complex(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether a call has a complex tensor, number or dtype among its arguments."""
     dtypes = (x.dtype if isinstance(x, torch.Tensor) else x for x in argument_leaves((args, kwargs)))
     return any(isinstance(x, complex) or (isinstance(x, torch.dtype) and x.is_complex) for x in dtypes)
 
 
 def _with_defaults(
-    op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     positional, named = list(args), dict(kwargs)
     for parameter in dispatch.schema(op).arguments[len(args) :]:
@@ -75,7 +76,7 @@ class Operators(dispatch.DispatchMode):
         self._decomposing: list[tuple[Any, Any]] = []
         self._computing = False  # inside an operator whose result is a new tensor
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, op: Any, types: Sequence[type], args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "profiler":
             return op(*args, **(kwargs or {}))
         outer, self.trace.stack.in_operator = self.trace.stack.in_operator, True
@@ -85,7 +86,7 @@ class Operators(dispatch.DispatchMode):
         finally:
             self.trace.stack.in_operator = outer
 
-    def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         traits = _traits(op)
         if op is aten.is_nonzero.default:
             return fork(intrinsics.truth(args[0]))
@@ -112,7 +113,7 @@ class Operators(dispatch.DispatchMode):
 
         return wrap(values) if isinstance(values, Value) else [wrap(x, i) for i, x in enumerate(values)]
 
-    def _new_tensors(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _new_tensors(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         is_inner, self._computing = self._computing, True
         try:
             values = self._compute(op, args, kwargs)
@@ -148,7 +149,7 @@ class Operators(dispatch.DispatchMode):
             result = mutation.mutate(op, args, kwargs)
         return self._decompose(op, args, kwargs) if result is NotImplemented else result
 
-    def _compute(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _compute(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         call = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, (args, kwargs))
         leaves = argument_leaves(call)
         inputs = [x for x in leaves if isinstance(x, Value)]
@@ -179,7 +180,9 @@ class Operators(dispatch.DispatchMode):
 
         return map_arguments(annotate, result)
 
-    def _leave_hole(self, refusal: ExportError, op: Any, args: Any, kwargs: Any) -> Any:
+    def _leave_hole(
+        self, refusal: ExportError, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         """In a survey, a refused operator gives results of the right shapes, which nothing computes."""
         trace = self.trace
         if trace.settings.survey is None or trace.stack.rules or self._decomposing:
@@ -207,7 +210,7 @@ class Operators(dispatch.DispatchMode):
         value = self.trace.constant(data)
         return value.retyped(Meta(data.dtype, value.meta.shape, data.device, strides, offset))
 
-    def _lower(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _lower(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         def to_values(result: Any) -> Any:
             values = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, result)
             if _traits(op).is_view:
@@ -228,7 +231,7 @@ class Operators(dispatch.DispatchMode):
             return to_values(join(lambda: self._decompose(op, args, kwargs), rigid=True))
         return to_values(join(by_any_means, rigid=True))
 
-    def _directly(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _directly(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         trace = self.trace
         custom = trace.settings.translations.get(op)
         if op in intrinsics.VALUES and custom is None:
@@ -252,7 +255,7 @@ class Operators(dispatch.DispatchMode):
         recorded = iter(trace.record(op, args, kwargs, outputs))
         return map_arguments(lambda meta: (next(recorded), None)[meta is None], metas)
 
-    def _has_lowering(self, op: Any, is_complex: bool) -> bool:
+    def _has_lowering(self, op: OpOverload, is_complex: bool) -> bool:
         if op in self.trace.hints.failed_lowerings or is_alias(op):
             return False
         return torchlib.stock_lowering(op, self.trace.settings.opset, is_complex) is not None
@@ -267,7 +270,7 @@ class Operators(dispatch.DispatchMode):
             return known
         return scalars.to_value(self.trace, argument, torch.float32 if kind_of(argument) is float else None)
 
-    def _decompose(self, op: Any, args: Any, kwargs: Any) -> Any:
+    def _decompose(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         trace, reason = self.trace, self.trace.hints.failed_lowerings.get(op, "")
         kernel = dispatch.python_kernel(op)
         if kernel is not None:
@@ -292,7 +295,7 @@ class Operators(dispatch.DispatchMode):
         raise _missing_operator(op, reason, trace.location())
 
 
-def _missing_operator(op: Any, reason: str, location: Location | None) -> ExportError:
+def _missing_operator(op: OpOverload, reason: str, location: Location | None) -> ExportError:
     rule = f"exportsafe.Pattern(...).rewrites({op.name()!r})"
     if op.namespace in ("aten", "prims"):
         cause = f"{op} has no ONNX form for these arguments" + (f" ({reason})" if reason else "")
@@ -305,11 +308,11 @@ def _missing_operator(op: Any, reason: str, location: Location | None) -> Export
     )
 
 
-def _has_dynamic_shape(op: Any) -> bool:
+def _has_dynamic_shape(op: OpOverload) -> bool:
     return torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
 
 
-def _worth_folding(op: Any, args: Any, inputs: list[Value]) -> bool:
+def _worth_folding(op: OpOverload, args: Sequence[Any], inputs: list[Value]) -> bool:
     """Weights keep their names in the file, so they are folded only to learn a shape."""
     if not _has_dynamic_shape(op) and any(value.data is None for value in inputs):
         return False

@@ -14,7 +14,7 @@ from exportsafe.tracing.aten import view_or_copy, views
 from exportsafe.tracing.control.paths import fork, require
 from exportsafe.tracing.control.size_oracle import concrete
 from exportsafe.tracing.core import scalars
-from exportsafe.tracing.core.program import CPU, Meta, Value
+from exportsafe.tracing.core.program import CPU, Integer, Meta, Number, Value
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.tensors import Traced, as_tensor, known_data, meta_of, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, current, kind_of, unwrap
@@ -42,7 +42,7 @@ def item(x: torch.Tensor) -> Any:
     return trace.once(("item", value.id), lambda: scalars.to_number(trace, views.view(x, []), low))
 
 
-def truth(thing: Any) -> Any:
+def truth(thing: object) -> Any:
     """`bool(thing)` for a tensor or a symbolic number, without deciding it."""
     if isinstance(thing, torch.Tensor):
         thing = item(thing if thing.dtype == torch.bool else thing != 0)
@@ -52,14 +52,14 @@ def truth(thing: Any) -> Any:
     return thing if known is None else known
 
 
-def default_dtype(number: Any) -> torch.dtype:
+def default_dtype(number: Number) -> torch.dtype:
     if isinstance(number, complex):
         return torch.get_default_dtype().to_complex()
     return torch.get_default_dtype() if kind_of(number) is float else scalars.DTYPES[kind_of(number)]
 
 
 def scalar_tensor(
-    number: Any, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any
+    number: Number, *, dtype: torch.dtype | None = None, device: torch.device | None = None, **options: Any
 ) -> Value:
     dtype, trace = dtype or torch.get_default_dtype(), current()
     if dtype.is_complex and isinstance(number, SYMBOLIC):
@@ -68,7 +68,12 @@ def scalar_tensor(
 
 
 def full(
-    size: Any, number: Any, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any
+    size: Any,
+    number: Number,
+    *,
+    dtype: torch.dtype | None = None,
+    device: torch.device | None = None,
+    **options: Any,
 ) -> Value:
     if isinstance(number, torch.Tensor):
         seed = number.to(dtype or number.dtype)
@@ -81,7 +86,9 @@ def full(
 def _filled(number: Any, like: bool = False, new: bool = False) -> Callable[..., Value]:
     """One of zeros, ones, empty and full, in its plain, `_like` or `new_` form."""
 
-    def build(*args: Any, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> Value:
+    def build(
+        *args: Any, dtype: torch.dtype | None = None, device: torch.device | None = None, **options: Any
+    ) -> Value:
         size = args[0].shape if like else args[new]
         if like or new:
             dtype, device = dtype or args[0].dtype, device or args[0].device
@@ -90,7 +97,9 @@ def _filled(number: Any, like: bool = False, new: bool = False) -> Callable[...,
     return build
 
 
-def to_copy(x: torch.Tensor, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> Any:
+def to_copy(
+    x: torch.Tensor, *, dtype: torch.dtype | None = None, device: torch.device | None = None, **options: Any
+) -> Any:
     dtype, value = dtype or x.dtype, value_of(x)
     if dtype != x.dtype and x.is_complex():
         parts = torch.view_as_real(x)
@@ -117,7 +126,9 @@ def nonzero(x: torch.Tensor) -> Value:
     return trace.once(("nonzero", value_of(x).id), make)
 
 
-def _assert(condition: Any, message: str = "an assertion failed", *more: Any, **options: Any) -> None:
+def _assert(
+    condition: Number | torch.Tensor, message: str = "an assertion failed", *more: Any, **options: Any
+) -> None:
     require(truth(condition), message)
 
 
@@ -135,11 +146,11 @@ def _lift(x: torch.Tensor) -> torch.Tensor:
     return as_tensor(current().constant(data))
 
 
-def clone(x: torch.Tensor, memory_format: Any = None) -> Value:
+def clone(x: torch.Tensor, memory_format: torch.memory_format | None = None) -> Value:
     return value_of(x).retyped(meta_of(x).dense())
 
 
-def narrow(x: torch.Tensor, dim: int, start: Any, length: Any) -> torch.Tensor:
+def narrow(x: torch.Tensor, dim: int, start: Any, length: Integer) -> torch.Tensor:
     start, size = item(start) if isinstance(start, torch.Tensor) else start, x.shape[dim]
     if truth(start < 0) is not False:
         start = (

@@ -12,6 +12,7 @@ from typing import Any
 import sympy
 import torch
 
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.tracing.aten.shape_inference import NoInference, infer_static
 from exportsafe.tracing.core.program import Meta, Size, argument_leaves, contiguous_strides, map_arguments
 from exportsafe.tracing.core.tensors import meta_of
@@ -60,7 +61,9 @@ def _is_permuted(argument: Any) -> bool:
     return meta.strides is not None and order_of(meta) != tuple(range(len(meta.shape)))
 
 
-def result_orders(trace: Trace, op: Any, args: Any, kwargs: Any) -> list[Order | None]:
+def result_orders(
+    trace: Trace, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[Order | None]:
     """The order of each result, as torch gives it for tensors of typical sizes. Empty if all are plain."""
 
     def stand_in(x: Any) -> Any:

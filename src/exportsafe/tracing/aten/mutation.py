@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from exportsafe.compat import dispatch
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError
 from exportsafe.tracing.core.cells import Cell, View
 from exportsafe.tracing.core.journal import Place
@@ -59,17 +60,17 @@ def assign(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return target
 
 
-def _parameters(op: Any, without: frozenset[str] = frozenset()) -> list[tuple[str, str]]:
+def _parameters(op: OpOverload, without: frozenset[str] = frozenset()) -> list[tuple[str, str]]:
     return [(a.name, str(a.type)) for a in dispatch.schema(op).arguments if a.name not in without]
 
 
 @functools.cache
-def written_arguments(op: Any) -> tuple[str, ...]:
+def written_arguments(op: OpOverload) -> tuple[str, ...]:
     return tuple(a.name for a in dispatch.schema(op).arguments if a.alias_info and a.alias_info.is_write)
 
 
 @functools.cache
-def functional_twin(op: Any) -> Any:
+def functional_twin(op: OpOverload) -> Any:
     """The overload that takes the same arguments and returns what `op` writes."""
     name, written = op.overloadpacket.__name__, written_arguments(op)
     outs = frozenset(a.name for a in dispatch.schema(op).arguments if a.kwarg_only and a.name in written)
@@ -87,7 +88,7 @@ def functional_twin(op: Any) -> Any:
     return None
 
 
-def mutate(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def mutate(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Runs an in-place or `out=` operator. NotImplemented if it has no twin."""
     if op is aten.copy_.default:
         return assign(args[0], args[1])

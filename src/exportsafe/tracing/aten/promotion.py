@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from exportsafe.compat import dispatch, torchlib
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.tracing.aten.intrinsics import default_dtype
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.program import Meta
@@ -27,7 +28,7 @@ _TENSOR_OVERLOADS = {"Scalar_mode": ("Tensor_mode",)} | dict.fromkeys(
 )
 
 
-def is_alias(op: Any) -> bool:
+def is_alias(op: OpOverload) -> bool:
     return op.namespace == "aten" and op.overloadpacket.__name__ in _ALIASES and dispatch.is_composite(op)
 
 
@@ -43,7 +44,9 @@ def common_dtype(*operands: Any) -> torch.dtype:
     return max((functools.reduce(torch.promote_types, group) for group in groups if group), key=_category)
 
 
-def _operand_dtypes(op: Any, args: Any, kwargs: Any, result: Any) -> dict[int | str, torch.dtype]:
+def _operand_dtypes(
+    op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], result: Any
+) -> dict[int | str, torch.dtype]:
     if op.namespace == "aten" and op.overloadpacket.__name__ in _UNLISTED:
         return dict.fromkeys((0, 1), result.dtype)
     dtypes = torchlib.promoted_dtypes(op, args, kwargs)
@@ -68,7 +71,11 @@ def _converted(argument: Any, dtype: torch.dtype) -> Any:
 
 
 def promote(
-    op: Any, args: Any, kwargs: Any, result: Any, has_lowering: Callable[[Any], bool]
+    op: OpOverload,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    result: Any,
+    has_lowering: Callable[[Any], bool],
 ) -> tuple[Any, Any, Any]:
     """The same call with promoted operands, to the overload for tensors if there is one."""
     dtypes = _operand_dtypes(op, args, kwargs, result)

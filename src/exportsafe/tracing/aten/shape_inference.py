@@ -10,11 +10,13 @@ import sympy
 import torch
 
 from exportsafe.compat import dispatch, messages
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError
 from exportsafe.tracing.control.paths import fork
 from exportsafe.tracing.core.facts import birth_of
 from exportsafe.tracing.core.program import (
     CPU,
+    Expression,
     Meta,
     argument_leaves,
     contiguous_strides,
@@ -46,7 +48,7 @@ class KernelProbe:
         self.not_one: set[Any] = set()  # sizes that the kernel took to differ from 1, with no proof
         self.doubtful: set[Any] = set()  # sizes that it then took for equal, though one may broadcast
 
-    def answer(self, condition: Any, fallback: bool | None) -> bool:
+    def answer(self, condition: sympy.Basic, fallback: bool | None) -> bool:
         if fallback is not None:
             self.not_one |= {r.lhs for r in condition.atoms(sympy.Eq, sympy.Ne) if r.rhs == 1}
             return fallback
@@ -57,7 +59,7 @@ class KernelProbe:
         self.trace.facts.assume(condition, answer)
         return answer
 
-    def expect(self, condition: Any) -> None:
+    def expect(self, condition: sympy.Basic) -> None:
         if isinstance(condition, sympy.Eq) and self.not_one & set(condition.args):
             self.doubtful |= set(condition.free_symbols)
         else:
@@ -128,12 +130,12 @@ def is_defined(trace: Trace, size: Any) -> bool:
     return isinstance(size, int) or size.free_symbols <= trace.symbols.bindings.keys()
 
 
-def infer_static(trace: Trace, op: Any, call: Any) -> Any:
+def infer_static(trace: Trace, op: OpOverload, call: Any) -> Any:
     """`infer` for arguments and keywords that hold a Meta of fixed sizes in place of each tensor."""
     return _remembered(trace, op, call)
 
 
-def infer(trace: Trace, op: Any, args: Any, kwargs: Any) -> Any:
+def infer(trace: Trace, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The operator's result, with a Meta in place of each tensor."""
     call = map_arguments(lambda x: _describe(trace, x), (tuple(args), kwargs))
     if op in _BLIND_TO_FLOATS:  # so that one remembered result serves every constant
@@ -152,7 +154,7 @@ def infer(trace: Trace, op: Any, args: Any, kwargs: Any) -> Any:
     return map_arguments(lambda x: Meta(x.dtype, shape, x.device) if isinstance(x, Meta) else x, result)
 
 
-def _remembered(trace: Trace, op: Any, call: Any) -> Any:
+def _remembered(trace: Trace, op: OpOverload, call: Any) -> Any:
     static = all(map(_is_static, argument_leaves(call)))
     key = "infer", op, _key(call), torch.get_default_dtype()
     table = _STATIC_RESULTS if static else trace.memo
@@ -169,7 +171,7 @@ def _remembered(trace: Trace, op: Any, call: Any) -> Any:
     return result
 
 
-def _run_kernel(trace: Trace, op: Any, call: Any, probe: KernelProbe) -> Any:
+def _run_kernel(trace: Trace, op: OpOverload, call: Any, probe: KernelProbe) -> Any:
     """Always the CPU's kernel: a graph has no devices, so a rule need not mind them."""
     places = [x.device if isinstance(x, Meta) else x for x in argument_leaves(call)]
     device = call[1].get("device") or furthest(x for x in places if isinstance(x, torch.device))
@@ -196,7 +198,7 @@ def _run_kernel(trace: Trace, op: Any, call: Any, probe: KernelProbe) -> Any:
         trace.symbols.probe = None
 
 
-def _probe_all(trace: Trace, op: Any, call: Any) -> Any:
+def _probe_all(trace: Trace, op: OpOverload, call: Any) -> Any:
     """Runs the fake kernel for every answer to its questions. Sizes that depend on them are left open."""
     horizon, script = trace.recording.counter, list[bool]()
     outcomes: list[tuple[KernelProbe, Any, dict[Any, Any]]] = []
@@ -239,7 +241,7 @@ def _probe_all(trace: Trace, op: Any, call: Any) -> Any:
 def _combine(trace: Trace, horizon: int, outcomes: list[tuple[KernelProbe, Any, dict[Any, Any]]]) -> Any:
     doubtful = set().union(*(probe.doubtful for probe, _, _ in outcomes))
 
-    def settled(expression: Any) -> bool:
+    def settled(expression: Expression) -> bool:
         symbols = getattr(expression, "free_symbols", ())
         return all(birth_of(symbol) <= horizon and symbol not in doubtful for symbol in symbols)
 

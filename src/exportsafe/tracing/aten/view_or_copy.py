@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from exportsafe.tracing.aten import memory_order, views
 from exportsafe.tracing.aten.shape_inference import broadcast_shape, is_defined
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.program import Integer
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.tensors import as_tensor, meta_of, value_of
 from exportsafe.tracing.core.trace import current
@@ -27,12 +28,12 @@ UNDECLARED = {
 _DROPOUTS = [getattr(aten, f"{kind}dropout").default for kind in ("", "feature_", "alpha_", "feature_alpha_")]
 
 
-def is_contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+def is_contiguous(x: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     order = memory_order.order_for(memory_format, x.ndim)
     return len(order) == x.ndim and views.is_contiguous(x, order)
 
 
-def contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) -> torch.Tensor:
+def contiguous(x: torch.Tensor, memory_format: torch.memory_format = torch.contiguous_format) -> torch.Tensor:
     if is_contiguous(x, memory_format):
         return x
     order = memory_order.order_for(memory_format, x.ndim)
@@ -41,7 +42,7 @@ def contiguous(x: torch.Tensor, memory_format: Any = torch.contiguous_format) ->
     return as_tensor(value_of(x).retyped(memory_order.laid_out(meta_of(x), order)))
 
 
-def reshape(x: torch.Tensor, shape: Any) -> torch.Tensor:
+def reshape(x: torch.Tensor, shape: Sequence[Integer]) -> torch.Tensor:
     return (x if views.can_view(x, shape) else contiguous(x)).view(shape)
 
 

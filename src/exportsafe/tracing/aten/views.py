@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 import torch
 
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.compat.shapes import functions
 from exportsafe.tracing.aten import slice_writes
 from exportsafe.tracing.aten.shape_inference import broadcast_size
@@ -332,7 +333,7 @@ READERS: dict[Any, Callable[..., Any]] = {
 
 
 def write_through(
-    op: Any, arguments: Sequence[Any], index: int, parent: torch.Tensor, part: torch.Tensor
+    op: OpOverload, arguments: Sequence[Any], index: int, parent: torch.Tensor, part: torch.Tensor
 ) -> torch.Tensor:
     """The parent's value after its view `op(parent, *arguments)[index]` has become `part`."""
     reader = READERS.get(op)

@@ -90,7 +90,7 @@ def _agreed(key: Hashable, paths: list[Path]) -> bool:
     if not isinstance(place, Knowledge) or any(key not in path.changes for path in paths):
         return False
 
-    def name(thing: Any) -> Any:
+    def name(thing: object) -> Any:
         return (
             thing.id
             if isinstance(thing, Value)

@@ -15,7 +15,7 @@ from exportsafe.tracing.control.slots import Mismatch, Slots
 from exportsafe.tracing.control.snapshots import Snapshot
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.journal import Knowledge, Place
-from exportsafe.tracing.core.program import LOOP, Block, Meta, Value
+from exportsafe.tracing.core.program import LOOP, Block, Integer, Meta, Value
 from exportsafe.tracing.core.rejections import is_rejection
 from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.trace import Trace, current
@@ -26,7 +26,7 @@ _MOST_ATTEMPTS = 10
 
 class _Loop:
     def __init__(
-        self, trace: Trace, site: Hashable, count: Any, places: list[Place], can_retry: bool
+        self, trace: Trace, site: Hashable, count: Integer, places: list[Place], can_retry: bool
     ) -> None:
         self.trace, self.site, self.count, self.assigned, self.can_retry = (
             trace,
@@ -137,7 +137,7 @@ class _Loop:
 def loop(
     step: Callable[[Any], Any],
     count: Any = None,
-    entering: Any = True,
+    entering: bool | torch.SymBool = True,
     site: Hashable = None,
     places: Iterable[Place] = (),
 ) -> None:

@@ -104,7 +104,7 @@ class Merger:
         self.slots.signature.append(self._shared[key][0])
         return self._shared[key][1]
 
-    def _constant(self, thing: Any) -> Builder:
+    def _constant(self, thing: object) -> Builder:
         self.slots.signature.append(None)
         return lambda: thing
 

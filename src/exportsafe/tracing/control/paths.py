@@ -19,7 +19,7 @@ from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.forks import Fork, Path, Region
 from exportsafe.tracing.core.journal import Place, Spent
-from exportsafe.tracing.core.program import CHECK, Block
+from exportsafe.tracing.core.program import CHECK, Block, Expression, Number
 from exportsafe.tracing.core.rejections import (
     blame_rule,
     failure_message,
@@ -49,7 +49,7 @@ def precondition(condition: Callable[[], Any], message: str, kind: type[Exceptio
         require(condition(), message, kind)
 
 
-def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) -> None:
+def require(condition: Number | Expression, message: str, kind: type[Exception] = RuntimeError) -> None:
     """Makes the graph fail where the condition is false, and takes it as true from here on."""
     trace, expression = current(), unwrap(condition)
     known = trace.facts.decide(expression)
@@ -64,7 +64,9 @@ def require(condition: Any, message: str, kind: type[Exception] = RuntimeError) 
         trace.facts.assume(expression)
 
 
-def fork(condition: Any, written: bool = False, usual: bool | None = None, explicit: bool = False) -> bool:
+def fork(
+    condition: Number | Expression, written: bool = False, usual: bool | None = None, explicit: bool = False
+) -> bool:
     """The condition's truth on the path being traced.
 
     `written` marks a condition in the model's own source. `usual` stands for the example's answer

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from exportsafe.errors import ExportError, Location
+from exportsafe.tracing.core.program import Integer
 from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.trace import current, running
 
@@ -33,11 +34,11 @@ class Segment:
     length: Any
     bound: int | None = None  # the most items that it can have, if that is known
 
-    def __init__(self, length: Any) -> None:
+    def __init__(self, length: Integer) -> None:
         self.length = length
         current().control.has_segments = True
 
-    def item(self, index: Any) -> Any:
+    def item(self, index: Integer) -> Any:
         """`index` lies in range(length)."""
         raise NotImplementedError
 
@@ -69,7 +70,7 @@ class Segment:
     __add__ = __radd__ = __mul__ = __rmul__ = __sub__ = __rsub__ = __truediv__ = __rtruediv__ = _refuse
 
 
-def has_segment(thing: Any) -> bool:
+def has_segment(thing: object) -> bool:
     trace = running()
     if (
         trace is None

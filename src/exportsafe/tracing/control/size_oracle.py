@@ -8,6 +8,7 @@ import sympy
 
 from exportsafe.errors import ExportError
 from exportsafe.tracing.control.paths import fork, require
+from exportsafe.tracing.core.program import Expression
 from exportsafe.tracing.core.trace import Trace
 
 MOST_CHOICES = 16
@@ -19,7 +20,7 @@ class FixedSize(ExportError):
     inputs: frozenset[sympy.Symbol] = frozenset()
 
 
-def refuse_if_unrollable(trace: Trace, expression: Any) -> None:
+def refuse_if_unrollable(trace: Trace, expression: Expression) -> None:
     """Makes the loop start over, written out, which is better than a branch for each index."""
     if not trace.symbols.unrollable.isdisjoint(getattr(expression, "free_symbols", ())):
         raise ExportError(
@@ -27,7 +28,7 @@ def refuse_if_unrollable(trace: Trace, expression: Any) -> None:
         )
 
 
-def concrete(trace: Trace, expression: Any) -> int | float:
+def concrete(trace: Trace, expression: Expression) -> int | float:
     """The expression's value on this path. One with few possible values becomes a branch for each."""
     expression = trace.facts.simplify(expression)
     if not getattr(expression, "free_symbols", None):
@@ -60,14 +61,14 @@ class SizeOracle:
             trace.new_symbol,
         )
 
-    def prove(self, expression: Any) -> Any:
+    def prove(self, expression: Expression) -> Any:
         if isinstance(expression, sympy.Expr):
             value = sympy.sympify(self.trace.facts.simplify(expression))
             return None if value.free_symbols else value
         known = self.trace.facts.decide(expression)
         return None if known is None else sympy.sympify(known)
 
-    def evaluate(self, expression: Any, fallback: bool | None) -> Any:
+    def evaluate(self, expression: Expression, fallback: bool | None) -> Any:
         if (known := self.prove(expression)) is not None:
             return known
         if isinstance(expression, sympy.Expr):
@@ -77,7 +78,7 @@ class SizeOracle:
         # torch gives a fallback only where either answer is right, or where it checks the answer next.
         return sympy.sympify(fork(expression) if fallback is None else fallback)
 
-    def expect(self, condition: Any) -> bool:
+    def expect(self, condition: sympy.Basic) -> bool:
         if (known := self.trace.facts.decide(condition)) is not None:
             return known
         if self.trace.symbols.probe is not None:

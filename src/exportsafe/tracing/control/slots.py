@@ -12,7 +12,7 @@ import torch
 
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.facts import ANY, Bounds, birth_of
-from exportsafe.tracing.core.program import CPU, Meta, Value
+from exportsafe.tracing.core.program import CPU, Expression, Meta, Value
 from exportsafe.tracing.core.trace import Trace
 
 Source = Callable[[], Value]
@@ -67,7 +67,7 @@ class Slots:
         self.signature: list[Hashable] = []  # a loop is settled when this stops changing
         self._varying: dict[Hashable, Varying] = {}
 
-    def visible(self, expression: Any) -> bool:
+    def visible(self, expression: Expression) -> bool:
         symbols = expression.free_symbols if isinstance(expression, sympy.Basic) else ()
         return all(birth_of(symbol) <= self.horizon for symbol in symbols)
 

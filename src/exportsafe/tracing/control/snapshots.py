@@ -20,7 +20,7 @@ from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core.cells import Cell, Clobbered
 from exportsafe.tracing.core.facts import ANY, Bounds
 from exportsafe.tracing.core.journal import Contents, Marker
-from exportsafe.tracing.core.program import Value
+from exportsafe.tracing.core.program import Number, Value
 from exportsafe.tracing.core.tensors import cell_of, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of
 
@@ -103,7 +103,7 @@ def snapshot_of_value(trace: Trace, source: Any, value: Value, cell: Cell) -> Te
     return TensorSnapshot(source, value, cell, shape, filled)
 
 
-def _snapshot_of_number(trace: Trace, number: Any) -> NumberSnapshot:
+def _snapshot_of_number(trace: Trace, number: Number) -> NumberSnapshot:
     kind, expression = kind_of(number), trace.size(number)
     if kind is bool and (known := trace.facts.decide(expression)) is not None:
         expression = known

@@ -29,7 +29,7 @@ from exportsafe.tracing.control.snapshots import (
 )
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.cells import Cell
-from exportsafe.tracing.core.program import CPU, LOOP, Block, Meta, Value
+from exportsafe.tracing.core.program import CPU, LOOP, Block, Integer, Meta, Value
 from exportsafe.tracing.core.tensors import as_tensor, read, value_of
 from exportsafe.tracing.core.trace import Trace, current
 
@@ -48,7 +48,7 @@ class Column:
 
 class StoredSegment(Segment):
     def __init__(
-        self, length: Any, example: Snapshot, columns: list[Column], witness: Cell, bound: int | None
+        self, length: Integer, example: Snapshot, columns: list[Column], witness: Cell, bound: int | None
     ) -> None:
         super().__init__(length)
         self.example, self.columns, self.bound = example, columns, bound
@@ -63,14 +63,14 @@ class StoredSegment(Segment):
         stacked = self.stored().columns[0].stacked if is_leaf else None
         return None if stacked is None else as_tensor(stacked)
 
-    def item(self, index: Any) -> Any:
+    def item(self, index: Integer) -> Any:
         trace, made = current(), list[Any]()
         entries = [self._entry(trace, column, index) for column in self.stored().columns]
         item = refill(self.example, iter(entries), made)
         self.hand_out(made)
         return item
 
-    def _entry(self, trace: Trace, column: Column, index: Any) -> Any:
+    def _entry(self, trace: Trace, column: Column, index: Integer) -> Any:
         shape = tuple(trace.new_size() if size is None else size for size in column.shape)
         op, source = ("SequenceAt", column.sequence) if column.stacked is None else ("Gather", column.stacked)
         inputs = [source, scalars.to_value(trace, index, torch.int64)]
@@ -114,7 +114,7 @@ def _leaf_value(trace: Trace, part: Snapshot, index: int, dtype: torch.dtype) ->
     return leaf.value if isinstance(leaf, TensorSnapshot) else scalars.to_value(trace, leaf.expression, dtype)
 
 
-def _append_all(trace: Trace, target: Value, source: Value, length: Any) -> Value:
+def _append_all(trace: Trace, target: Value, source: Value, length: Integer) -> Value:
     count, outer = scalars.to_value(trace, length, torch.int64), trace.recording.block
     index, going, carried = (
         trace.new_value(meta) for meta in (Meta(torch.int64), Meta(torch.bool), target.meta)
@@ -233,7 +233,7 @@ class MergedSegment:
     def take_scans(self, scans: list[Value]) -> None:
         self._scans = scans
 
-    def _from_scan(self, index: int, length: Any) -> Value:
+    def _from_scan(self, index: int, length: Integer) -> Value:
         trace, column = self.trace, self.columns[index]
         rows, count = self._scans[self._scanned.index(index)], length
         if len(self._scans) > len(self._scanned):

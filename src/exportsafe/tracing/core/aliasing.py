@@ -30,10 +30,10 @@ class Aliasing:
     def __init__(self) -> None:
         self._records: dict[int, Alias] = {}
 
-    def of(self, thing: Any) -> Alias | None:
+    def of(self, thing: object) -> Alias | None:
         return self._records.get(id(thing))
 
-    def _record(self, thing: Any) -> Alias:
+    def _record(self, thing: object) -> Alias:
         return self._records.setdefault(id(thing), Alias(thing, {id(thing)}))
 
     def derive(self, copy: Any, sources: Iterable[Any], family: object = None) -> Alias:

@@ -11,6 +11,7 @@ from sympy.core.relational import Relational
 
 from exportsafe.compat.shapes import functions
 from exportsafe.tracing.core.journal import Journal, Knowledge
+from exportsafe.tracing.core.program import Expression
 
 Bounds = tuple[float, float]
 ANY: Bounds = (-math.inf, math.inf)
@@ -69,7 +70,7 @@ class Facts:
             self._answers.clear()
         return self._answers
 
-    def simplify(self, expression: Any) -> Any:
+    def simplify(self, expression: Expression) -> Any:
         """Replaces the symbols that are known to equal something older. Integers come out as ints."""
         if not isinstance(expression, sympy.Basic):
             return expression
@@ -80,7 +81,7 @@ class Facts:
                 break
         return int(expression) if isinstance(expression, sympy.Integer) else expression
 
-    def bounds(self, expression: Any) -> Bounds:
+    def bounds(self, expression: Expression) -> Bounds:
         expression = self.simplify(expression)
         if isinstance(expression, int):
             return expression, expression
@@ -136,7 +137,7 @@ class Facts:
                 return max(low, pick(a for a, _ in cases)), min(high, pick(b for _, b in cases))
         return low, high
 
-    def decide(self, condition: Any) -> bool | None:
+    def decide(self, condition: Expression) -> bool | None:
         """Whether the condition is certainly true or false here."""
         if isinstance(condition, bool):
             return condition
@@ -193,7 +194,7 @@ class Facts:
         elif _is_integer_relation(condition):
             self._assume_relation(condition if truth else condition.negated)
 
-    def _assume_relation(self, relation: Any) -> None:
+    def _assume_relation(self, relation: sympy.Basic) -> None:
         for spelling in (relation, relation.reversed):
             self._learn(self._truths, spelling, True)
             self._learn(self._truths, spelling.negated, False)
@@ -206,7 +207,7 @@ class Facts:
         ranges = {"==": (0, 0), ">=": (0, inf), ">": (1, inf), "<=": (-inf, 0), "<": (-inf, -1)}
         self.constrain(difference, *ranges[relation.rel_op])
 
-    def constrain(self, expression: Any, low: float, high: float) -> None:
+    def constrain(self, expression: Expression, low: float, high: float) -> None:
         expression = self.simplify(expression)
         before = self.bounds(expression)
         if isinstance(expression, int) or (before[0] >= low and before[1] <= high):

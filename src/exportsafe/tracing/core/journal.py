@@ -223,11 +223,11 @@ class Journal:
         finally:
             self.marks.pop()
 
-    def born(self, thing: Any) -> Any:
+    def born(self, thing: object) -> Any:
         self._births.setdefault(id(thing), (thing, self.clock))
         return thing
 
-    def birth(self, thing: Any) -> int:
+    def birth(self, thing: object) -> int:
         return self._births.get(id(thing), (None, 0))[1]
 
     def touch(self, place: Place) -> None:

@@ -13,7 +13,7 @@ from exportsafe.compat.dispatch import real_tensors
 from exportsafe.compat.shapes import functions
 from exportsafe.errors import ExportError
 from exportsafe.tracing.core.facts import MAXIMA, MINIMA, MODULI
-from exportsafe.tracing.core.program import Meta, Value
+from exportsafe.tracing.core.program import Expression, Meta, Number, Value
 from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of, unwrap
 
 DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
@@ -28,7 +28,7 @@ def kind_of_dtype(dtype: torch.dtype) -> type:
     return bool if dtype == torch.bool else float if dtype.is_floating_point else int
 
 
-def literal(trace: Trace, number: Any, dtype: torch.dtype) -> Value:
+def literal(trace: Trace, number: Number | Expression, dtype: torch.dtype) -> Value:
     def make() -> Value:
         with real_tensors():
             wide = torch.complex128 if isinstance(number, complex) else torch.float64
@@ -49,7 +49,7 @@ def cast(trace: Trace, value: Value, dtype: torch.dtype) -> Value:
     return trace.record("Cast", [value], {"to": dtype}, [Meta(dtype, value.meta.shape, value.meta.device)])[0]
 
 
-def to_value(trace: Trace, number: Any, dtype: torch.dtype | None = None) -> Value:
+def to_value(trace: Trace, number: Number | Expression, dtype: torch.dtype | None = None) -> Value:
     """A rank-0 value for a Python number, a symbolic number or an expression."""
     if isinstance(number, SYMBOLIC):
         dtype = dtype or DTYPES[kind_of(number)]
@@ -95,7 +95,7 @@ def to_number(trace: Trace, value: Value, low: float = -math.inf, high: float = 
     return trace.wrap(symbol, kind)
 
 
-def seal(trace: Trace, number: Any) -> Any:
+def seal(trace: Trace, number: Number | Expression) -> Any:
     """Hides floating-point arithmetic from sympy, which would reorder it and forget about NaN."""
     expression = unwrap(number)
     if not isinstance(expression, sympy.Basic) or expression.is_Symbol:
@@ -116,7 +116,7 @@ def _read_symbol(trace: Trace, symbol: sympy.Symbol) -> Value:
     return emit(trace, "Squeeze", torch.int64, entry)
 
 
-def _translate(trace: Trace, expression: Any) -> Value:
+def _translate(trace: Trace, expression: sympy.Basic) -> Value:
     if expression in (sympy.true, sympy.false):
         return literal(trace, bool(expression), torch.bool)
     if expression.is_Symbol:
@@ -139,7 +139,7 @@ def _operands(trace: Trace, parts: Any) -> list[Value]:
     return [cast(trace, value, dtype) for value in values]
 
 
-def _where(trace: Trace, condition: Any, a: Any, b: Any) -> Value:
+def _where(trace: Trace, condition: sympy.Basic, a: Any, b: Any) -> Value:
     choices = _operands(trace, (a, b))
     return emit(trace, "Where", choices[0].meta.dtype, to_value(trace, condition), *choices)
 
@@ -148,7 +148,7 @@ def _fold(trace: Trace, op: str, values: list[Value]) -> Value:
     return functools.reduce(lambda a, b: emit(trace, op, a.meta.dtype, a, b), values)
 
 
-def _translate_condition(trace: Trace, condition: Any) -> Value:
+def _translate_condition(trace: Trace, condition: sympy.Basic) -> Value:
     if isinstance(condition, sympy.Ne):
         return emit(trace, "Not", torch.bool, to_value(trace, sympy.Eq(*condition.args, evaluate=False)))
     if isinstance(condition, sympy.Rel):
@@ -169,7 +169,7 @@ def _translate_condition(trace: Trace, condition: Any) -> Value:
     return to_value(trace, condition.to_nnf(simplify=False))
 
 
-def _translate_arithmetic(trace: Trace, expression: Any) -> Value:
+def _translate_arithmetic(trace: Trace, expression: sympy.Basic) -> Value:
     name = type(expression).__name__
     parts = _operands(trace, expression.args)
     dtype = parts[0].meta.dtype
@@ -195,7 +195,7 @@ def _translate_arithmetic(trace: Trace, expression: Any) -> Value:
     return _translate_real(trace, expression, name, [cast(trace, part, torch.float64) for part in parts])
 
 
-def _translate_real(trace: Trace, expression: Any, name: str, parts: list[Value]) -> Value:
+def _translate_real(trace: Trace, expression: sympy.Basic, name: str, parts: list[Value]) -> Value:
     real = torch.float64
     if name == "ToFloat":
         return parts[0]

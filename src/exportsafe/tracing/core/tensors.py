@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
 from exportsafe.compat import dispatch
+from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError
 from exportsafe.structure.nodes import has_data
 from exportsafe.tracing.core.cells import Cell, Clobbered, View, Weight
@@ -44,7 +45,13 @@ class Traced(torch.Tensor):
         pass
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(
+        cls,
+        op: OpOverload,
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:  # type: ignore[override]
         with current().active():
             return op(*args, **(kwargs or {}))
 

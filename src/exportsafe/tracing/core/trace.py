@@ -18,7 +18,7 @@ from exportsafe.tracing.core.facts import Facts
 from exportsafe.tracing.core.forks import Checkpoint
 from exportsafe.tracing.core.journal import Journal, Knowledge
 from exportsafe.tracing.core.parts import CallStack, Control, Frontend, Log, Recording, Symbols, TorchHooks
-from exportsafe.tracing.core.program import CONSTANT, Block, Meta, Node, Value
+from exportsafe.tracing.core.program import CONSTANT, Block, Expression, Meta, Node, Number, Value
 from exportsafe.tracing.core.settings import Hints, Settings
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ class Trace:
     def new_size(self) -> sympy.Symbol:
         return self.new_symbol(int, nonnegative=True)
 
-    def wrap(self, expression: Any, kind: type = int) -> Any:
+    def wrap(self, expression: Expression, kind: type = int) -> Any:
         """The Python number, or else torch's symbolic number, for an expression."""
         if not isinstance(expression, sympy.Basic) or not expression.free_symbols:
             return kind(expression)
@@ -148,7 +148,7 @@ class Trace:
             self._wrapped[expression, kind] = shapes.wrap_expression(expression, kind, self.hooks.shape_env)
         return self._wrapped[expression, kind]
 
-    def size(self, number: Any) -> Any:
+    def size(self, number: Number | Expression) -> Any:
         return self.facts.simplify(unwrap(number))
 
     def for_example(self, condition: sympy.Basic) -> bool | None:
@@ -178,7 +178,7 @@ class Trace:
         return run_as(self)
 
 
-def unwrap(number: Any) -> Any:
+def unwrap(number: Number | Expression) -> Any:
     """The expression inside a symbolic number; anything else as it is."""
     if not isinstance(number, SYMBOLIC):
         return number
@@ -188,7 +188,7 @@ def unwrap(number: Any) -> Any:
     return int(expression) if isinstance(expression, sympy.Integer) else expression
 
 
-def kind_of(number: Any) -> type:
+def kind_of(number: Number | Expression) -> type:
     if isinstance(number, (bool, torch.SymBool)):
         return bool
     return float if isinstance(number, (float, torch.SymFloat)) else int

@@ -45,7 +45,7 @@ def is_tracked(arguments: Any) -> bool:
     return any(x.requires_grad for x in _traced(arguments))
 
 
-def _is_weight(thing: Any) -> bool:
+def _is_weight(thing: object) -> bool:
     return isinstance(thing, torch.Tensor) and not isinstance(thing, Traced) and thing.requires_grad
 
 
@@ -69,7 +69,7 @@ def noting_writes(arguments: Any) -> Iterator[None]:
         _cannot_be_undone(x)
 
 
-def notice(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+def notice(leaves: Leaves, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Has autograd follow the weights if this call, one of `TELLING`, needs that."""
     if function in (GET_GRAD, SET_GRAD):
         needed = is_real(args[0]) and (function == SET_GRAD or leaves.last_backward is not None)
@@ -80,7 +80,9 @@ def notice(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, Any]) -> 
         leaves.follow()
 
 
-def before_backward(leaves: Leaves, function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def before_backward(
+    leaves: Leaves, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """Returns the keyword arguments to call it with."""
     current().report(PATTERN)
     accumulates = function is not torch.autograd.grad

@@ -18,7 +18,7 @@ from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.control.snapshots import NumberSnapshot, SegmentSnapshot, TensorSnapshot, snapshot_of
 from exportsafe.tracing.control.stored_segments import StoredSegment, common_columns, sequence_of
 from exportsafe.tracing.core import scalars
-from exportsafe.tracing.core.program import Meta
+from exportsafe.tracing.core.program import Integer, Meta
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.tensors import as_tensor, known_data, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, current
@@ -27,7 +27,7 @@ from exportsafe.tracing.core.trace import SYMBOLIC, current
 class ComputedSegment(Segment):
     """Items that are made when they are asked for, such as the rows of a tensor."""
 
-    def __init__(self, length: Any, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:
+    def __init__(self, length: Integer, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> None:
         super().__init__(length)
         self._key = object()  # a segment itself refuses to be compared
         self.item, self._rows = make, rows  # type: ignore[assignment]
@@ -41,7 +41,7 @@ class ComputedSegment(Segment):
         def store() -> Any:
             items = trace.journal.born([])
 
-            def step(index: Any) -> bool:
+            def step(index: Integer) -> bool:
                 trace.journal.touch_items(items)
                 items.append(self.item(index))
                 return True
@@ -53,7 +53,7 @@ class ComputedSegment(Segment):
         return trace.once(("stored", self._key), store)
 
 
-def computed(length: Any, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> list[Any]:
+def computed(length: Integer, make: Callable[[Any], Any], rows: torch.Tensor | None = None) -> list[Any]:
     """`[make(i) for i in range(length)]`."""
     trace = current()
     length = trace.wrap(trace.size(length))
@@ -71,7 +71,7 @@ def map_items(items: Sequence[Any], function: Callable[[Any], Any]) -> list[Any]
     return [map_segment(item) if isinstance(item, Segment) else function(item) for item in items]
 
 
-def item_at(items: Sequence[Any], index: Any) -> Any:
+def item_at(items: Sequence[Any], index: Integer) -> Any:
     """`items[index]`, where the index or the list's length is symbolic."""
 
     def scan(parts: Sequence[Any], position: Any, backwards: bool) -> Any:
@@ -103,7 +103,7 @@ def tolist(x: torch.Tensor) -> Any:
     if not x.ndim:
         return item(x)
 
-    def row(index: Any) -> Any:
+    def row(index: Integer) -> Any:
         made = tolist(snapshot[index])
         for segment in segments:
             segment.hand_out(_nested_lists(made))

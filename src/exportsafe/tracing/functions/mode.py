@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -29,7 +29,9 @@ _ASKS_FOR_GRADIENT = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # ty
 _CHEAP = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point, Tensor.is_complex}
 
 
-def _from_data(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+def _from_data(
+    data: Any, dtype: torch.dtype | None = None, device: torch.device | None = None, **options: Any
+) -> Any:
     if not lists.holds_symbols(data):
         return NotImplemented
     if not isinstance(data, Tensor):
@@ -37,7 +39,9 @@ def _from_data(data: Any, dtype: Any = None, device: Any = None, **options: Any)
     return lists.build_tensor(data, dtype).to(device)
 
 
-def _as_tensor(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+def _as_tensor(
+    data: Any, dtype: torch.dtype | None = None, device: torch.device | None = None, **options: Any
+) -> Any:
     return data.to(device, dtype) if isinstance(data, Tensor) else _from_data(data, dtype, device)
 
 
@@ -172,7 +176,13 @@ class Functions(torch.overrides.TorchFunctionMode):
         self.trace, self.leaves = trace, Leaves(trace)
         self.stand_ins: tuple[Any, ...] = ()  # classes that the model holds in place of a tensor
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
         kwargs = kwargs or {}
         for kind in self.stand_ins:
             if any(isinstance(x, kind) for x in argument_leaves((args, kwargs))):
@@ -188,7 +198,9 @@ class Functions(torch.overrides.TorchFunctionMode):
             return self._on_leaves(func, types, args, kwargs)
         return self._route(func, types, args, kwargs)
 
-    def _on_leaves(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def _on_leaves(
+        self, func: Callable[..., Any], types: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         first = args[0] if args else None
         if func in _ASKS_FOR_GRADIENT and is_real(first):
             self.leaves.leaf_of(args[0])  # a frozen weight has none yet
@@ -197,7 +209,9 @@ class Functions(torch.overrides.TorchFunctionMode):
             self.leaves.before_change(args[0])
         return self.leaves.restored(self._route(func, types, args, kwargs), first)
 
-    def _route(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def _route(
+        self, func: Callable[..., Any], types: Sequence[type], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
         is_getter = getattr(func, "__name__", "") == "__get__" and func not in _HANDLERS
         if (is_getter and not (self.trace.stack.differentiates and func in _VIEW_GETTERS)) or func in _CHEAP:
             return func(*args, **kwargs)
@@ -225,7 +239,7 @@ class Functions(torch.overrides.TorchFunctionMode):
     def takes_over(self, func: Any) -> bool:
         return func in _HANDLERS or func in self.trace.settings.function_rules
 
-    def _differentiable(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def _differentiable(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Autograd sees ATen calls alone, so few rules for the function may stand in for them."""
         if func in gradients.BACKWARD:
             kwargs = gradients.before_backward(self.leaves, func, args, kwargs)
@@ -238,7 +252,13 @@ class Functions(torch.overrides.TorchFunctionMode):
                 return args[0] if views.is_contiguous(args[0]) else args[0].clone()
             return self._call(func, args, kwargs, differentiated=True)
 
-    def _call(self, func: Any, args: Any, kwargs: Any, differentiated: bool = False) -> Any:
+    def _call(
+        self,
+        func: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        differentiated: bool = False,
+    ) -> Any:
         trace = self.trace
         rules, handler = trace.settings.function_rules.get(func, []), _HANDLERS.get(func)
         if differentiated:
@@ -292,5 +312,5 @@ def function_mode() -> Functions:
     return cast(Functions, current().hooks.functions)
 
 
-def _takes_scalars(func: Any) -> bool:
+def _takes_scalars(func: Callable[..., Any]) -> bool:
     return func in (torch.scalar_tensor, torch.full, torch.full_like) or isinstance(func, dispatch.OpOverload)

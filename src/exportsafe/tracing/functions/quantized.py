@@ -7,7 +7,7 @@ loops need nothing new. Its scale and zero point are noted for its cell.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,18 +52,18 @@ def as_floats() -> Iterator[None]:
         state.as_floats = outer
 
 
-def storage_of(thing: Any) -> Cell | None:
+def storage_of(thing: object) -> Cell | None:
     """The cell of a tensor, or the one that stands for the items of a list of run-time length."""
     if isinstance(thing, StoredSegment):
         return thing.witness
     return cell_of(thing) if isinstance(thing, Traced) else None
 
 
-def is_quantized_weight(thing: Any) -> bool:
+def is_quantized_weight(thing: object) -> bool:
     return isinstance(thing, torch.Tensor) and not isinstance(thing, Traced) and thing.is_quantized
 
 
-def is_quantized(thing: Any) -> bool:
+def is_quantized(thing: object) -> bool:
     """Whether it is on any path."""
     cell = storage_of(thing)
     if cell is None:
@@ -78,7 +78,7 @@ def name_of(function: Any) -> str:
     return getattr(function, "__name__", "").partition(".")[0].strip("_")
 
 
-def is_involved(trace: Trace, function: Any, args: Any, kwargs: Any) -> bool:
+def is_involved(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     state = trace.memo.get(Quantization)
     if state is not None and state.as_floats:
         return False
@@ -89,7 +89,7 @@ def is_involved(trace: Trace, function: Any, args: Any, kwargs: Any) -> bool:
     return any(map(is_quantized, argument_leaves((args, kwargs))))
 
 
-def call(function: Any, args: Any, kwargs: Any) -> Any:
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Hands a call with a quantized argument to the rules that intercept this very function."""
     trace = current()
     rules = trace.settings.function_rules.get(call)

@@ -27,7 +27,7 @@ PATTERN = "gradient-in-forward"
 _WITH_THE_TRACE = 1  # a birth before every branch, which is still not that of the model's own state
 
 
-def is_real(thing: Any) -> bool:
+def is_real(thing: object) -> bool:
     return isinstance(thing, Tensor) and not isinstance(thing, Traced) and thing.layout == torch.strided
 
 
@@ -78,7 +78,7 @@ class Leaves:
             self.trace.hints.follows_weights = True
             raise Restart("the model takes gradients through its weights")
 
-    def holds(self, thing: Any) -> bool:
+    def holds(self, thing: object) -> bool:
         return id(thing) in self._weights
 
     def leaf_of(self, weight: Tensor) -> Tensor:

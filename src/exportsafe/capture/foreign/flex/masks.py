@@ -31,7 +31,9 @@ def _pair(size: Any) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
 
 
-def create_mask(mod_fn: Mod, B: Any, H: Any, Q_LEN: Any, KV_LEN: Any, device: Any = None) -> Tensor:
+def create_mask(
+    mod_fn: Mod, B: Any, H: Any, Q_LEN: Any, KV_LEN: Any, device: torch.device | None = None
+) -> Tensor:
     scores = torch.zeros(1 if B is None else B, 1 if H is None else H, Q_LEN, KV_LEN, device=device)
     parameters = inspect.signature(mod_fn).parameters.values()
     if sum(parameter.default is parameter.empty for parameter in parameters) == 5:
@@ -72,7 +74,7 @@ def create_block_mask(
     H: Any,
     Q_LEN: Any,
     KV_LEN: Any,
-    device: Any = None,
+    device: torch.device | None = None,
     BLOCK_SIZE: Any = _BLOCK_SIZE,
     _compile: bool = False,
     separate_full_blocks: bool = True,

@@ -33,7 +33,9 @@ def _look_up(table: Tensor, positions: Sequence[Any]) -> Tensor:
 class _IndexByTensors(torch.overrides.TorchFunctionMode):
     """`table[position]` would read the position as a Python number, which vmap cannot give."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Any, types: Sequence[type], args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         if func is not Tensor.__getitem__:
             return func(*args, **(kwargs or {}))
         table, entries = args[0], args[1] if isinstance(args[1], tuple) else (args[1],)

@@ -13,6 +13,7 @@ from exportsafe.capture.foreign.jagged import arithmetic, views  # noqa: F401  #
 from exportsafe.capture.foreign.jagged.tensor import PATTERN, Jagged, refuse
 from exportsafe.tracing import is_static
 from exportsafe.tracing.control.segments import has_segment
+from exportsafe.tracing.core.program import Integer
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
@@ -73,9 +74,9 @@ def _from_list(tensors: Any, dtype: Any, device: Any) -> Jagged:
 def _nested_tensor(
     tensor_list: Any,
     *,
-    dtype: Any = None,
+    dtype: torch.dtype | None = None,
     layout: Any = None,
-    device: Any = None,
+    device: torch.device | None = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Jagged:
@@ -87,7 +88,9 @@ def _nested_tensor(
     return nested.holding(packed.requires_grad_() if requires_grad else packed)
 
 
-def _as_nested_tensor(ts: Any, dtype: Any = None, device: Any = None, layout: Any = None) -> Jagged:
+def _as_nested_tensor(
+    ts: Any, dtype: torch.dtype | None = None, device: torch.device | None = None, layout: Any = None
+) -> Jagged:
     _require_jagged(layout)
     if isinstance(ts, Jagged):
         return ts.holding(ts.packed.to(device, dtype))
@@ -97,7 +100,7 @@ def _as_nested_tensor(ts: Any, dtype: Any = None, device: Any = None, layout: An
     return Jagged(packed, torch.arange(batch + 1, device=packed.device) * length, None, 1, length)
 
 
-def _narrow(tensor: Tensor, dim: int, start: Any, length: Any, layout: Any = torch.strided) -> Jagged:
+def _narrow(tensor: Tensor, dim: int, start: Any, length: Integer, layout: Any = torch.strided) -> Jagged:
     """torch drops the lengths where the sequences happen to touch, and the model can see that."""
     _require_jagged(layout)
     if dim != 1:

@@ -42,7 +42,7 @@ def unbind(function: Function, x: Jagged, dim: int = 0) -> tuple[Any, ...]:
 
 
 @handles("contiguous")
-def contiguous(function: Function, x: Jagged, memory_format: Any = None) -> Jagged:
+def contiguous(function: Function, x: Jagged, memory_format: torch.memory_format | None = None) -> Jagged:
     if x.counts is None:
         return x.holding(x.packed.contiguous())
     longest = x.greatest_length()
@@ -52,7 +52,7 @@ def contiguous(function: Function, x: Jagged, memory_format: Any = None) -> Jagg
 
 
 @handles("clone")
-def clone(function: Function, x: Jagged, *, memory_format: Any = None) -> Jagged:
+def clone(function: Function, x: Jagged, *, memory_format: torch.memory_format | None = None) -> Jagged:
     x = contiguous(function, x) if memory_format == torch.contiguous_format else x
     return x.holding(x.packed.clone())
 

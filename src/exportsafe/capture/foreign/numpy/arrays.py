@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -168,7 +168,9 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
         result = call_ufunc(ufunc, method, *inputs, **options)
         return as_torch_result(result) if isinstance(inputs[0], Tensor) else result
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Any, types: Sequence[type], args: Sequence[Any], options: Any
+    ) -> Any:
         return call_function(name_of(function), *args, **options)
 
     def __array__(self, *args: Any, **options: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
@@ -31,7 +31,7 @@ def _numpy(x: torch.Tensor, *, force: bool = False) -> Any:
     return array
 
 
-def _for_real(function: Function, args: Any, options: Any, written: Any) -> Any:
+def _for_real(function: Function, args: Sequence[Any], options: Any, written: Any) -> Any:
     for array in written if isinstance(written, tuple) else [written]:
         if isinstance(array, np.ndarray) and not array.flags.writeable:
             arrays.start_again_with_stand_in(array)

@@ -46,11 +46,11 @@ def working(dtype: torch.dtype) -> torch.dtype:
     return torch.int64 if dtype in _WITHOUT_KERNELS else dtype
 
 
-def is_stand_in(thing: Any) -> bool:
+def is_stand_in(thing: object) -> bool:
     return hasattr(type(thing), "exportsafe_tensor")
 
 
-def is_traced(thing: Any) -> bool:
+def is_traced(thing: object) -> bool:
     """Whether real NumPy cannot be given this argument."""
     if isinstance(thing, (list, tuple)):
         return any(map(is_traced, thing))
@@ -100,7 +100,7 @@ def number(thing: Any) -> Any:
     return thing
 
 
-def is_weak(thing: Any) -> bool:
+def is_weak(thing: object) -> bool:
     """Python's numbers take the dtype of the array beside them."""
     return isinstance(thing, (*NUMBERS, complex)) and not isinstance(thing, np.generic)
 
@@ -136,7 +136,7 @@ def promoted(*things: Any) -> list[torch.Tensor]:
     return list(map(functools.partial(cast, dtype=common_dtype(*arguments)), arguments))
 
 
-def as_tuple(thing: Any) -> tuple[Any, ...]:
+def as_tuple(thing: object) -> tuple[Any, ...]:
     thing = number(thing)
     return thing if isinstance(thing, tuple) else (thing,)
 

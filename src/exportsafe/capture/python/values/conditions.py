@@ -35,7 +35,7 @@ def truth(thing: Any) -> Any:
     return truth(length_of(thing) > 0) if has_segment(thing) else bool(thing)
 
 
-def not_(thing: Any) -> Any:
+def not_(thing: object) -> Any:
     return torch.sym_not(truth(thing))
 
 

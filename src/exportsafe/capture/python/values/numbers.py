@@ -86,7 +86,7 @@ def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     return through_tensors(function, a, b, dtype=torch.int64)
 
 
-def to_int(thing: Any = 0, *base: Any) -> Any:
+def to_int(thing: object = 0, *base: Any) -> Any:
     if isinstance(thing, torch.Tensor):
         thing = thing.long()
     thing = plain(thing)
@@ -105,7 +105,7 @@ def _is_nonnegative(number: Any) -> bool:
     return ("nonnegative", unwrap(number)) in current().memo
 
 
-def to_float(thing: Any = 0.0) -> Any:
+def to_float(thing: object = 0.0) -> Any:
     thing = plain(thing)
     if isinstance(thing, (torch.SymInt, torch.SymBool)):
         return through_tensors(_to_double, thing)
@@ -164,7 +164,7 @@ class Unknown:
         return self.text
 
 
-def printable(thing: Any) -> Any:
+def printable(thing: object) -> Any:
     """A number with few possible values may be part of a name, such as f"head{n}"."""
     if not isinstance(thing, SYMBOLIC):
         return thing

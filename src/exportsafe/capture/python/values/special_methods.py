@@ -23,7 +23,7 @@ def _is_users(function: Any) -> bool:
     return isinstance(function, FunctionType) and is_user_file(function.__code__.co_filename)
 
 
-def special_method(thing: Any, name: str) -> Callable[..., Any] | None:
+def special_method(thing: object, name: str) -> Callable[..., Any] | None:
     """The converted method, if the object's class has one written in Python."""
     method = getattr(type(thing), name, None)
     return functools.partial(current().frontend.convert(method), thing) if _is_users(method) else None
