@@ -36,9 +36,12 @@ def seeded():
 
 
 @pytest.fixture(autouse=True)
-def own_catalogue(monkeypatch):
+def own_catalogue():
     """A pattern that one test creates is gone for the next."""
-    monkeypatch.setattr(catalogue, "_PATTERNS", catalogue.catalogue())
+    before = catalogue.catalogue()
+    yield
+    catalogue.PATTERNS.clear()
+    catalogue.PATTERNS.update(before)
 
 
 def pytest_ignore_collect(collection_path, config):

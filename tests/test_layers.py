@@ -22,6 +22,7 @@ LAYERS = [
     ("capture.foreign",),
     ("capture.conversion", "capture.export_question"),
     ("patterns",),
+    ("rules",),
     ("tracing",),
     ("tracing.functions",),
     ("tracing.aten",),

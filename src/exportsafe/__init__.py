@@ -1,5 +1,6 @@
 """Export PyTorch models to ONNX files that compute what the eager model computes."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from exportsafe import launch as _launch
@@ -19,7 +20,7 @@ if not _launch.is_reading_the_command_line():
 
 if TYPE_CHECKING:
     from exportsafe.capture.conversion import converted_source
-    from exportsafe.patterns.catalogue import Pattern, Recipe
+    from exportsafe.rules import Pattern, Recipe
     from exportsafe.runtime.report import Report
     from exportsafe.workflows.benchmark import benchmark
     from exportsafe.workflows.diagnose import diagnose
@@ -58,8 +59,8 @@ __all__ = [
 _HOMES = {
     "Diagnosis": "workflows.diagnosis.findings",
     "Finding": "workflows.diagnosis.findings",
-    "Pattern": "patterns.catalogue",
-    "Recipe": "patterns.catalogue",
+    "Pattern": "rules",
+    "Recipe": "rules",
     "Report": "runtime.report",
     "VerificationError": "workflows.verify",
     "benchmark": "workflows.benchmark",
@@ -72,8 +73,6 @@ _HOMES = {
 
 
 def _load(name: str) -> object:
-    import importlib
-
     from exportsafe.compat.releases import CURE, MISSING, explain_missing
 
     try:
@@ -90,6 +89,8 @@ def _load(name: str) -> object:
 if not TYPE_CHECKING:  # a type checker would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "rules":
+            return importlib.import_module("exportsafe.rules")
         if name not in _HOMES:
             raise AttributeError(f"module 'exportsafe' has no attribute {name!r}")
         return globals().setdefault(name, _load(name))

@@ -12,7 +12,7 @@ import exportsafe
 from exportsafe.patterns.catalogue import rules
 from exportsafe.tracing.aten.signatures import arguments_for, signatures_of
 
-OPERATOR_RULES, FUNCTION_RULES = rules()
+OPERATOR_RULES, FUNCTION_RULES = rules().operators, rules().functions
 X = torch.arange(24.0).view(1, 2, 3, 4)
 
 

@@ -71,7 +71,7 @@ def test_a_fault_in_our_rule_is_ours_and_its_cure_works(monkeypatch, in_branch):
         return x.trace() if not in_branch or x.sum() > 0 else x.sum()
 
     pattern = catalogue()["matrix-trace"]
-    monkeypatch.setattr(pattern, "_operators", [])
+    monkeypatch.setattr(pattern, "entries", [])
     pattern.rewrites(torch.ops.aten.trace.default)(torch.diagonal_scatter)
     error = refusal(model, torch.eye(2))
     assert "our fault" in error.cause

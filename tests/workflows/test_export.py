@@ -10,7 +10,6 @@ from torch import nn
 from torch.export import Dim
 
 import exportsafe
-from exportsafe import runtime
 from exportsafe.patterns import catalogue
 
 
@@ -180,7 +179,7 @@ def test_wrong_graph_raises_and_keeps_the_earlier_file(tmp_path):
 
 
 def test_without_onnx_runtime_the_file_is_unverified(monkeypatch):
-    monkeypatch.setattr(runtime, "available", lambda: False)
+    monkeypatch.setattr("exportsafe.runtime.session.available", lambda: False)
     with pytest.warns(UserWarning, match=r"unverified.*exportsafe\[cpu\]"):
         assert export(Pair(), pair(), verify=True).report is None
 

@@ -23,9 +23,10 @@ from exportsafe.cli.examples import Examples, read_examples
 from exportsafe.cli.loading import existing_file, load_model, users_code
 from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern, documented
+from exportsafe.patterns.catalogue import documented
 from exportsafe.patterns.pages import render
 from exportsafe.patterns.search import search
+from exportsafe.rules import Pattern
 from exportsafe.runtime.quiet import silenced
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import check_providers

@@ -43,7 +43,7 @@ def lower(
 ) -> list[ir.Value]:
     """Adds `function(tensors, integers)` to the graph. An integer is an int, or a value that holds one."""
     nodes, _, opset = torchlib.running_recorder()
-    settings = Settings(opset, "cpu", *rules())
+    settings = Settings(opset, "cpu", rules())
     fragment = until_settled(functools.partial(_fragment, function, tensors, is_complex, integers, settings))
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from exportsafe.patterns.catalogue import Pattern, Recipe
+from exportsafe.rules import Pattern, Recipe
 
 _WIDTH = 100
 _SYMPTOMS = {

@@ -7,7 +7,8 @@ import itertools
 import re
 import unicodedata
 
-from exportsafe.patterns.catalogue import Pattern, documented
+from exportsafe.patterns.catalogue import documented
+from exportsafe.rules import Pattern
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _OPERATOR = r"(?:aten|prims|torchvision)(?:\.|::)(\w+)"

@@ -50,7 +50,7 @@ def onnx_outputs(
         raise ExportError(
             f"ONNX's {op_type} does not take complex tensors",
             "apply the operator to the real and imaginary parts",
-            trace.stack.rules[-1].pattern,
+            trace.stack.rules[-1].rule.pattern,
         )
     device = furthest(x.device for x in inputs if isinstance(x, torch.Tensor))
     metas = []

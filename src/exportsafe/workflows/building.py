@@ -47,7 +47,7 @@ def build(
         raise ValueError(f"target must be one of {', '.join(graph.TARGETS)}, not {target!r}")
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     settings = Settings(
-        max(opset, torchlib.LOWEST_OPSET), target, *rules(disabled), dict(translations or {}), disabled
+        max(opset, torchlib.LOWEST_OPSET), target, rules(disabled), dict(translations or {}), disabled
     )
     settings.survey = survey
     captured = capture(model, call, settings, output_names)

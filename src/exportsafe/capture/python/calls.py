@@ -77,7 +77,7 @@ def _call_torch(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         isinstance(x, (Segment, torch.SymBool, torch.SymFloat)) or has_segment(x)
         for x in (*args, *kwargs.values())
     )
-    if odd or function in trace.settings.function_rules:
+    if odd or function in trace.settings.rules.functions:
         return dispatch.call_through_mode(function_mode(), function, args, kwargs)
     return function(*args, **kwargs)
 
@@ -135,7 +135,7 @@ class Calls:
         return functools.partial(self._native, callee) if takes_addresses(callee) else callee
 
     def _function(self, function: FunctionType) -> Function:
-        if function in current().settings.function_rules:
+        if function in current().settings.rules.functions:
             return functools.partial(self._by_rule, function)
         return self._converted(function)
 
@@ -144,8 +144,8 @@ class Calls:
         if modules.is_torch(function) and not _is_convertible(function):
             return _call_torch(function, *args, **kwargs)
         trace = current()
-        rules = trace.settings.function_rules[function]
-        result = join(lambda: apply_rules(trace, rules, args, kwargs, function))
+        rules = trace.settings.rules.functions[function]
+        result = join(lambda: apply_rules(trace, rules, function, args, kwargs))
         return self._converted(function)(*args, **kwargs) if result is NotImplemented else result
 
     def _converted(self, function: FunctionType) -> Function:

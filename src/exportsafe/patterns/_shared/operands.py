@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import onnx_op
 from exportsafe.tracing.aten.intrinsics import default_dtype
 from exportsafe.tracing.aten.promotion import common_dtype

@@ -1,4 +1,4 @@
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "runtime-check",

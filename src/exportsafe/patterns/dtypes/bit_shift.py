@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, common_dtype, rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, onnx_op
 
 PATTERN = Pattern(

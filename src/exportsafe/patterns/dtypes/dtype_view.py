@@ -10,9 +10,9 @@ from torch import Tensor
 from exportsafe import tracing
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.dtypes import float8_cast
 from exportsafe.patterns.dtypes._shared.float_encoding import SIGNED, decode, encode, look_up
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
 from exportsafe.tracing.core.tensors import as_tensor, known_data, meta_of, value_of
 from exportsafe.tracing.core.trace import current

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.compat import dispatch
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "float8-cast",

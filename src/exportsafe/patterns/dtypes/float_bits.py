@@ -17,8 +17,8 @@ from exportsafe.patterns._shared.operands import (
     rule,
     sign_factor,
 )
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.dtypes._shared.float_encoding import encode
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "float-bits",

@@ -1,6 +1,6 @@
 """The graph layer does this pattern's work, so it has no rules."""
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "missing-kernel",

@@ -7,7 +7,7 @@ import torch
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.tensors import Traced, value_of
 
 Tensor = torch.Tensor

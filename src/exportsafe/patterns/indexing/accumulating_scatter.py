@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared import combining
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import (
     along,
     expanded_here,
@@ -18,6 +17,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import MASKS, read, require_mask, select, select_rows
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, check, is_static, known, onnx_op
 from exportsafe.tracing.aten.views import wrap_dim
 

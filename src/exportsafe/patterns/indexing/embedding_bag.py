@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.combining import combine
 from exportsafe.patterns.indexing._shared.layout import flat, steps
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, known, onnx_op
 
 PATTERN = Pattern(

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along, write
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten

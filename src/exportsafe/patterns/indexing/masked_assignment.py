@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.arithmetic import peel
 from exportsafe.patterns.indexing._shared.layout import (
     flat,
@@ -20,6 +19,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import MASKS, require_mask
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, check, cond, constant_value, known, onnx_op, same_value
 
 aten = torch.ops.aten

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import gather, require_shape, steps, with_layout
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static, onnx_op
 from exportsafe.tracing.aten.views import wrap_dim
 

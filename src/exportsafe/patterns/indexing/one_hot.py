@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import gather, origin, steps, worth_tuning
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static
 
 aten = torch.ops.aten

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.combining import accumulate, combine
 from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import select_rows, write
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, known, onnx_op
 from exportsafe.tracing.aten.views import wrap_dim
 

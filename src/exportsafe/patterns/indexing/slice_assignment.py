@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.arithmetic import NEUTRAL, Step, peel
 from exportsafe.patterns.indexing._shared.layout import (
     LARGE,
@@ -20,6 +19,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import Selection, write
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, known, onnx_op, same_value
 from exportsafe.tracing.aten import slice_writes
 from exportsafe.tracing.aten.views import wrap_dim

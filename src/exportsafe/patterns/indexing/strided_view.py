@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import (
     along,
     flat,
@@ -17,6 +16,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     steps,
     with_layout,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static, known
 from exportsafe.tracing.aten.memory_order import order_of
 from exportsafe.tracing.aten.views import wrap_dim

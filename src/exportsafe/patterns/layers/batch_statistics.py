@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, count_of, rule, widened
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import known, onnx_op
 
 aten = torch.ops.aten

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, rule, widened
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import rule
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.layers.class_loss import MEAN, SUM
+from exportsafe.rules import Pattern
 from exportsafe.tracing import for_loop
 
 PATTERN = Pattern(

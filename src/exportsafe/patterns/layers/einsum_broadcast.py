@@ -9,7 +9,7 @@ from torch import Tensor
 
 from exportsafe.errors import ExportError
 from exportsafe.patterns._shared.operands import rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, known, onnx_op
 
 PATTERN = Pattern(

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import known
 
 aten = torch.ops.aten

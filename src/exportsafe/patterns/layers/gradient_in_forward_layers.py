@@ -14,10 +14,10 @@ from torch import Tensor
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.patterns.layers import gradient_in_forward
+from exportsafe.patterns.layers.gradient_in_forward import PATTERN
+from exportsafe.rules import Tier
 from exportsafe.tracing import is_static
 from exportsafe.tracing.core.trace import current
-from exportsafe.tracing.functions.gradients import spells_out
-from exportsafe.tracing.functions.weight_gradients import PATTERN
 
 aten = torch.ops.aten
 Cell = Callable[..., tuple[Tensor, ...]]
@@ -28,7 +28,7 @@ def _each(value: Any, rank: int) -> list[Any]:
     return values * rank if len(values) == 1 else values
 
 
-@spells_out(F.interpolate)
+@PATTERN.intercepts(F.interpolate, priority=Tier.GRADIENT)
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -70,9 +70,9 @@ class _Convolution(torch.autograd.Function):
             return *gradient_in_forward.convolution(*arguments), None
 
 
-@spells_out(torch.conv1d)
-@spells_out(torch.conv2d)
-@spells_out(torch.conv3d)
+@PATTERN.intercepts(torch.conv1d, priority=Tier.GRADIENT)
+@PATTERN.intercepts(torch.conv2d, priority=Tier.GRADIENT)
+@PATTERN.intercepts(torch.conv3d, priority=Tier.GRADIENT)
 def convolution(
     input: Tensor,
     weight: Tensor,
@@ -89,7 +89,7 @@ def convolution(
     return _Convolution.apply(input, weight, bias, (*steps, False, [0] * rank, groups))
 
 
-@spells_out(F.batch_norm)
+@PATTERN.intercepts(F.batch_norm, priority=Tier.GRADIENT)
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -109,7 +109,7 @@ def batch_norm(
     return (x if bias is None else x + bias).movedim(-1, 1)
 
 
-@spells_out(torch.bilinear)
+@PATTERN.intercepts(torch.bilinear, priority=Tier.GRADIENT)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return F.linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
 
@@ -142,12 +142,12 @@ def _step(
 def _layers(cell: Cell, x: Tensor, hx: Any, weights: Sequence[Tensor], *options: Any) -> Any:
     if not isinstance(options[0], bool):
         cause = "gradients through a recurrent layer on a packed sequence have no form in the graph"
-        raise ExportError(cause, "run the layer on the padded batch", PATTERN)
+        raise ExportError(cause, "run the layer on the padded batch", PATTERN.id)
     has_bias, layer_count, dropout, train, bidirectional, batch_first = options
     x, directions = x.transpose(0, 1) if batch_first else x, 1 + bidirectional
     if not is_static(x.shape[0]):
         cause = "gradients through a recurrent layer need its steps written out, and their number varies"
-        raise ExportError(cause, "make the length of the sequence static", PATTERN)
+        raise ExportError(cause, "make the length of the sequence static", PATTERN.id)
     per_run, finals = len(weights) // (layer_count * directions), []
     for layer in range(layer_count):
         x, runs = F.dropout(x, dropout, train and layer > 0), []
@@ -171,5 +171,7 @@ _CELLS: dict[str, Cell] = {
     "rnn_relu": functools.partial(_elman, torch.relu),
 }
 for _name, _cell in _CELLS.items():
-    spells_out(getattr(torch, _name))(functools.partial(_layers, _cell))
-    spells_out(getattr(torch, f"{_name}_cell"))(functools.partial(_step, _cell))
+    PATTERN.intercepts(getattr(torch, _name), priority=Tier.GRADIENT)(functools.partial(_layers, _cell))
+    PATTERN.intercepts(getattr(torch, f"{_name}_cell"), priority=Tier.GRADIENT)(
+        functools.partial(_step, _cell)
+    )

@@ -9,7 +9,7 @@ from torch import Tensor
 from exportsafe import tracing
 from exportsafe.errors import ExportError
 from exportsafe.patterns._shared.operands import working_dtype
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing.functions import lists
 
 aten = torch.ops.aten

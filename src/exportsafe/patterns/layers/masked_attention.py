@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import HALVES, as_dtype, reduce, rule, widened
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern, Tier
 from exportsafe.tracing import check, is_static, known, opset, target
-from exportsafe.tracing.functions.gradients import differentiable
 
 PATTERN = Pattern(
     "masked-attention",
@@ -131,7 +130,7 @@ def attention(
 
 
 @PATTERN.intercepts(F.scaled_dot_product_attention)
-@differentiable
+@PATTERN.intercepts(F.scaled_dot_product_attention, priority=Tier.GRADIENT)
 def unfused_attention(
     query: Tensor,
     key: Tensor,

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import rule
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.ignored_argument import norm
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, known, onnx_op
 
 PATTERN = Pattern(

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import cofactors, stacks
 from exportsafe.patterns.linalg._shared.elimination import substitute, zero_pivot
 from exportsafe.patterns.linalg._shared.stacks import line
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, where
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.elimination import swap
 from exportsafe.patterns.linalg._shared.stacks import largest, line, take_rows
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

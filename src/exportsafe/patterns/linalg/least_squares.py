@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import jacobi, stacks
 from exportsafe.patterns.linalg.singular_values import checked
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from exportsafe import tracing
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.elimination import eliminate, row_order, substitute, zero_pivot
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

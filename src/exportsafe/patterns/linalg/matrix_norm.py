@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import stacks
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten

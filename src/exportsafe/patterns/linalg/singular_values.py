@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import bands, bidiagonal, householder, jacobi, stacks
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -18,7 +18,7 @@ from exportsafe.patterns._shared.operands import (
     sign_factor,
     widened,
 )
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import constant_value, is_static, onnx_op
 
 PATTERN = Pattern(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import axes_of, count_of, reduce, rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import known
 
 PATTERN = Pattern(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import constant_value
 
 PATTERN = Pattern(

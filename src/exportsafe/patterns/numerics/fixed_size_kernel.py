@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, axes_of, rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static
 
 PATTERN = Pattern(

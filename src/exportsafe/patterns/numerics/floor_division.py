@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import HALVES, as_dtype, common_dtype, has_axes, rule, working_dtype
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, onnx_op, while_loop
 
 PATTERN = Pattern(

@@ -16,7 +16,7 @@ from exportsafe.patterns._shared.operands import (
     rule,
     widened,
 )
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, known
 
 PATTERN = Pattern(

@@ -1,6 +1,6 @@
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "matrix-trace",

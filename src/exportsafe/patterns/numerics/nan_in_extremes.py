@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import axes_of, common_dtype, reduce, reduced_shape, rule
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import cond, is_static, onnx_op, target
 
 PATTERN = Pattern(

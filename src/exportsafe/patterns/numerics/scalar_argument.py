@@ -14,8 +14,8 @@ from exportsafe.patterns._shared.operands import (
     rule,
     widened,
 )
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.numerics.stable_formula import softplus
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, known
 
 PATTERN = Pattern(

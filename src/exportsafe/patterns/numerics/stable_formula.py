@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import axes_of, floating, reduce, rule, widened
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import onnx_op, produced_by
 
 aten = torch.ops.aten

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.order._shared.bisection import bisect
 from exportsafe.patterns.order._shared.ranking import tally
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.order._shared.ranking import along, positions, resized, unless_nan
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.order._shared.ranking import pick, ranking, run_starts
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten.views import wrap_dim
 
 aten = torch.ops.aten

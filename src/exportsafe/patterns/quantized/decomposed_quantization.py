@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared.grids import (
     Grid,
     dequantize,
@@ -18,6 +17,7 @@ from exportsafe.patterns.quantized._shared.grids import (
     without_overflow,
 )
 from exportsafe.patterns.quantized._shared.operands import once_for
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
 from exportsafe.tracing.core.tensors import known_data
 

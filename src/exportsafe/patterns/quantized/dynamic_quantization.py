@@ -11,12 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared.grids import as_operand, choose_grid, dequantize, quantize, snap
 from exportsafe.patterns.quantized._shared.operands import named, once_for, operator, refuse
 from exportsafe.patterns.quantized._shared.packing import Layer, is_qnnpack, unpack_linear
 from exportsafe.patterns.quantized.quantized_layer import convolution_of, convolve
 from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, for_loop, onnx_op
 from exportsafe.tracing.aten.weights import rearranged
 from exportsafe.tracing.functions import lists

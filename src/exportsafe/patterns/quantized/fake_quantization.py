@@ -9,9 +9,9 @@ from torch import Tensor
 
 from exportsafe.compat import dispatch
 from exportsafe.patterns._shared.operands import as_dtype, rule, widened
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared import grids
 from exportsafe.patterns.quantized._shared.operands import once_for, operator, refuse
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.tensors import known_data
 
 PATTERN = Pattern(

@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared.grids import Grid, dequantize, snap
 from exportsafe.patterns.quantized._shared.operands import (
     IN_FLOAT,
@@ -27,6 +26,7 @@ from exportsafe.patterns.quantized._shared.operands import (
     traced,
 )
 from exportsafe.patterns.quantized._shared.packing import Layer, unpack_convolution, unpack_linear
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, onnx_op
 from exportsafe.tracing.core.tensors import known_data
 

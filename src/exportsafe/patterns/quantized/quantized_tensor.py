@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared.grids import (
     Grid,
     choose_grid,
@@ -35,6 +34,7 @@ from exportsafe.patterns.quantized._shared.operands import (
     stored_levels,
     traced,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten import mutation
 from exportsafe.tracing.core.cells import View
 from exportsafe.tracing.core.program import argument_leaves, map_arguments

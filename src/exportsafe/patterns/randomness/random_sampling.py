@@ -10,8 +10,8 @@ from torch import Tensor
 from exportsafe.compat.generators import identity
 from exportsafe.errors import ExportError
 from exportsafe.patterns._shared.operands import HALVES, Function, as_dtype, rule, widened, working_dtype
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.randomness._shared import samplers, streams
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, check, is_static, onnx_outputs
 
 PATTERN = Pattern(

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import Function, rule
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.randomness import random_sampling
 from exportsafe.patterns.randomness._shared import fills
 from exportsafe.patterns.randomness._shared.fills import fill
 from exportsafe.patterns.randomness._shared.streams import Source
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast
 from exportsafe.tracing.core.tensors import known_data
 

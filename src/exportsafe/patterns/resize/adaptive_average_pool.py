@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.averages import adaptive_average, divides_evenly
 from exportsafe.patterns.resize._shared.interpolation import scaled_size
 from exportsafe.patterns.resize._shared.windows import numbers, output_sizes
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.averages import adaptive_windows, divides_evenly
 from exportsafe.patterns.resize._shared.axes import number, steps
 from exportsafe.patterns.resize._shared.maxima import max_pool
 from exportsafe.patterns.resize._shared.windows import largest, output_sizes, require, sliding, winning_tap
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.axes import number, steps, widened
 from exportsafe.patterns.resize._shared.windows import numbers, require
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -1,8 +1,8 @@
 import functools
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared import upsampling
 from exportsafe.patterns.resize._shared.interpolation import resample
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "antialiased-resize",

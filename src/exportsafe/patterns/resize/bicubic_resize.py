@@ -3,10 +3,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared import upsampling
 from exportsafe.patterns.resize._shared.interpolation import resample, stock_is_right
 from exportsafe.patterns.resize._shared.kernels import Axis
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "bicubic-resize",

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 aten = torch.ops.aten

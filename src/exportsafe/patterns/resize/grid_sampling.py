@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared import sampling
 from exportsafe.patterns.resize._shared.axes import number, widened
+from exportsafe.rules import Pattern
 from exportsafe.tracing import onnx_op, opset
 
 aten = torch.ops.aten

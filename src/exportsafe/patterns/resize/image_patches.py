@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.axes import steps
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static, target
 
 aten = torch.ops.aten

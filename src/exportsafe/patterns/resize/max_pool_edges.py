@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.maxima import max_pool
 from exportsafe.patterns.resize._shared.windows import sliding
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "max-pool-edges",

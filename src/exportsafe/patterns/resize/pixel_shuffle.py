@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.patches import space_to_depth
 from exportsafe.patterns.resize._shared.windows import numbers, require
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 aten = torch.ops.aten

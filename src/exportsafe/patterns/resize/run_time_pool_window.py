@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.averages import average_pool
 from exportsafe.patterns.resize._shared.maxima import max_pool
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 
 PATTERN = Pattern(

@@ -1,6 +1,6 @@
 """The tracer's own indexing does the work, and reports this pattern."""
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "dynamic-slice",

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

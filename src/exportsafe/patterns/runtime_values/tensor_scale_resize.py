@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from exportsafe import tracing
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared import interpolation
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "tensor-scale-resize",

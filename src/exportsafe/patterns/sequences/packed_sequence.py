@@ -4,8 +4,8 @@ from typing import Any
 import torch
 
 from exportsafe.compat import recurrent
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.rules import Pattern
 from exportsafe.tracing import assume, check, known, produced_by
 from exportsafe.tracing.core.tensors import as_tensor, value_of
 from exportsafe.tracing.core.trace import current

@@ -4,7 +4,7 @@ from typing import Any
 import torch
 
 from exportsafe.compat import recurrent
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import is_static
 from exportsafe.tracing.control.segments import has_segment, length_of
 from exportsafe.tracing.functions import lists

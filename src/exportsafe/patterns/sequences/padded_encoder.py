@@ -4,7 +4,7 @@ from typing import Any
 import torch
 
 from exportsafe.compat.dispatch import real_tensors
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.trace import current
 
 PATTERN = Pattern(

@@ -3,8 +3,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "projected-lstm",

@@ -4,8 +4,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check
 
 aten = torch.ops.aten

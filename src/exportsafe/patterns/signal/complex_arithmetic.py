@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared.planes import (
     Planes,
     common_dtype,
@@ -14,6 +13,7 @@ from exportsafe.patterns.signal._shared.planes import (
     join_broadcast,
     split,
 )
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared.planes import Planes, cast, common_dtype, complex_rule, join, split
 from exportsafe.patterns.signal.complex_arithmetic import product, quotient
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "complex-functions",

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg.least_squares import solve_least_squares
 from exportsafe.patterns.signal._shared.planes import complex_rule, join, split
+from exportsafe.rules import Pattern
 
 aten = torch.ops.aten
 PATTERN = Pattern(

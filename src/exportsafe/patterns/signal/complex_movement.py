@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared.planes import common_dtype, complex_rule, join, operator, split
+from exportsafe.rules import Pattern
 from exportsafe.tracing.aten.dispatch import involves_complex
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
 

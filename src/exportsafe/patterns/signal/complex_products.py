@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared.planes import cast, common_dtype, complex_rule, join, operator, split
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "complex-products",

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.planes import from_pairs
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static, known
 
 aten = torch.ops.aten

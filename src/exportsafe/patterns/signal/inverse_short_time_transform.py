@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.framing import by_parts, full_window, number, overlap_add
 from exportsafe.patterns.signal.fourier_transform import BY_LENGTH, BY_ROOT, to_real_signal, to_spectrum
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check
 
 PATTERN = Pattern(

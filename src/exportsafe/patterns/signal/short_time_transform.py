@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.framing import frames, full_window, number
 from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.patterns.signal.fourier_transform import BY_ROOT, NONE, scale_of, to_spectrum
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check
 
 aten = torch.ops.aten

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.signal._shared.framing import number
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static
 
 PATTERN = Pattern(

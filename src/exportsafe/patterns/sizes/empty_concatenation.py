@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, known
 
 aten = torch.ops.aten

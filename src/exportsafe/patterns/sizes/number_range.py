@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import assume, check, is_static, known, result_shapes
 
 aten = torch.ops.aten

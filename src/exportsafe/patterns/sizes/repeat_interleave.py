@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import (
     flat,
     gather,
@@ -13,6 +12,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     steps,
     worth_tuning,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing import assume, check, known, onnx_op
 from exportsafe.tracing.aten.views import wrap_dim
 

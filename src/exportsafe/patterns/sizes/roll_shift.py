@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, steps, worth_tuning
+from exportsafe.rules import Pattern
 from exportsafe.tracing import check, is_static, known, onnx_op
 from exportsafe.tracing.aten.views import wrap_dim
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import assume, check, is_static, known
 from exportsafe.tracing.aten.views import wrap_dim
 from exportsafe.tracing.control.segments import has_segment

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.special._shared.evaluation import fitted, special_function
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "error-function",

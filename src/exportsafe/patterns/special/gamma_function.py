@@ -7,7 +7,6 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.special._shared.evaluation import (
     fitted,
     is_odd,
@@ -16,6 +15,7 @@ from exportsafe.patterns.special._shared.evaluation import (
     special_function,
     widened,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, cond
 
 PATTERN = Pattern(

@@ -5,7 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.special._shared.evaluation import fitted, special_function
 from exportsafe.patterns.special.error_function import scaled_tail
 from exportsafe.patterns.special.gamma_function import (
@@ -14,6 +13,7 @@ from exportsafe.patterns.special.gamma_function import (
     lgamma_of_one_more,
     stirling_remainder,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, for_loop
 
 PATTERN = Pattern(

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.special._shared.evaluation import result_dtype
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, for_loop
 
 PATTERN = Pattern(

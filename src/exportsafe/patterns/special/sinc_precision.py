@@ -1,8 +1,8 @@
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.special._shared.evaluation import rounded_sine_of_pi_times, special_function
+from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
     "sinc-precision",

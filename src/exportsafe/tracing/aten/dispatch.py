@@ -133,12 +133,14 @@ class Operators(dispatch.DispatchMode):
         return map_arguments(wrap, values)
 
     def _by_rule(self, op: Any, args: Any, kwargs: Any) -> Any:
-        rules = self.trace.settings.operator_rules.get(op)
+        rules = self.trace.settings.rules.operators.get(op)
         if not rules or op in self.trace.settings.translations:
             return NotImplemented
-        if involves_complex(args, kwargs) and not (_traits(op).is_view or _traits(op).may_alias):
+        if not involves_complex(args, kwargs):
+            rules = [rule for rule in rules if rule.takes_real]
+        elif not (_traits(op).is_view or _traits(op).may_alias):
             rules = [rule for rule in rules if rule.takes_complex]
-        return apply_rules(self.trace, rules, *_with_defaults(op, args, kwargs))
+        return apply_rules(self.trace, rules, op, *_with_defaults(op, args, kwargs), as_given=True)
 
     def _delegate(self, op: Any, args: Any, kwargs: Any) -> Any:
         """For operators whose aliasing follows from the calls that they are made of."""
@@ -224,7 +226,7 @@ class Operators(dispatch.DispatchMode):
                 result = map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, result)
             return self._decompose(op, args, kwargs) if result is NotImplemented else result
 
-        if op not in self.trace.settings.operator_rules:
+        if op not in self.trace.settings.rules.operators:
             result = self._directly(op, args, kwargs)
             if result is not NotImplemented:
                 return result
@@ -292,17 +294,25 @@ class Operators(dispatch.DispatchMode):
                 self._decomposing.pop()
             if result is not NotImplemented:
                 return result
-        raise _missing_operator(op, reason, trace.location())
+        location = trace.location()
+        patterns = {rule.pattern for rule in trace.settings.rules.operators.get(op, ())}
+        declined = [
+            f"{pattern} declines: {why}"
+            for pattern, place, why in trace.log.declined
+            if place == location and pattern in patterns
+        ]
+        raise _missing_operator(op, "; ".join(filter(None, (*declined, reason))), location)
 
 
 def _missing_operator(op: OpOverload, reason: str, location: Location | None) -> ExportError:
     rule = f"exportsafe.Pattern(...).rewrites({op.name()!r})"
+    because = f" ({reason})" if reason else ""
     if op.namespace in ("aten", "prims"):
-        cause = f"{op} has no ONNX form for these arguments" + (f" ({reason})" if reason else "")
+        cause = f"{op} has no ONNX form for these arguments{because}"
         return ExportError(
             cause, f"write it with other operators, in the model or in a rule: {rule}", None, location
         )
-    cause = f"{op} is an extension's kernel, which exportsafe cannot see into"
+    cause = f"{op} is an extension's kernel, which exportsafe cannot see into{because}"
     return ExportError(
         cause, f"say what it computes in PyTorch, in a rule: {rule}", "custom-operator", location
     )

@@ -86,9 +86,16 @@ class Control:
 
 
 @dataclass
+class RuleCall:
+    rule: Rule
+    target: Any  # the operator or function that was called
+    reason: str = "it gave no reason"  # why it declined
+
+
+@dataclass
 class CallStack:
     modules: list[str] = field(default_factory=list)  # the paths of those that are running
-    rules: list[Rule] = field(default_factory=list)
+    rules: list[RuleCall] = field(default_factory=list)
     in_operator: bool = False  # below autograd
     differentiates: bool = False  # the model asked for the gradient of a tensor
 
@@ -98,6 +105,7 @@ class Log:
     """What the user is told. The dicts are sets that keep their order."""
 
     applied: dict[tuple[str, Location | None], None] = field(default_factory=dict)
+    declined: dict[tuple[str, Location | None, str], None] = field(default_factory=dict)  # with the reason
     warnings: dict[str, None] = field(default_factory=dict)
     unstable: dict[str, None] = field(default_factory=dict)  # results that are unique only up to sign
 

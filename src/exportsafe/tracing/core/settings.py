@@ -12,12 +12,22 @@ from exportsafe.errors import ExportError, Location
 
 @dataclass(frozen=True)
 class Rule:
-    """A pattern's rewrite of one operator or function. It returns NotImplemented to decline."""
+    """A pattern's rewrite of one operator or function. `decline` gives what it returns to pass a call on."""
 
     pattern: str
     function: Callable[..., Any]
     takes_complex: bool = False
+    takes_real: bool = True
     built_in: bool = True
+
+
+@dataclass
+class RuleTables:
+    """The rules for each target, in the order in which they are asked."""
+
+    operators: dict[OpOverload, list[Rule]] = field(default_factory=dict)
+    functions: dict[Callable[..., Any], list[Rule]] = field(default_factory=dict)
+    gradients: dict[Callable[..., Any], list[Rule]] = field(default_factory=dict)  # where autograd follows
 
 
 @dataclass
@@ -34,8 +44,7 @@ class Survey:
 class Settings:
     opset: int
     target: str = "cpu"
-    operator_rules: dict[OpOverload, list[Rule]] = field(default_factory=dict)
-    function_rules: dict[Callable[..., Any], list[Rule]] = field(default_factory=dict)
+    rules: RuleTables = field(default_factory=RuleTables)
     translations: dict[OpOverload, Callable[..., Any]] = field(default_factory=dict)
     disabled: frozenset[str] = frozenset()
     survey: Survey | None = None

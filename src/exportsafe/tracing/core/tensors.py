@@ -45,13 +45,13 @@ class Traced(torch.Tensor):
         pass
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls,
         op: OpOverload,
         types: Sequence[type],
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         with current().active():
             return op(*args, **(kwargs or {}))
 

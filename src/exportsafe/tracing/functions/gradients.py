@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -16,24 +16,10 @@ from exportsafe.tracing.core.tensors import Traced, as_tensor, cell_of, value_of
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.weight_gradients import PATTERN, Leaves, is_real
 
-F = TypeVar("F", bound=Callable[..., Any])
 BACKWARD = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
 GET_GRAD, SET_GRAD = torch.Tensor.grad.__get__, torch.Tensor.grad.__set__  # type: ignore[union-attr]
 # The calls that can show that a model takes gradients through its weights.
 TELLING = {*BACKWARD, GET_GRAD, SET_GRAD, torch.Tensor.retain_grad, torch.Tensor.register_hook}
-DIFFERENTIABLE_RULES: set[Callable[..., Any]] = set()
-SPELLED_OUT: dict[Any, Callable[..., Any]] = {}
-
-
-def differentiable(rule: F) -> F:
-    """Marks a function's rule as one that autograd can follow, being written in plain torch calls."""
-    DIFFERENTIABLE_RULES.add(rule)
-    return rule
-
-
-def spells_out(function: Any) -> Callable[[F], F]:
-    """Registers what stands in for a torch function only where autograd follows it. It may decline."""
-    return lambda stand_in: SPELLED_OUT.setdefault(function, stand_in)  # type: ignore[return-value]
 
 
 def _traced(arguments: Any) -> list[Traced]:

@@ -237,7 +237,7 @@ class Functions(torch.overrides.TorchFunctionMode):
         return join(lambda: self._call(func, args, kwargs), rigid=True)
 
     def takes_over(self, func: Any) -> bool:
-        return func in _HANDLERS or func in self.trace.settings.function_rules
+        return func in _HANDLERS or func in self.trace.settings.rules.functions
 
     def _differentiable(self, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Autograd sees ATen calls alone, so few rules for the function may stand in for them."""
@@ -260,13 +260,11 @@ class Functions(torch.overrides.TorchFunctionMode):
         differentiated: bool = False,
     ) -> Any:
         trace = self.trace
-        rules, handler = trace.settings.function_rules.get(func, []), _HANDLERS.get(func)
-        if differentiated:
-            rules = [rule for rule in rules if rule.function in gradients.DIFFERENTIABLE_RULES]
-            handler = gradients.SPELLED_OUT.get(func, handler)
+        tables, handler = trace.settings.rules, _HANDLERS.get(func)
+        rules = (tables.gradients if differentiated else tables.functions).get(func, [])
         if rules or handler:
             with trace.active():
-                result = apply_rules(trace, rules, args, kwargs, func)
+                result = apply_rules(trace, rules, func, args, kwargs)
                 if result is NotImplemented and handler:
                     call = arguments_for(handler, func, args, kwargs) if kwargs else (args, kwargs)
                     result = NotImplemented if call is None else handler(*call[0], **call[1])
@@ -275,15 +273,10 @@ class Functions(torch.overrides.TorchFunctionMode):
         if isinstance(func, (dispatch.OpOverload, dispatch.OpOverloadPacket)) and any(
             isinstance(x, torch.SymFloat) for x in args
         ):
+            op = cast(dispatch.OpOverload, getattr(func, "default", func))
+            rules = [rule for rule in tables.operators.get(op, ()) if rule.takes_real]
             with trace.active():  # a schema's `float` takes no symbolic number, but a rule may
-                result = apply_rules(
-                    trace,
-                    trace.settings.operator_rules.get(
-                        func.default if isinstance(func, dispatch.OpOverloadPacket) else func, []
-                    ),
-                    args,
-                    kwargs,
-                )
+                result = apply_rules(trace, rules, op, args, kwargs, as_given=True)
             if result is not NotImplemented:
                 return result
         if trace.control.has_segments and any(map(has_segment, (args, *args, *kwargs.values()))):

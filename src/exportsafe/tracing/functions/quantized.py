@@ -92,10 +92,13 @@ def is_involved(trace: Trace, function: Any, args: Sequence[Any], kwargs: dict[s
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Hands a call with a quantized argument to the rules that intercept this very function."""
     trace = current()
-    rules = trace.settings.function_rules.get(call)
+    rules = trace.settings.rules.functions.get(call)
     if not rules:
         raise ExportError(
             "this line needs a pattern that is switched off", "switch it on", "quantized-tensor"
         )
     with trace.active():
-        return join(lambda: apply_rules(trace, rules, (function, args, kwargs), {}), rigid=True)
+        return join(
+            lambda: apply_rules(trace, rules, function, (function, args, kwargs), {}, as_given=True),
+            rigid=True,
+        )

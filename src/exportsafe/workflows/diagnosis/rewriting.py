@@ -8,8 +8,9 @@ from typing import Any
 
 from exportsafe.checking.calls import function_name, spoken_name
 from exportsafe.errors import ExportError, Location
-from exportsafe.patterns.catalogue import Pattern, catalogue
+from exportsafe.patterns.catalogue import catalogue
 from exportsafe.patterns.search import search
+from exportsafe.rules import Pattern
 from exportsafe.structure import STATE_IN
 from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows.building import Program

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.quantized._shared.grids import (
     Grid,
     dequantize,
@@ -20,6 +19,7 @@ from exportsafe.patterns.quantized._shared.grids import (
     snap,
     without_overflow,
 )
+from exportsafe.rules import Pattern
 from exportsafe.tracing.core.tensors import as_tensor, cell_of, value_of
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.mode import function_mode

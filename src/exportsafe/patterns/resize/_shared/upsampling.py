@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.catalogue import Pattern
 from exportsafe.patterns.resize._shared.interpolation import describe
 from exportsafe.patterns.resize._shared.kernels import Axis
+from exportsafe.rules import Pattern
 
 
 def rewrite(pattern: Pattern, name: str, mode: str, rule: Callable[[Sequence[Axis], str], Any]) -> None:

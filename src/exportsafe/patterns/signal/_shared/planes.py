@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import broadcast, onnx_op
 from exportsafe.tracing.aten.dispatch import involves_complex
 from exportsafe.tracing.core.tensors import as_tensor, value_of

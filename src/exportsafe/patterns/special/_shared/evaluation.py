@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.catalogue import Pattern
+from exportsafe.rules import Pattern
 from exportsafe.tracing import onnx_op
 
 # Pi in three parts, of which the first two times an integer below 2**24 are exact.
