@@ -18,7 +18,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(page, tmp_path, monkeypatch):
+def test_page_runs(page, tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType(f"page_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)
@@ -26,6 +26,11 @@ def test_page_runs(page, tmp_path, monkeypatch):
         name = f"<{page.name} block {number}>"
         monkeypatch.setitem(linecache.cache, name, (len(block), None, block.splitlines(keepends=True), name))
         exec(compile(block, name, "exec"), vars(module))
+    if page.name == "architecture.md":  # its listings are what its code prints
+        printed = capsys.readouterr().out + "\n".join(caplog.messages) + "\n"
+        listings = re.findall(r"^```text\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+        assert len(listings) == 3
+        assert [listing for listing in listings if listing not in printed] == []
 
 
 def test_site_builds_strictly(tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 import os
 from collections import ChainMap
 from collections.abc import Sequence
@@ -94,6 +95,7 @@ class Translator:
         self, inputs: dict[int, ir.Value], outputs: Sequence[Value]
     ) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes of the main graph and its outputs, each of which is a new value."""
+        logging.getLogger("exportsafe").debug("%s", Block(self.trace.recording.root.nodes, [], list(outputs)))
         self.live = Liveness(self.trace.recording.root, outputs)
         scope = _Scope(ChainMap(dict(inputs)), None, 0)
         for weight in self.trace.weights.values():

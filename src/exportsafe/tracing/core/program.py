@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -66,6 +67,9 @@ class Value:
     compute: Callable[[], torch.Tensor] | None = None  # derived from weights and constants alone
     origin: tuple[OpOverload, tuple[Any, ...], dict[str, Any]] | None = None  # the call that made it
 
+    def __repr__(self) -> str:
+        return f"%{self.id}"
+
     def retyped(self, meta: Meta) -> Value:
         return Value(self.id, meta, self.data, self.compute, self.origin)
 
@@ -79,6 +83,14 @@ class Block:
     nodes: list[Node] = field(default_factory=list)
     inputs: list[Value] = field(default_factory=list)
     outputs: list[Value] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"takes {self.inputs}"] if self.inputs else []
+        for node in self.nodes:
+            arguments = [*map(repr, node.args), *(f"{name}={x!r}" for name, x in node.kwargs.items())]
+            lines.append(f"{node.outputs} = {node.op}({', '.join(arguments)})")
+            lines += [textwrap.indent(str(block), "    ") for block in node.blocks]
+        return "\n".join([*lines, f"gives {self.outputs}"] if self.outputs else lines)
 
 
 @dataclass(eq=False)
