@@ -23,6 +23,7 @@ import torch.nn.functional as F
 from measuring import figure
 
 import exportsafe
+from exportsafe.workflows.benchmark import ratio
 
 EXPORTS = {
     "stock": lambda *args, **options: torch.onnx.export(*args, dynamo=True, **options),
@@ -106,7 +107,7 @@ def race_graphs(name, paths):
         torch.testing.assert_close(session.run(args)[0], expected, atol=1e-3, rtol=1e-4)
     times = measuring.race({kind: session.prepared(args) for kind, session in sessions.items()}, 3)
     medians = {kind: 1e3 * statistics.median(rounds) for kind, rounds in times.items()}
-    return {"ms": medians, "speedup": measuring.ratio(times["stock"], times["verified"])}
+    return {"ms": medians, "speedup": ratio(times["stock"], times["verified"])}
 
 
 def in_new_process(function, *args):
@@ -186,7 +187,7 @@ def helpers():
         torch.testing.assert_close(helper(), plain())
         times = measuring.race({"helper": helper, "plain": plain}, 0.2)
         results[name] = {side: 1e6 * statistics.median(rounds) for side, rounds in times.items()}
-        results[name]["ratio"] = measuring.ratio(times["helper"], times["plain"])
+        results[name]["ratio"] = ratio(times["helper"], times["plain"])
     lines = [
         [f"`{name}`", figure(r["helper"]), figure(r["plain"]), measuring.with_spread(r["ratio"])]
         for name, r in results.items()

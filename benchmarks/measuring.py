@@ -7,7 +7,6 @@ import logging
 import os
 import platform
 import re
-import statistics
 import sys
 import time
 import warnings
@@ -16,30 +15,15 @@ from pathlib import Path
 
 import onnxruntime
 
+from exportsafe.workflows import benchmark
+
 _LEAST_ROUNDS = 5
-_COLD_SECONDS = 0.02  # a longer call gains nothing from warm caches
 
 
 def race(calls, seconds, clock=time.process_time):
-    """The seconds that each call took in each round."""
-    times = {name: [] for name in calls}
-    for call in calls.values():
-        call()
-    rounds, end = 0, clock() + seconds
-    while rounds < _LEAST_ROUNDS or clock() < end:
-        for name, call in calls.items():
-            if not rounds or times[name][-1] < _COLD_SECONDS:
-                call()
-            start = clock()
-            call()
-            times[name].append(clock() - start)
-        rounds += 1
-    return times
-
-
-def ratio(above, below):
-    """The quartiles of the ratio, taken round by round so that a change in load cancels out."""
-    return statistics.quantiles([a / b for a, b in zip(above, below, strict=True)], n=4, method="inclusive")
+    """The seconds that each call took in each round, by the timer of `exportsafe.benchmark`."""
+    contenders = {name: lambda call=call: call for name, call in calls.items()}  # nothing to prepare
+    return benchmark.race(contenders, _LEAST_ROUNDS, seconds, clock)
 
 
 def figure(number):

@@ -27,6 +27,7 @@ import exportsafe
 from exportsafe.patterns.catalogue import documented
 from exportsafe.runtime.session import Session, check_providers, plain
 from exportsafe.structure import flatten, flatten_outputs
+from exportsafe.workflows.benchmark import ratio
 
 CPU = "CPUExecutionProvider"
 VARIANTS = {"static": 1, "dynamic": 1, "tenth": 0.1, "tenfold": 10}  # and the factor on each one's size
@@ -148,7 +149,7 @@ def measure(case, options, every_rival):
     for name, rounds in times.items():
         result[name] = {"ms": 1e3 * statistics.median(rounds)}
         if name != OURS and OURS in times:
-            result[name]["speedup"] = measuring.ratio(rounds, times[OURS])
+            result[name]["speedup"] = ratio(rounds, times[OURS])
     return result
 
 

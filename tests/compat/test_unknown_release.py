@@ -10,7 +10,7 @@ import pytest
 
 import exportsafe
 from exportsafe import patterns
-from exportsafe.compat import registry, releases
+from exportsafe.compat import compilers, releases
 from exportsafe.patterns import catalogue
 
 WITHOUT_AN_INTERNAL = """
@@ -66,7 +66,7 @@ def test_no_pattern_is_off_on_this_release():
 def test_a_missing_registry_is_a_warning(monkeypatch):
     monkeypatch.delattr("onnxscript.function_libs.torch_lib.registration.torch_op")
     with pytest.warns(UserWarning, match=r"exporting the helpers .* is off on torch .*torch_op"):
-        registry.register_lowering("exportsafe::never", lambda x: x)
+        compilers.register_lowering("exportsafe::never", lambda x: x)
 
 
 def test_lazy_names_behave_like_others():

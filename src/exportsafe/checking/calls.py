@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from exportsafe.compat.eager import GRADIENT_SWITCH
 from exportsafe.errors import Location
 from exportsafe.source_files import is_user_file
 
 _ABOUT_LAYOUT = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "is_complex"}
-_ABOUT_LAYOUT |= {"__len__", "__set__", "__hash__", "__repr__", "__format__", "_set_grad_enabled"}
+_ABOUT_LAYOUT |= {"__len__", "__set__", "__hash__", "__repr__", "__format__", GRADIENT_SWITCH}
 _COMPUTED_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
 
 

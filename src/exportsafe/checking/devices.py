@@ -32,7 +32,7 @@ def full_precision() -> Iterator[None]:
 
 def rehearse_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Raises what the CPU would. A GPU kernel that meets a bad index leaves the whole process unusable."""
-    tensors = list(operators.dense_tensors((args, tuple(kwargs.values()))))
+    tensors = operators.dense_tensors((args, kwargs))
     if all(tensor.device.type == "cpu" for tensor in tensors) or torch.Tag.pointwise in op.tags:
         return
     if all(map(torch.is_floating_point, tensors)) and eager.operator_name(op) not in _CHECK_FLOATS:
@@ -42,7 +42,7 @@ def rehearse_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> N
         return x.to("cpu", copy=True) if isinstance(x, torch.Tensor) else x
 
     with dispatch.real_tensors():
-        args, kwargs = dispatch.pytree.tree_map(to_cpu, (args, kwargs))
+        args, kwargs = eager.tree_map(to_cpu, (args, kwargs))
         try:
             op(*args, **kwargs)
         except NotImplementedError:  # the CPU has no such kernel, or none for this dtype

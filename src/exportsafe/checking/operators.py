@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from exportsafe.compat.eager import operator_name
+from exportsafe.compat.eager import operator_name, tree_leaves
 
 # These move, pick or make values, and so give the same bits in every runtime.
 _EXACT = re.compile(
@@ -42,13 +41,9 @@ def is_linear_algebra(name: str) -> bool:
     return bool(_LINEAR_ALGEBRA.fullmatch(name))
 
 
-def dense_tensors(value: Any) -> Iterator[torch.Tensor]:
+def dense_tensors(value: Any) -> list[torch.Tensor]:
     """The ordinary tensors among an operator's arguments or results."""
-    for item in value if isinstance(value, (list, tuple)) else [value]:
-        if isinstance(item, (list, tuple)):
-            yield from dense_tensors(item)
-        elif is_dense(item):
-            yield item
+    return [leaf for leaf in tree_leaves(value) if is_dense(leaf)]
 
 
 def is_dense(value: Any) -> bool:

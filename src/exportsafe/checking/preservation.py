@@ -178,10 +178,9 @@ class _CopyOnWrite(eager.OperatorMode):
         if "_norm" in eager.operator_name(op):
             written += ["running_mean", "running_var"]  # the schemas do not admit to it
         named = eager.named_arguments(op, args, kwargs) if written else {}
-        for value in map(named.get, written):
-            for tensor in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(tensor, torch.Tensor) and (address := _address(tensor)) is not None:
-                    self.snapshot.save_storage(address)
+        for tensor in eager.tree_leaves([named.get(name) for name in written]):
+            if isinstance(tensor, torch.Tensor) and (address := _address(tensor)) is not None:
+                self.snapshot.save_storage(address)
         return op(*args, **kwargs)
 
 

@@ -52,8 +52,8 @@ class QuantizedPerturbation(Perturbation):
         if name in ("quantized_lstm", "quantized_gru"):
             return self._recurrent(op, eager.named_arguments(op, args, kwargs))
         if name.endswith("_dynamic") and (op.namespace == "quantized" or name.startswith("quantize")):
-            return op(*map(self._before_choosing_a_scale, args[:2]), *args[2:], **kwargs)
-        if not any(map(_is_quantized, args)):
+            return op(*eager.tree_map(self._before_choosing_a_scale, args[:2]), *args[2:], **kwargs)
+        if not any(map(_is_quantized, eager.tree_leaves(args))):
             return self._on_floats(op, name, args, kwargs) if self._steps else super().call(op, args, kwargs)
         if op.namespace == "quantized" and _PACKED_PRODUCT.fullmatch(name):
             return self._packed_product(name, args[0], args[1], op(*args, **kwargs))
@@ -100,24 +100,19 @@ class QuantizedPerturbation(Perturbation):
             x, weight, bias = _FLOAT_PRODUCTS[name]
             step, weight_step = self._step_of(args[x]), self._step_of(args[weight])
             if step is not None and weight_step is not None and args[bias] is not None:
-                args = (
-                    *args[:bias],
-                    self._other_bias(args[bias], step.max() * weight_step),
-                    *args[bias + 1 :],
-                )
+                other = self._other_bias(args[bias], step.max() * weight_step)
+                args = (*args[:bias], other, *args[bias + 1 :])
         step = self._step_of(args[0]) if args and not operators.rounds(op) else None
         result = super().call(op, args, kwargs)
         return result if step is None else self._note_step(result, step)
 
     def _before_choosing_a_scale(self, x: Any) -> Any:
-        if isinstance(x, (list, tuple)):
-            return [*map(self._before_choosing_a_scale, x)]
         if not operators.is_dense(x) or not x.numel():
             return x
         return x + self._dither(x) * (x != 0) * (x.abs().max() / 128 * _FLOAT_ERROR)
 
     def _recurrent(self, op: Any, named: dict[str, Any]) -> Any:
-        if "fp16" not in named["params"][0].__getstate__()[0][0]:
+        if not eager.holds_float16(named["params"][0]):
             source, states = "input" if "input" in named else "data", named["hx"]
             hidden = states if isinstance(states, torch.Tensor) else states[0]
             hidden = hidden + self._dither(hidden) * _RECURRENT_ERROR
@@ -150,7 +145,7 @@ class QuantizedPerturbation(Perturbation):
         return _quantize_like(other.dequantize() / factor, result)
 
     def _in_float(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        y = op(*map(_dequantized, args), **kwargs)
+        y = op(*eager.tree_map(_dequantized, args), **kwargs)
         result = op(*args, **kwargs)
         if not _is_quantized(result) or result.qscheme() != torch.per_tensor_affine:
             return result
@@ -161,8 +156,6 @@ class QuantizedPerturbation(Perturbation):
 
 
 def _is_quantized(value: Any) -> bool:
-    if isinstance(value, (list, tuple)):
-        return any(map(_is_quantized, value))
     return isinstance(value, torch.Tensor) and value.is_quantized
 
 
@@ -172,8 +165,6 @@ def _step(x: torch.Tensor) -> torch.Tensor:
 
 
 def _dequantized(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [*map(_dequantized, value)]
     return value.dequantize() if _is_quantized(value) else value
 
 

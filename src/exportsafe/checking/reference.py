@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 import warnings
@@ -15,6 +16,7 @@ import torch
 from exportsafe.checking.devices import full_precision
 from exportsafe.checking.limits import Abandoned, Meter, deadline
 from exportsafe.checking.preservation import Backup
+from exportsafe.errors import ExportError, raised_at
 from exportsafe.runtime.binding import BoundCall, Output, collect
 from exportsafe.runtime.session import Session
 from exportsafe.structure import Path
@@ -73,27 +75,24 @@ class Reference:
         return run
 
     def run_given(self, calls: Sequence[BoundCall]) -> EagerRun:
-        """Without gradients, as a model is deployed, unless it takes some and needs them switched on."""
+        """For the user's own inputs, which the model must accept. The first sets what counts as running away.
+
+        It runs without gradients, as a model is deployed, unless it takes some and needs them switched on.
+        """
         run = self.run(calls)
         if isinstance(run.error, RuntimeError) and torch.is_grad_enabled():
             self._gradient_mode = torch.enable_grad
-            return self.run(calls)
+            run = self.run(calls)
+        if (error := run.error) is not None:
+            label = calls[len(run.results)].label
+            cause = f"the eager model fails on {label} ({type(error).__name__}: {error})"
+            raise ExportError(cause, "give inputs that it accepts", location=raised_at(error)) from error
+        measured = self.run(calls[:1], lambda: self.usage)
+        self.seconds, self.watchable = measured.seconds, measured.error is None
         return run
-
-    def calibrate(self, example: BoundCall) -> None:
-        """Measures one call, to know later what counts as running away."""
-        run = self.run([example], lambda: self.usage)
-        self.seconds = run.seconds
-        self.watchable = run.error is None
 
     def run_limited(self, calls: Sequence[BoundCall], *modes: Any, seed: int | None = None) -> EagerRun:
         """For inputs that the model was not written for."""
-
-        def meter() -> Meter:
-            operators = 2000 + 8 * self.usage.operators
-            return Meter(operators, 2**22 + 16 * self.usage.elements)
-
-        def clock() -> contextlib.AbstractContextManager[None]:
-            return deadline(1 + 20 * self.seconds)
-
+        meter = functools.partial(Meter, 2000 + 8 * self.usage.operators, 2**22 + 16 * self.usage.elements)
+        clock = functools.partial(deadline, 1 + 20 * self.seconds)
         return self.run(calls, *([*modes, meter] if self.watchable else []), clock, seed=seed)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,23 +17,60 @@ from exportsafe.runtime.session import Port
 Shapes = list[tuple[int, ...]]
 Admissible = Callable[[Shapes], bool]
 # Ways to make one variation; the first that the model accepts is used.
-Attempts = Iterator[BoundCall]
+Attempts = Iterable[BoundCall]
 Change = Callable[[torch.Tensor], torch.Tensor]
+Edge = tuple[str, tuple[torch.dtype, ...], Change]  # its label, the dtypes that it suits, and how it is made
 
 _SMALL = 1 << 14  # inputs with up to this many elements are tried at several times their size
 _ALONE = 6  # how many inputs or dimensions are also changed on their own
+_ALONE_AT_EDGES = 3  # with up to this many suited inputs, each also gets an edge's values on its own
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+
+
+def _filled(value: float, where: Callable[[torch.Tensor, int], torch.Tensor]) -> Change:
+    def change(x: torch.Tensor) -> torch.Tensor:
+        positions = torch.arange(x.numel(), device=x.device).view(x.shape)
+        return x.masked_fill(where(positions, x.numel()), value)
+
+    return change
+
+
+def _spread(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.linspace(-150, 0, x.numel(), device=x.device).view(x.shape)
+
+
+NON_FINITE_VALUES: list[Edge] = [
+    ("holding NaN", _FLOATS, _filled(math.nan, lambda at, count: at % 3 == 1)),
+    ("holding -inf", _FLOATS, _filled(-math.inf, lambda at, count: at >= count // 2)),
+    ("holding inf", _FLOATS, _filled(math.inf, lambda at, count: at % 3 == 1)),
+]
+EXTREME_VALUES: list[Edge] = [
+    ("scaled by 1e-6", _FLOATS, lambda x: x * 1e-6),
+    ("lowered by 18", _FLOATS, lambda x: x - 18),
+    ("raised by 6", _FLOATS, lambda x: x + 6),
+    ("lowered by 200", _FLOATS, lambda x: x - 200),
+    ("spread over a range of 150", _FLOATS, _spread),
+    ("rounded up to multiples of 0.5", _FLOATS, lambda x: (x * 2).ceil() / 2),
+    ("scaled by 1e9", _FLOATS, lambda x: x * 1e9),
+    ("raised by 35", (torch.int64, torch.int32), lambda x: x + 35),
+    ("raised by 50000", (torch.int64, torch.int32), lambda x: x + 50_000),
+    ("raised by 2**56", (torch.int64,), lambda x: x + 2**56),
+    ("all False", (torch.bool,), torch.zeros_like),
+    ("all True", (torch.bool,), torch.ones_like),
+]
 
 
 class Variations:
-    """The same variations every time, the most telling first."""
+    """The same variations every time, the most telling first. Only `diagnose` asks for those at the edges."""
 
     def __init__(
         self, example: BoundCall, ports: Sequence[Port], admissible: Admissible | None = None
     ) -> None:
-        self.example, self.ports, self.admissible = example, ports, admissible
+        self.example, self.admissible = example, admissible
         self.generator = torch.Generator().manual_seed(0)
-        self.dimensions = Dimensions([port.shape for port in ports], self._shapes(example))
-        self._tried = {tuple(self._shapes(example))}
+        self.dimensions = Dimensions([port.shape for port in ports], example.shapes)
+        self._names = {index: repr(port.name) for index, port in zip(example.order, ports, strict=True)}
+        self._tried = {tuple(example.shapes)}
 
     def __iter__(self) -> Iterator[Attempts]:
         for pair in itertools.zip_longest(self._values(), self._sizes()):
@@ -40,15 +78,23 @@ class Variations:
 
     def redrawn(self) -> BoundCall:
         """The example with other floating-point values of the same distribution."""
-        return self._changed("with other values", self._redraw, None) or self.example
+        return next(iter(self._changed("with other values", self._redraw, None)), self.example)
 
     def at_size(self, size: int) -> Iterator[Attempts]:
         """The example with each dynamic dimension in turn at this size."""
         for name in list(self.dimensions.sizes)[:_ALONE]:
             yield self._resize([name], (lambda n: size,))
 
-    def _shapes(self, call: BoundCall) -> Shapes:
-        return [tuple(getattr(call.leaves[index], "shape", ())) for index in call.order]
+    def at_edges(self, edges: Sequence[Edge]) -> Iterator[Attempts]:
+        """The example with unusual values, in each input that they suit and then in all of those."""
+        tensors = {i: x for i, x in enumerate(self.example.leaves) if _can_vary(x) and i in self._names}
+        for label, dtypes, change in edges:
+            suited = [index for index, x in tensors.items() if x.dtype in dtypes]
+            few = len(suited) <= _ALONE_AT_EDGES
+            singly = [[index] for index in suited] if few and len(suited) > 1 else []
+            for group in [*singly, suited] if suited else []:
+                which = " and ".join(self._names[index] for index in group) if few else "its inputs"
+                yield self._changed(f"with {which} {label}", change, change, only=group)
 
     def _values(self) -> Iterator[Attempts]:
         changes: list[tuple[str, Change, Change | None]] = [
@@ -64,8 +110,8 @@ class Variations:
             ("scaled by 100", lambda x: x * 100, None),
         ]
         for label, floats, integers in changes:
-            calls = (self._changed(label, floats, integers), self._changed(label, floats, None))
-            yield (call for call in calls[: 2 if integers else 1] if call is not None)
+            calls = self._changed(label, floats, integers)
+            yield calls + self._changed(label, floats, None) if integers else calls
         fed = sorted(self.example.order)[:_ALONE]
         alone: list[tuple[str, Change, Change]] = [
             ("set to zero", torch.zeros_like, torch.zeros_like),
@@ -73,15 +119,14 @@ class Variations:
         ]
         for (label, floats, integers), index in itertools.product(alone, fed):
             if len(fed) > 1 or not operators.is_inexact(torch.as_tensor(self.example.leaves[index])):
-                name = self.ports[self.example.order.index(index)].name
-                call = self._changed(f"with {name!r} {label}", floats, integers, only=index)
-                yield iter([call] if call else [])
+                yield self._changed(f"with {self._names[index]} {label}", floats, integers, only=[index])
 
     def _changed(
-        self, label: str, floats: Change, integers: Change | None, only: int = -1
-    ) -> BoundCall | None:
+        self, label: str, floats: Change, integers: Change | None, only: Sequence[int] = ()
+    ) -> list[BoundCall]:
+        """One call, or none if no input changes."""
         leaves, different = list(self.example.leaves), False
-        for index in self.example.order if only < 0 else [only]:
+        for index in only or self.example.order:
             leaf = leaves[index]
             tensor = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf)
             change = floats if operators.is_inexact(tensor) else integers
@@ -92,8 +137,7 @@ class Variations:
                 new = new.sort().values
             different |= not torch.equal(new, tensor)
             leaves[index] = _like(leaf, new)
-        call = self.example.with_leaves(leaves, f"{self.example.label} {label}")
-        return call if different else None
+        return [self.example.with_leaves(leaves, f"{self.example.label} {label}")] if different else []
 
     def _random(self, like: torch.Tensor, draw: Any = torch.rand) -> torch.Tensor:
         return draw(like.shape, generator=self.generator, device="cpu").to(like.device)
@@ -141,7 +185,7 @@ class Variations:
             for name in names:
                 yield self._resize([name], moves)
         yield self._resize(list(sizes), single)
-        elements = sum(torch.Size(shape).numel() for shape in self._shapes(self.example))
+        elements = sum(torch.Size(shape).numel() for shape in self.example.shapes)
         for name in names if elements <= _SMALL else []:
             yield self._resize([name], (lambda n: max(4 * n + 1, 67), lambda n: 4 * n))
         for name in names:
@@ -170,7 +214,7 @@ class Variations:
 
     def accept(self, call: BoundCall) -> None:
         """Notes that the model took this variation, so that its sizes are not tried again."""
-        self._tried.add(tuple(self._shapes(call)))
+        self._tried.add(tuple(call.shapes))
 
     def _resized(self, shapes: Shapes, label: str) -> Attempts:
         leaves = list(self.example.leaves)

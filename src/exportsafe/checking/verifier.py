@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from exportsafe.checking.comparison import dtype_name
 from exportsafe.checking.judge import Judge
 from exportsafe.checking.reference import EagerRun, Reference
 from exportsafe.checking.variations import Admissible, Attempts, Variations
-from exportsafe.errors import ExportError, raised_at
 from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import OutputReport, Report
 from exportsafe.runtime.session import GraphError, Session
@@ -53,17 +53,9 @@ class Verifier:
 
     def check_given(self) -> None:
         run = self.reference.run_given(self.calls)
-        if run.error is not None:
-            raise ExportError(
-                f"the eager model fails on {self.calls[len(run.results)].label} "
-                f"({type(run.error).__name__}: {run.error})",
-                "give inputs that the model accepts",
-                location=raised_at(run.error),
-            ) from run.error
         for path in run.omitted:
             self.report.note(f"the object at {list(path)} of the result is no output of the graph")
         self.keeps_state |= run.changed_state
-        self.reference.calibrate(self.calls[0])
         self.report.inputs = self._compare(self.calls, run, generated=False)
 
     def check_variations(self, admissible: Admissible | None, budget: float | None) -> None:
@@ -90,9 +82,7 @@ class Verifier:
         if len(run.results) < 2:
             calls = [example] * length
             run = self.reference.run_limited(calls)
-        calls = [
-            c.with_leaves(c.leaves, f"call {i + 1} of a sequence ({c.label})") for i, c in enumerate(calls)
-        ]
+        calls = [replace(c, label=f"call {i} of a sequence ({c.label})") for i, c in enumerate(calls, 1)]
         self.report.variations += bool(self._compare(calls, run, generated=True))
 
     def _check_variation(self, variations: Variations, attempts: Attempts) -> None:

@@ -30,7 +30,7 @@ from exportsafe.rules import Pattern
 from exportsafe.runtime.quiet import silenced
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import check_providers
-from exportsafe.structure import flatten
+from exportsafe.structure import copied
 from exportsafe.workflows.benchmark import DisagreementError
 
 Options = argparse.Namespace
@@ -56,9 +56,7 @@ def _load(options: Options, reference: str) -> tuple[Any, Examples]:
         stored = Examples([(args, kwargs)], shapes)
     examples = read_examples(options, model, stored)
     with preserved(model), torch.no_grad(), users_code("running the model on its inputs"):
-        for call in examples.calls:
-            leaves, spec = flatten(call)
-            args, kwargs = spec.unflatten(leaf.detach().clone() for leaf in leaves)
+        for args, kwargs in map(copied, examples.calls):
             model(*args, **kwargs)
     return model, examples
 

@@ -1,28 +1,21 @@
-"""Which of torch's own tracers is running, and what it knows about a size."""
+"""What the helpers need of torch's own tracers: which one runs, its sizes, and its table of lowerings."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.node import has_side_effect
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
-from exportsafe.compat.releases import RELEASE
+from exportsafe.compat.releases import MISSING, RELEASE, explain_missing
 
-__all__ = [
-    "allow_view",
-    "has_side_effect",
-    "has_static_value",
-    "is_compiling",
-    "is_exporting",
-    "is_jit_tracing",
-    "new_size",
-    "torch_check",
-    "tree_map",
-]
+__all__ = ["has_side_effect", "tree_leaves", "tree_map"]
 
+GENERATED_NAMES = ("self", "torch", "pytree", "fx_pytree")  # in use in the code that torch.export writes
 is_compiling = torch.compiler.is_compiling  # torch.compile or torch.export
 is_exporting = getattr(torch.compiler, "is_exporting", is_compiling)
 is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
@@ -54,3 +47,21 @@ def allow_view(x: torch.Tensor, dim: int, length: Any) -> None:
 def new_size() -> Any:
     """For a fake kernel: a size that depends on the data."""
     return torch.library.get_ctx().new_dynamic_size()
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "fake_mode")
+
+
+def register_lowering(name: str, function: Callable[..., Any]) -> None:
+    """Teaches plain torch.onnx.export one of our own operators.
+
+    `function` must have no annotations: at every export, onnxscript prints those that are not its own.
+    """
+    try:
+        from onnxscript.function_libs.torch_lib.registration import torch_op
+    except MISSING as error:
+        warnings.warn(explain_missing("exporting the helpers with torch.onnx.export", error), stacklevel=1)
+        return
+    for is_complex in (False, True):
+        torch_op(name, trace_only=True, complex=is_complex)(function)

@@ -7,7 +7,11 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
 
+__all__ = ["tree_leaves", "tree_map"]
+
+GRADIENT_SWITCH = "_set_grad_enabled"  # the name under which a function mode sees `torch.no_grad`
 outside_fake_mode = unset_fake_temporarily  # the caller may have built the model without weights
 
 
@@ -87,3 +91,8 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor | None:
 def write_count(tensor: torch.Tensor) -> int:
     """Grows with each in-place write to the tensor or its views."""
     return tensor._version
+
+
+def holds_float16(cell: Any) -> bool:
+    """Whether the packed weights of a quantized recurrent layer are float16, and not integers."""
+    return "fp16" in cell.__getstate__()[0][0]

@@ -1,10 +1,11 @@
-"""What lies behind `torch.func`."""
+"""What lies behind `torch.func`, and what autograd keeps on a tensor."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
 import os
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -44,3 +45,17 @@ def axis_of_each_leaf(dims: Any, spec: Any) -> list[Any]:
 def below_function_mode(mode: Any) -> contextlib.AbstractContextManager[Any]:
     on_top = torch.overrides._get_current_function_mode() is mode
     return torch.overrides._pop_mode_temporarily() if on_top else contextlib.nullcontext()
+
+
+def gradient_arguments(function: Any) -> tuple[Any, ...] | None:
+    """For the result of `grad` or `grad_and_value`: the function, argnums, has_aux and which of the two."""
+    names = function.__code__.co_names
+    if not function.__closure__ or {"grad_impl", "grad_and_value_impl"}.isdisjoint(names):
+        return None
+    held = inspect.getclosurevars(function).nonlocals
+    return held["func"], held["argnums"], held["has_aux"], "grad_and_value_impl" in names
+
+
+def hooks_of(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    """The functions that `register_hook` was given."""
+    return list((tensor._backward_hooks or {}).values())

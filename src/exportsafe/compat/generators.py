@@ -26,7 +26,7 @@ def identity(generator: Any) -> int:
 
 def read_state(generator: torch.Generator) -> TwisterState:
     seed, left, _, _, *words, _, spare, _, has_spare = _LAYOUT.unpack_from(generator.get_state().numpy().data)
-    return TwisterState(seed, words, len(words) + 1 - left, [spare][:has_spare])
+    return TwisterState(seed, words, len(words) + 1 - left, [spare] if has_spare else [])
 
 
 def with_state(state: TwisterState) -> torch.Generator:

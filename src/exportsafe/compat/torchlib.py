@@ -18,6 +18,7 @@ from torch.onnx._internal.fx.passes import type_promotion
 LOWEST_OPSET: int = _constants.TORCHLIB_OPSET
 DEFAULT_OPSET: int = max(torch.onnx._constants.ONNX_DEFAULT_OPSET, LOWEST_OPSET)
 IR_VERSION: int = _constants.ONNX_IR_VERSION
+EXPORTABLE_MODULE: Any = getattr(torch.onnx, "ExportableModule", ())  # older releases lack it
 TorchTensor = _core.TorchTensor
 onnx_dtype = getattr(_core, "torch_dtype_to_onnx_dtype", None) or _core._torch_dtype_to_onnx_dtype  # type: ignore[attr-defined]
 
@@ -88,3 +89,8 @@ def running_recorder() -> tuple[list[ir.Node], dict[Any, Any], int]:
     recorder = _core.current_tracer
     assert recorder is not None
     return recorder.nodes, recorder.functions, recorder.opset.version
+
+
+def has_session(program: torch.onnx.ONNXProgram) -> bool:
+    """Whether it has been run, and so holds a copy of its weights in ONNX Runtime."""
+    return program._inference_session is not None

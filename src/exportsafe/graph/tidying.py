@@ -23,6 +23,7 @@ from exportsafe.graph.values import (
     subgraphs,
     walk,
 )
+from exportsafe.structure.nodes import has_data
 
 
 def tidy(model: ir.Model) -> None:
@@ -46,11 +47,9 @@ def content_key(value: ir.Value) -> Hashable:
     tensor: Any = value.const_value
     if not is_weight(value) and tensor.size <= SMALL_SIZE and tensor.dtype != DType.STRING:
         return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
-    raw = tensor.raw if isinstance(tensor, ir.Tensor) else None
-    if raw is not None and hasattr(raw, "data_ptr") and tensor.size and type(raw).__name__ != "FakeTensor":
-        backing: Any = raw
-        if address := backing.data_ptr():
-            return tensor.dtype, tensor.shape.numpy(), str(backing.device), address, backing.stride()
+    raw: Any = tensor.raw if isinstance(tensor, ir.Tensor) else None
+    if hasattr(raw, "data_ptr") and tensor.size and has_data(raw) and (address := raw.data_ptr()):
+        return tensor.dtype, tensor.shape.numpy(), str(raw.device), address, raw.stride()
     return id(tensor)
 
 

@@ -14,10 +14,10 @@ from exportsafe.compat.compilers import (
     has_static_value,
     is_compiling,
     is_exporting,
+    register_lowering,
     torch_check,
     tree_map,
 )
-from exportsafe.compat.registry import register_lowering
 from exportsafe.errors import ExportError
 from exportsafe.helpers.arguments import refuse_torchscript, wrong_type
 from exportsafe.tracing.core.active import OWN_OPERATORS, active_trace

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.compat.compilers import GENERATED_NAMES
 from exportsafe.helpers.arguments import wrong_type
 from exportsafe.structure import Path, Spec, flatten_outputs
 
@@ -125,9 +126,7 @@ class DictModel(torch.nn.Module):
 
 def _is_plain(name: str) -> bool:
     """Whether the name can be a Python parameter in the code that torch generates."""
-    taken = (
-        keyword.iskeyword(name) or name in ("self", "torch", "pytree", "fx_pytree") or name.startswith(_OWN)
-    )
+    taken = keyword.iskeyword(name) or name in GENERATED_NAMES or name.startswith(_OWN)
     return re.fullmatch(r"[a-z][a-z0-9_]*", name) is not None and not taken
 
 

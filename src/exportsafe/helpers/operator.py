@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from exportsafe.compat.registry import register_lowering
+from exportsafe.compat.compilers import register_lowering, tree_leaves
 from exportsafe.compat.releases import CURE, MISSING, explain_missing
 from exportsafe.errors import ExportError
 from exportsafe.helpers.packing import complex_tensors, pack, unpack
@@ -48,12 +48,7 @@ def _entry(name: str) -> _Entry:
 
 def _apply(function: Callable[..., Any], packed: Sequence[Any]) -> list[torch.Tensor]:
     args, kwargs = unpack(*packed)
-    result = function(*args, **kwargs)
-    return _leaves(result)
-
-
-def _leaves(result: Any) -> list[torch.Tensor]:
-    return [result] if isinstance(result, torch.Tensor) else [x for part in result for x in _leaves(part)]
+    return tree_leaves(function(*args, **kwargs))
 
 
 def _trace(name: str, *packed: Any) -> list[torch.Tensor]:

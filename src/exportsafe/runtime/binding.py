@@ -28,6 +28,10 @@ class BoundCall:
     order: tuple[int, ...]
     label: str = ""
 
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(getattr(self.leaves[index], "shape", ())) for index in self.order]
+
     def with_leaves(self, leaves: Sequence[Any], label: str) -> BoundCall:
         return replace(self, leaves=tuple(leaves), label=label)
 

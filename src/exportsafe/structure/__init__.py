@@ -8,8 +8,8 @@
 - Complex tensors cross the boundary as `torch.view_as_real`.
 """
 
-from exportsafe.structure.flattening import flatten, flatten_outputs
+from exportsafe.structure.flattening import copied, flatten, flatten_outputs
 from exportsafe.structure.signature import STATE_IN, STATE_OUT, Signature
 from exportsafe.structure.spec import Path, Spec
 
-__all__ = ["STATE_IN", "STATE_OUT", "Path", "Signature", "Spec", "flatten", "flatten_outputs"]
+__all__ = ["STATE_IN", "STATE_OUT", "Path", "Signature", "Spec", "copied", "flatten", "flatten_outputs"]

@@ -50,6 +50,12 @@ def flatten_outputs(outputs: Any, inputs: Any) -> tuple[list[Any], Spec]:
     return flatten(outputs, numbers=True, objects=taken.__contains__)
 
 
+def copied(value: Any) -> Any:
+    """Fresh containers around copies of the tensors, for a model to do with as it likes."""
+    leaves, spec = flatten(value)
+    return spec.unflatten(leaf.detach().clone() for leaf in leaves)
+
+
 class _Walk:
     def __init__(self, is_leaf: Callable[[Path], bool]) -> None:
         self.is_leaf = is_leaf

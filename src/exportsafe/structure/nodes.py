@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.compat.compilers import is_fake
+
 MAX_DEPTH = 64
 MAX_NODES = 200_000
 
@@ -97,7 +99,7 @@ def holds_tensor(value: Any) -> bool:
 
 def has_data(value: Any) -> bool:
     """False for a meta or fake tensor."""
-    return not (isinstance(value, torch.Tensor) and (hasattr(value, "fake_mode") or value.is_meta))
+    return not (isinstance(value, torch.Tensor) and (is_fake(value) or value.is_meta))
 
 
 def same_constant(first: Any, second: Any) -> bool:

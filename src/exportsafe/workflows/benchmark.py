@@ -9,7 +9,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,16 +17,19 @@ import torch
 
 from exportsafe.checking.comparison import Comparison, layout_fault
 from exportsafe.checking.preservation import preserved
-from exportsafe.runtime.binding import as_output, bind, parameter_names
+from exportsafe.runtime.binding import Output, as_output, bind, parameter_names
+from exportsafe.runtime.quiet import first_line
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import Providers, Session, require
-from exportsafe.structure import flatten, flatten_outputs
+from exportsafe.structure import copied, flatten_outputs
+from exportsafe.workflows.stock import stock_export
 from exportsafe.workflows.verify import pair_arguments, verify
 
 Model = Callable[..., Any]
 Inputs = Sequence[tuple[Any, ...]]
 # Prepares a pass over the inputs, so that copying them is not timed.
 Contender = Callable[[], Callable[[], Any]]
+Clock = Callable[[], float]
 
 _TURN_SECONDS = 0.01
 
@@ -63,12 +66,9 @@ class Benchmark:
             cells = [
                 x.partition(":")[0] if isinstance(x, str) else f"{x * 1e3:.3g} ms" for x in sides.values()
             ]
-            ratio = (
-                f"{timing.speedup:.2f}x ({spread[0]:.2f}-{spread[1]:.2f})"
-                if (spread := timing.spread)
-                else ""
-            )
-            rows.append([name, *cells, ratio])
+            spread = timing.spread
+            speedup = f"{timing.speedup:.2f}x ({spread[0]:.2f}-{spread[1]:.2f})" if spread else ""
+            rows.append([name, *cells, speedup])
             reasons += [f"The {side} {x}" for side, x in sides.items() if isinstance(x, str)]
         return "\n".join([table(rows), *reasons])
 
@@ -94,31 +94,29 @@ def benchmark(
     if rounds < 2:
         raise ValueError(f"rounds must be at least 2, not {rounds}")
     require()
-    models = (original, rewrite)
-    _check_agreement(*(_eager_outputs(model, inputs) for model in models))
+    models = {"original": original, "rewrite": rewrite}
+    _check_agreement(_eager_outputs(original, inputs), _eager_outputs(rewrite, inputs))
+    passes = {name: functools.partial(_eager_pass, model, inputs) for name, model in models.items()}
     # Watching writes would slow the timed calls; the pass before them shows which tensors need a copy.
     with preserved(original, watch_writes=False) as first, preserved(rewrite, watch_writes=False) as second:
         with first.watching(), second.watching():
-            for model in models:
+            for model in models.values():
                 _eager_pass(model, inputs)()
-        eager = _race([functools.partial(_eager_pass, model, inputs) for model in models], rounds)
+        eager = _timing(passes, rounds)
     with tempfile.TemporaryDirectory() as folder:
-        paths = [os.path.join(folder, f"{name}.onnx") for name in ("original", "rewrite")]
-        graphs = [_graph(m, inputs, p, dynamic_shapes, providers) for m, p in zip(models, paths, strict=True)]
-        return Benchmark(eager, _race(graphs, rounds))
+        graphs = {
+            name: _graph(model, inputs, os.path.join(folder, f"{name}.onnx"), dynamic_shapes, providers)
+            for name, model in models.items()
+        }
+        return Benchmark(eager, _timing(graphs, rounds))
 
 
-def _copied(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    leaves, spec = flatten(args)
-    return spec.unflatten(leaf.detach().clone() for leaf in leaves)
-
-
-def _eager_outputs(model: Model, inputs: Inputs) -> list[list[Any]]:
+def _eager_outputs(model: Model, inputs: Inputs) -> list[list[Output]]:
     with preserved(model), torch.no_grad():
-        return [list(map(as_output, flatten_outputs(model(*_copied(args)), args)[0])) for args in inputs]
+        return [list(map(as_output, flatten_outputs(model(*copied(args)), args)[0])) for args in inputs]
 
 
-def _check_agreement(original: list[list[Any]], rewrite: list[list[Any]]) -> None:
+def _check_agreement(original: list[list[Output]], rewrite: list[list[Output]]) -> None:
     for number, (wanted, given) in enumerate(zip(original, rewrite, strict=True)):
         prefix = f"the rewrite disagrees with the original on input {number}"
         if len(wanted) != len(given):
@@ -133,7 +131,7 @@ def _check_agreement(original: list[list[Any]], rewrite: list[list[Any]]) -> Non
 
 
 def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:
-    copies = [_copied(args) for args in inputs]
+    copies = [copied(args) for args in inputs]
 
     @torch.no_grad()
     def run() -> None:
@@ -145,25 +143,13 @@ def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:
     return run
 
 
-class _Function(torch.nn.Module):
-    def __init__(self, function: Model) -> None:
-        super().__init__()
-        self.forward = functools.wraps(function)(lambda *args: function(*args))
-
-
 def _graph(
     model: Model, inputs: Inputs, path: str, dynamic_shapes: Any, providers: Providers | None
 ) -> Contender | str:
-    module = model if isinstance(model, torch.nn.Module) else _Function(model).eval()
     try:
-        with preserved(model, watch_writes=False):
-            # The exporter takes a trailing dict for keyword arguments, so give it an empty one.
-            args = _copied(inputs[0])
-            args = (*args, {}) if args and isinstance(args[-1], dict) else args
-            torch.onnx.export(module, args, path, dynamic_shapes=dynamic_shapes, dynamo=True, verbose=False)
+        stock_export(model, inputs[0], f=path, dynamic_shapes=dynamic_shapes)
     except Exception as error:
-        cause = error.__cause__ or error
-        return f"cannot export: {type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[0]}"
+        return f"cannot export: {first_line(error)}"
     report = verify(model, path, inputs, providers=providers, variations=False)
     if not report:
         return f"exports wrongly: {report.failure}"
@@ -173,30 +159,45 @@ def _graph(
     return lambda: lambda: [run() for run in runs]
 
 
-def _turn(contender: Contender) -> float:
+def _turn(contender: Contender, clock: Clock) -> float:
     """The median of as many passes as fit in one turn."""
     times: list[float] = []
-    end = time.perf_counter() + _TURN_SECONDS
-    while not times or time.perf_counter() < end:
+    end = clock() + _TURN_SECONDS
+    while not times or clock() < end:
         run = contender()
-        start = time.perf_counter()
+        start = clock()
         run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
-def _race(contenders: Sequence[Contender | str], rounds: int) -> Timing:
-    times: list[list[float]] = [[], []]
-    for number in range(rounds + 1):
-        for side in (number % 2, 1 - number % 2):
-            if not isinstance(contender := contenders[side], str):
-                times[side].append(_turn(contender))
-    times = [side[1:] for side in times]  # the first round warms up
-    original, rewrite = (
-        c if isinstance(c, str) else statistics.median(t) for c, t in zip(contenders, times, strict=True)
-    )
-    if not all(times):
+def race(
+    contenders: Mapping[str, Contender], rounds: int, seconds: float = 0, clock: Clock = time.perf_counter
+) -> dict[str, list[float]]:
+    """Each contender's time in each round. They take turns for at least so many rounds and seconds."""
+    order = list(contenders)
+    for name in order:  # to warm up
+        _turn(contenders[name], clock)
+    times: dict[str, list[float]] = {name: [] for name in order}
+    end = clock() + seconds
+    while rounds > 0 or clock() < end:
+        order.reverse()
+        for name in order:
+            times[name].append(_turn(contenders[name], clock))
+        rounds -= 1
+    return times
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    """The quartiles of the ratio, taken round by round so that a change in load cancels out."""
+    return statistics.quantiles([a / b for a, b in zip(above, below, strict=True)], n=4, method="inclusive")
+
+
+def _timing(sides: Mapping[str, Contender | str], rounds: int) -> Timing:
+    faults = {name: side for name, side in sides.items() if isinstance(side, str)}
+    times = race({name: side for name, side in sides.items() if not isinstance(side, str)}, rounds)
+    original, rewrite = (faults.get(name) or statistics.median(times[name]) for name in sides)
+    if faults:
         return Timing(original, rewrite)
-    ratios = [a / b for a, b in zip(*times, strict=True)]
-    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+    low, middle, high = ratio(times["original"], times["rewrite"])
     return Timing(original, rewrite, middle, (low, high))

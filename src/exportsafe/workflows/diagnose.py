@@ -21,11 +21,11 @@ from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows.building import Program, build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry
-from exportsafe.workflows.diagnosis.probes import check_example, example_of, make_probes
+from exportsafe.workflows.diagnosis.probes import example_of, make_probes
 from exportsafe.workflows.diagnosis.rewriting import Rewriting
 from exportsafe.workflows.diagnosis.sites import Census
-from exportsafe.workflows.diagnosis.stock import stock_export
 from exportsafe.workflows.export import TORCHSCRIPT_OPTIONS, check_options, export
+from exportsafe.workflows.stock import stock_export
 
 _FOR_EACH_CALL = ("opset_version", "custom_translation_table", "optimize")
 _FOR_THE_MODEL = ("input_names", "output_names", "dynamic_shapes", "dynamic_axes", *_FOR_EACH_CALL)
@@ -68,7 +68,7 @@ def diagnose(
     step = progress or (lambda text: None)
     with RUNNING, preserved(model, watch_writes=False), tempfile.TemporaryDirectory() as folder:
         reference = Reference(model, None)
-        keeps_state = check_example(reference, example_of(call))
+        keeps_state = reference.run_given([example_of(call)]).changed_state
         if not options.get("dynamo", True):
             step("running the TorchScript exporter")
             return _diagnose_torchscript(model, call, options)

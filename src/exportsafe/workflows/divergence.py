@@ -52,7 +52,7 @@ class _Results(CallWatcher):
         self, location: Location, function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]
     ) -> Any:
         result = function(*args, **kwargs)
-        made: list[Any] = list(operators.dense_tensors(args[:1] if result is None else result))
+        made: list[Any] = operators.dense_tensors(args[:1] if result is None else result)
         if args and any(x is args[0] and view_base(x) is not None for x in made):
             made.append(view_base(args[0]))  # a write through a view
         self.elements += sum(x.numel() for x in made)

@@ -18,6 +18,7 @@ from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import capture_program, rename_axes, unpack_program
 from exportsafe.compat.eager import outside_fake_mode
+from exportsafe.compat.torchlib import EXPORTABLE_MODULE
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.runtime import session
@@ -28,6 +29,7 @@ from exportsafe.workflows import files, remedies, torchscript, weights
 from exportsafe.workflows.building import build
 from exportsafe.workflows.own_nodes import verify_around_own_nodes
 from exportsafe.workflows.program import Program
+from exportsafe.workflows.stock import as_module
 from exportsafe.workflows.verify import VerificationError, verify_export
 
 TORCHSCRIPT_OPTIONS = torchscript.OPTIONS
@@ -78,7 +80,7 @@ def export(
     """
     check_options(model, f, options)
     given_program = model if isinstance(model, torch.export.ExportedProgram) else None
-    if _describes_its_export(model):
+    if isinstance(model, EXPORTABLE_MODULE):
         dynamo = True
         if not (isinstance(args, torch.Tensor) or args or kwargs):
             args, kwargs = model.example_arguments()
@@ -173,11 +175,6 @@ def _depends_on_mode(model: Any) -> bool:
     return isinstance(model, torch.nn.Module) and any(map(depends, model.modules()))
 
 
-def _describes_its_export(model: Any) -> bool:
-    """An `ExportableModule`, which older releases of torch lack."""
-    return isinstance(model, getattr(torch.onnx, "ExportableModule", ()))
-
-
 @dataclass
 class _Job:
     """One model on its way to a file, which may take several attempts."""
@@ -239,10 +236,7 @@ class _Job:
         imports.update(
             {domain: n for domain, n in self.domain_versions.items() if domain and domain in imports}
         )
-        module = (
-            self.model if isinstance(self.model, torch.nn.Module) else torchscript.FunctionModule(self.model)
-        )
-        program.capture_on_demand(functools.partial(capture_program, module, call))
+        program.capture_on_demand(functools.partial(capture_program, as_module(self.model), call))
         return program, call
 
     def _write(self, program: Program, call: ExampleCall, f: Any) -> Program:

@@ -12,6 +12,7 @@ import torch
 
 from exportsafe import graph, targets
 from exportsafe.compat.dispatch import pytree
+from exportsafe.compat.torchlib import has_session
 from exportsafe.errors import Location
 from exportsafe.graph.values import opset_of
 from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
@@ -111,7 +112,7 @@ class Program(torch.onnx.ONNXProgram):
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Replaces weights, and the starting values of the state, by their names in the model."""
         weights.apply_weights(self.model, state_dict)
-        if self._inference_session is not None:
+        if has_session(self):
             self.release()
 
     def save(

@@ -6,7 +6,7 @@ import contextlib
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -19,6 +19,7 @@ from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.tracing.to_onnx import OWN, OwnNode
 from exportsafe.workflows.program import Program
+from exportsafe.workflows.stock import as_module
 
 OPTIONS = {"training", "operator_export_type", "do_constant_folding", "custom_opsets"}
 OPTIONS |= {"export_modules_as_functions", "autograd_inlining"}
@@ -86,9 +87,8 @@ def build_with_torchscript(
 def _export(model: Any, call: ExampleCall, path: str, options: Mapping[str, Any]) -> None:
     from exportsafe import legacy
 
-    module = model if isinstance(model, torch.nn.Module) else FunctionModule(model)
     try:
-        legacy.export(module, call.args, path, verify=False, kwargs=call.kwargs, **options)
+        legacy.export(as_module(model), call.args, path, verify=False, kwargs=call.kwargs, **options)
     except legacy.ExportError as error:
         crash = error.crash
         if crash is None or not crash.file:
@@ -96,14 +96,3 @@ def _export(model: Any, call: ExampleCall, path: str, options: Mapping[str, Any]
         raise ExportError(
             crash.cause, crash.cure, location=Location(crash.file, crash.line or 0, crash.module or "")
         ) from error
-
-
-class FunctionModule(torch.nn.Module):
-    """torch's exporters take only modules."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)

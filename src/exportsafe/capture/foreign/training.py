@@ -11,7 +11,7 @@ import torch
 
 from exportsafe.capture.foreign import transforms
 from exportsafe.capture.foreign.attempts import attempt
-from exportsafe.compat import autograd, functorch
+from exportsafe.compat import functorch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
 from exportsafe.tracing.core.trace import current
@@ -35,7 +35,7 @@ def _transform(callee: Any, transformed: Function, call: Call, /, *args: Any, **
     """A transform runs below the function mode, which would put the leaves in and keep the sizes free."""
     leaves = function_mode().leaves
     args, kwargs = leaves.substituted((args, kwargs))
-    gradient = autograd.gradient_arguments(callee)
+    gradient = functorch.gradient_arguments(callee)
     if gradient is None:
         return transformed(*args, **kwargs)
     if not leaves.are_followed:  # or else the gradient may be differentiated in turn

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.compat import autograd, dispatch
+from exportsafe.compat import dispatch, functorch
 from exportsafe.errors import ExportError, Location
 from exportsafe.tracing.core.cells import Cell
 from exportsafe.tracing.core.journal import Place
@@ -92,7 +92,7 @@ class Leaves:
         self._leaves[id(weight)], self._weights[id(leaf)] = leaf, (leaf, weight)
         with dispatch.real_tensors():
             leaf.requires_grad = weight.requires_grad
-            for hook in autograd.hooks_of(weight) if weight.requires_grad else ():
+            for hook in functorch.hooks_of(weight) if weight.requires_grad else ():
                 leaf.register_hook(traced_hook(hook))
             earlier = weight.grad if weight.is_leaf else None
             is_unknown = id(weight) in self.trace.hints.kept_gradients or (

@@ -14,8 +14,9 @@ from exportsafe import graph
 from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.model import definition_of
 from exportsafe.checking.reference import Reference
-from exportsafe.errors import Location, caller
-from exportsafe.runtime.quiet import first_line, silenced
+from exportsafe.compat.stock import quoted_frames, was_captured
+from exportsafe.errors import Location, caller, raised_at
+from exportsafe.runtime.quiet import causes, first_line, silenced
 from exportsafe.runtime.session import GraphError, Providers, Session, Switchboard
 from exportsafe.source_files import is_user_file
 from exportsafe.workflows.diagnosis import python_code
@@ -24,7 +25,6 @@ from exportsafe.workflows.diagnosis.probes import NON_FINITE, Probe, example_of
 from exportsafe.workflows.diagnosis.replay import Exporter
 from exportsafe.workflows.diagnosis.rewriting import Rewriting
 from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
-from exportsafe.workflows.diagnosis.stock import failing_line, was_captured
 from exportsafe.workflows.diagnosis.substitution import Substitution
 from exportsafe.workflows.diagnosis.trials import Fault, GraphTrial, runtime_message
 
@@ -59,9 +59,8 @@ class Inquiry:
                 program.save(path, external_data=True)
         except Exception as error:
             self.captured = was_captured(error)
-            self.stopped = Fault(
-                EXPORT, f"torch.onnx.export fails with {first_line(error)}", failing_line(error)
-            )
+            evidence = f"torch.onnx.export fails with {first_line(error)}"
+            self.stopped = Fault(EXPORT, evidence, _failing_line(error))
             return
         try:
             session = Session(path, self.providers, isolated=True)
@@ -175,3 +174,12 @@ class Inquiry:
         self._try_our_graph(probes)
         findings = map(self.ours.finding, self.faults.values(), map(self.ours_is_right.get, probes))
         return Diagnosis(findings, self.notes)
+
+
+def _failing_line(error: BaseException) -> Location | None:
+    """From a traceback, or from the stack that torch quotes in its message."""
+    for cause in reversed(causes(error)):
+        if location := raised_at(cause):
+            return location
+    frames = [frame for cause in causes(error) for frame in quoted_frames(cause)]
+    return next((Location(file, line) for file, line in reversed(frames) if is_user_file(file)), None)

@@ -15,7 +15,7 @@ import torch
 from exportsafe.checking import operators
 from exportsafe.compat.stock import RepeatedExport
 from exportsafe.workflows.diagnosis.sites import Site, measure, put_together, tensors_in
-from exportsafe.workflows.diagnosis.stock import stock_export
+from exportsafe.workflows.stock import stock_export
 
 _LARGEST_CONSTANT = 1024
 
@@ -109,16 +109,6 @@ class Replay:
         return [*tensors_in(site.function(*args, **kwargs)), *(leaves[index] for index in site.written)]
 
 
-class _Bundle(torch.nn.Module):
-    def __init__(self, replays: Sequence[Replay]) -> None:
-        super().__init__()
-        self.computations = [replay.compute for replay in replays]
-
-    def forward(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]:
-        remaining = iter(inputs)
-        return [result for compute in self.computations for result in compute(remaining)]
-
-
 @dataclass
 class Exporter:
     """Exports many replays at once, since each run of the stock exporter has a large fixed cost."""
@@ -132,14 +122,14 @@ class Exporter:
         """Gives each replay its `path`, and yields those that cannot be exported."""
         inputs = [replay.inputs(replay.site.leaves) for replay in replays]
         shapes = [axes for replay in replays for axes in replay.dynamic_shapes()]
+
+        def bundle(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+            remaining = iter(inputs)
+            return [result for replay in replays for result in replay.compute(remaining)]
+
+        args, dynamic = (list(itertools.chain(*inputs)),), (shapes,) if any(shapes) else None
         try:
-            program = stock_export(
-                _Bundle(replays).eval(),
-                (list(itertools.chain(*inputs)),),
-                dynamic_shapes=(shapes,) if any(shapes) else None,
-                exporter=self.run,
-                **self.options,
-            )
+            program = stock_export(bundle, args, dynamic_shapes=dynamic, exporter=self.run, **self.options)
         except Exception as error:
             if len(replays) == 1:
                 yield replays[0], error

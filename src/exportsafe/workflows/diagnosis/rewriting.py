@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from exportsafe.checking.calls import function_name, spoken_name
+from exportsafe.compat.stock import DATA_DEPENDENT
 from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import catalogue
 from exportsafe.patterns.search import search
@@ -18,8 +19,6 @@ from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding
 from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
-
-_DATA_DEPENDENT = "data-dependent expression"
 
 
 class Rewriting:
@@ -85,7 +84,7 @@ class Rewriting:
         if fault.kind == LOAD and self._patterns["missing-kernel"] in search(fault.evidence):
             return "missing-kernel"
         names = self.suspects.get(line_of(fault.location), [])
-        if fault.kind == EXPORT and _DATA_DEPENDENT in fault.evidence:  # no pattern about values explains it
+        if fault.kind == EXPORT and DATA_DEPENDENT in fault.evidence:  # no pattern about values explains it
             names = [x for x in names if x in python_code.PATTERNS or self._outcome(x) == "error"]
         return fault.pattern or max(names, key=fit, default=None)
 
@@ -96,7 +95,7 @@ class Rewriting:
         pattern = self._patterns.get(name or "")
         subject = spoken_name(fault.operation) if fault.operation else "this"
         cause = pattern.cause if pattern else f"The stock exporter does not handle {subject} as eager does."
-        if not pattern and _DATA_DEPENDENT in fault.evidence:
+        if not pattern and DATA_DEPENDENT in fault.evidence:
             cause = "torch.export must know a number here that depends on a tensor's values."
         cured = is_right if is_right is not None else self.traced or line_of(location) in self.suspects
         cure = pattern.cure if pattern else ""

@@ -12,13 +12,13 @@ import torch
 from exportsafe.checking.calls import spoken_name
 from exportsafe.checking.comparison import distance, dtype_name
 from exportsafe.checking.limits import deadline
+from exportsafe.compat.stock import was_captured
 from exportsafe.runtime.quiet import first_line
 from exportsafe.runtime.session import GraphError, Switchboard, plain
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, RUN, WRONG
 from exportsafe.workflows.diagnosis.probes import EXAMPLE, EXTREME, NON_FINITE, Probe
 from exportsafe.workflows.diagnosis.replay import Exporter, Replay
 from exportsafe.workflows.diagnosis.sites import Census, Line, Site, SiteWatcher, line_of, tensors_in
-from exportsafe.workflows.diagnosis.stock import was_captured
 from exportsafe.workflows.diagnosis.trials import Fault, mismatch, runtime_message
 
 _BUNDLE = 32

@@ -16,7 +16,7 @@ from exportsafe.runtime.binding import BindingError, BoundCall, bind, parameter_
 from exportsafe.runtime.quiet import shortened
 from exportsafe.runtime.session import GraphError, Session
 from exportsafe.workflows.diagnosis.findings import RUN, WRONG
-from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe, check_example
+from exportsafe.workflows.diagnosis.probes import EXAMPLE, NON_FINITE, Probe
 
 _NOTICEABLE = 0.01
 
@@ -77,7 +77,7 @@ class GraphTrial:
     def __init__(self, model: Any, session: Session, example: BoundCall) -> None:
         self.session, self.example, self.parameters = session, example, parameter_names(model)
         self.reference = Reference(model, session)
-        check_example(self.reference, example)
+        self.reference.run_given([example])
 
     def fault(self, probe: Probe) -> Fault | None:
         def compute() -> list[torch.Tensor]:
