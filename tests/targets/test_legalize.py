@@ -153,15 +153,9 @@ def test_convolution_and_pooling_in_any_dtype(dtype, opset):
 def test_lost_precision_is_noted():
     feeds = {"x": np.array([[1.0, 2], [3, 5]])}
     model = parse("y = Det(x)", feeds)
-    model.graph[0].metadata_props["line"] = "7"
     assert [node.op_type for node in targets.unsupported(model)] == ["Det"]
     (note,) = targets.legalize(model)
-    assert (note.op, note.dtype, note.computed_in, note.metadata) == (
-        "Det",
-        "float64",
-        "float32",
-        {"line": "7"},
-    )
+    assert "no float64 kernel for Det: it is computed in float32" in note
     np.testing.assert_allclose(run(model, feeds)[0], -1, rtol=1e-6)
 
 

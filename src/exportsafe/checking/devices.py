@@ -37,12 +37,8 @@ def rehearse_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> N
         return
     if all(map(torch.is_floating_point, tensors)) and eager.operator_name(op) not in _CHECK_FLOATS:
         return
-
-    def to_cpu(x: Any) -> Any:
-        return x.to("cpu", copy=True) if isinstance(x, torch.Tensor) else x
-
     with dispatch.real_tensors():
-        args, kwargs = eager.tree_map(to_cpu, (args, kwargs))
+        args, kwargs = eager.tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), (args, kwargs))
         try:
             op(*args, **kwargs)
         except NotImplementedError:  # the CPU has no such kernel, or none for this dtype

@@ -38,7 +38,8 @@ class Dimensions:
         for dims, axis, size in sorted(named, key=lambda entry: not entry[0][entry[1]].isidentifier()):
             if not self._explain(dims[axis], size):
                 # One name on dimensions of different sizes says nothing about them.
-                dims[axis] += "'" * (dims[axis] in self.sizes and self.sizes[dims[axis]] != size)
+                if self.sizes.get(dims[axis], size) != size:
+                    dims[axis] += "'"
                 self.sizes.setdefault(dims[axis], size)
 
     def shapes(self, sizes: Mapping[str, int]) -> list[tuple[int, ...]] | None:

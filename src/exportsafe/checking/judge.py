@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -27,31 +27,26 @@ class Verdict:
     caveat: str | None = None
 
 
+@dataclass
 class Judge:
     """Judges the outputs of the last of `calls`. Further runs are made only when something differs.
 
-    Args:
+    Attributes:
         generated: the inputs are a variation, not the user's own.
         random: the eager run drew random numbers.
         unstable: the exporter's reasons why outputs are unique only up to sign or order.
         rerun: gives the graph's outputs for the same calls once more.
     """
 
-    def __init__(
-        self,
-        reference: Reference,
-        calls: Sequence[BoundCall],
-        example: BoundCall,
-        *,
-        generated: bool,
-        random: bool,
-        unstable: Sequence[str],
-        rerun: Callable[[], list[torch.Tensor]],
-    ) -> None:
-        self.reference, self.calls, self.example = reference, calls, example
-        self.generated, self.random, self.unstable, self.rerun = generated, random, unstable, rerun
-        self._reseeded: list[EagerRun] = []
-        self._perturbed: list[tuple[list[Output] | None, Perturbation]] = []
+    reference: Reference
+    calls: Sequence[BoundCall]
+    example: BoundCall
+    generated: bool
+    random: bool
+    unstable: Sequence[str]
+    rerun: Callable[[], list[torch.Tensor]]
+    _reseeded: list[EagerRun] = field(default_factory=list)
+    _perturbed: list[tuple[list[Output] | None, Perturbation]] = field(default_factory=list)
 
     def count_is_open(self, want: Sequence[Output]) -> bool:
         """Whether chance or rounding decides how many outputs there are."""
@@ -154,8 +149,10 @@ class Judge:
         return {freedom for _, mode in self._perturbed for freedom in mode.freedoms}
 
     def _causes(self) -> str:
-        empty = any("empty" in name for name in self.reference.usage.names)
-        return " or ".join([*sorted(self._freedoms()), *[UNINITIALISED] * empty, ROUNDING])
+        causes = sorted(self._freedoms())
+        if any("empty" in name for name in self.reference.usage.names):
+            causes.append(UNINITIALISED)
+        return " or ".join([*causes, ROUNDING])
 
     def _has_opaque_operators(self) -> bool:
         """Whether a decomposition can have run without being seen."""

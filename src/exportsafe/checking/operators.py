@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -52,6 +53,11 @@ def is_dense(value: Any) -> bool:
         and value.layout == torch.strided
         and not (value.is_nested or value.is_meta or value.is_quantized)
     )
+
+
+def shares_memory(tensor: torch.Tensor, others: Iterable[Any]) -> bool:
+    address = tensor.untyped_storage().data_ptr()
+    return any(is_dense(other) and other.untyped_storage().data_ptr() == address for other in others)
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

@@ -127,7 +127,8 @@ class Perturbation(eager.OperatorMode):
     def _preference(self, count: int, device: torch.device) -> torch.Tensor:
         """First to last, last to first, and then random orders."""
         if self.run < 2:
-            return torch.arange(count, device=device).flip([0] * self.run)
+            order = torch.arange(count, device=device)
+            return order.flip(0) if self.run else order
         return torch.randperm(count, generator=self.generator, device="cpu").to(device)
 
     def _pick_otherwise(
@@ -184,7 +185,7 @@ class Perturbation(eager.OperatorMode):
         if columns.ndim < 2 or not columns.numel():
             return  # only the values were asked for
         self.freedoms.add(SIGN_OR_ORDER)
-        rows = {"svd": result[-1], "qr": result[-1]}.get(kind)
+        rows = result[-1] if kind in ("svd", "qr") else None
         paired = min(columns.shape[-2:] if rows is None else (columns.shape[-1], *rows.shape[-2:]))
         # Run 0 flips every vector, and run r those whose number has bit r - 1 set, which parts each pair.
         count = math.prod(columns.shape[:-2]) * paired

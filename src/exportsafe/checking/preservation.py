@@ -143,9 +143,8 @@ class Backup:
             for name, value in eager.script_attributes(item).items():
                 self._undo.append(functools.partial(_restore_script_attribute, item, name, value))
                 held.append(value)
-            if not getattr(
-                item, "has_uninitialized_params", bool
-            )():  # a lazy module cannot be made lazy again
+            is_lazy = getattr(item, "has_uninitialized_params", lambda: False)()
+            if not is_lazy:  # once it has run, it cannot be made lazy again
                 held.append(vars(item))
         elif isinstance(item, _STANDARD_HOLDERS) or (not isinstance(item, type) and _is_users(type(item))):
             own = getattr(item, "__dict__", {})
@@ -219,12 +218,8 @@ def _same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def _restore_tensor(tensor: torch.Tensor, alias: torch.Tensor, requires_grad: bool, grad: Any) -> bool:
-    moved = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype) != (
-        alias.data_ptr(),
-        alias.shape,
-        alias.stride(),
-        alias.dtype,
-    )
+    now, before = ((x.data_ptr(), x.shape, x.stride(), x.dtype) for x in (tensor, alias))
+    moved = now != before
     if moved:
         tensor.data = alias
     if tensor.is_leaf and tensor.requires_grad != requires_grad:

@@ -145,7 +145,7 @@ class QuantizedPerturbation(Perturbation):
         return _quantize_like(other.dequantize() / factor, result)
 
     def _in_float(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        y = op(*eager.tree_map(_dequantized, args), **kwargs)
+        y = op(*eager.tree_map_only(_is_quantized, torch.dequantize, args), **kwargs)
         result = op(*args, **kwargs)
         if not _is_quantized(result) or result.qscheme() != torch.per_tensor_affine:
             return result
@@ -162,10 +162,6 @@ def _is_quantized(value: Any) -> bool:
 def _step(x: torch.Tensor) -> torch.Tensor:
     is_per_tensor = x.qscheme() == torch.per_tensor_affine
     return torch.tensor(x.q_scale()) if is_per_tensor else x.q_per_channel_scales().float()
-
-
-def _dequantized(value: Any) -> Any:
-    return value.dequantize() if _is_quantized(value) else value
 
 
 def _quantize_like(x: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

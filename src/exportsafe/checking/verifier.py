@@ -140,9 +140,8 @@ class Verifier:
         rows, first = self.report.outputs, None
         for index, (have, expected) in enumerate(zip(got, want, strict=True)):
             if index == len(rows):
-                name = (
-                    self.session.outputs[index].name if len(got) == len(self.session.outputs) else str(index)
-                )
+                ports = self.session.outputs
+                name = ports[index].name if len(got) == len(ports) else str(index)
                 rows.append(OutputReport(name, tuple(have.shape), dtype_name(have.dtype)))
             if rows[index].name in self.skipped:
                 continue
@@ -159,7 +158,7 @@ class Verifier:
         return first
 
     def _graph_failed(self, call: BoundCall, error: GraphError, generated: bool) -> None:
-        text = f"ONNX Runtime {'fails: ' * (error.kind == 'error')}{' '.join(str(error).split())}"
+        subject = "ONNX Runtime fails:" if error.kind == "error" else "ONNX Runtime"
         leaves = zip(call.leaves, self.calls[0].leaves, strict=False)
         emptied = any(isinstance(new, torch.Tensor) and old.numel() > new.numel() == 0 for new, old in leaves)
         if generated and error.node and self.tolerated and self.tolerated(error.node):
@@ -168,7 +167,7 @@ class Verifier:
             # Many of its kernels reject empty tensors. That is loud, and no fault of the graph.
             self.report.note(f"ONNX Runtime cannot run {call.label}, which is empty")
         else:
-            self._fail(call, text)
+            self._fail(call, f"{subject} {' '.join(str(error).split())}")
             self.report.failed_node = error.node
 
     def _fail(self, call: BoundCall, fault: str) -> None:

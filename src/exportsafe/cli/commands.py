@@ -22,7 +22,7 @@ from exportsafe.checking.preservation import preserved
 from exportsafe.cli.examples import Examples, read_examples
 from exportsafe.cli.loading import existing_file, load_model, users_code
 from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
-from exportsafe.errors import ExportError
+from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import documented
 from exportsafe.patterns.pages import render
 from exportsafe.patterns.search import search
@@ -106,7 +106,7 @@ def export(options: Options, progress: Progress) -> Outcome:
     return Outcome(f"{program.summary()}\nWrote {output}.", data)
 
 
-def _place(location: Any) -> dict[str, Any]:
+def _place(location: Location | None) -> dict[str, Any]:
     return {key: getattr(location, key, None) for key in ("file", "line", "module")}
 
 

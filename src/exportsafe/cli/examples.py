@@ -42,10 +42,7 @@ def read_examples(options: argparse.Namespace, model: Any, stored: Examples | No
     if options.dynamic_shapes:
         if any(shape.names for shape in options.shape):
             raise UsageError("give dynamic sizes either in --shape or in --dynamic-shapes")
-        shapes = load_object(options.dynamic_shapes)
-        if callable(shapes):
-            with users_code(f"calling {options.dynamic_shapes}"):
-                shapes = shapes()
+        shapes = _load_value(options.dynamic_shapes)
     elif options.dynamic or any(shape.names for shape in options.shape):
         shapes = _dynamic_shapes(model, calls[0], options)
     return Examples(calls, shapes)
@@ -61,16 +58,17 @@ def _random(shape: Shape) -> torch.Tensor:
     return torch.randint(256 if dtype == torch.uint8 else 2, shape.sizes).to(dtype)
 
 
+def _load_value(reference: str) -> Any:
+    """What it names, or what that returns if it is a function."""
+    value = load_object(reference)
+    with users_code(f"calling {reference}"):
+        return value() if callable(value) else value
+
+
 def _read(source: str, model: Any) -> list[Any]:
     if source.lower().endswith((".npz", ".npy")):
         return [_read_arrays(source, model)]
-    if source.lower().endswith((".pt", ".pth")):
-        value = load_tensors(source)
-    else:
-        value = load_object(source)
-        if callable(value):
-            with users_code(f"calling {source}"):
-                value = value()
+    value = load_tensors(source) if source.lower().endswith((".pt", ".pth")) else _load_value(source)
     is_several = isinstance(value, list) and value and all(type(x) is tuple for x in value)
     return value if is_several else [value]
 
@@ -102,9 +100,8 @@ def _read_arrays(name: str, model: Any) -> Any:
 def _as_call(model: Any, value: Any, source: str) -> Arguments:
     if isinstance(value, Mapping) and _takes(model, **{str(key): x for key, x in value.items()}):
         rest, args = dict(value), []
-        for name in parameter_names(
-            model
-        ):  # by position as far as possible, so that the order is the model's
+        # By position as far as possible, so that the order is the model's.
+        for name in parameter_names(model):
             if name not in rest:
                 break
             args.append(rest.pop(name))

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-__all__ = ["tree_leaves", "tree_map"]
+__all__ = ["tree_leaves", "tree_map", "tree_map_only"]
 
 GRADIENT_SWITCH = "_set_grad_enabled"  # the name under which a function mode sees `torch.no_grad`
 outside_fake_mode = unset_fake_temporarily  # the caller may have built the model without weights

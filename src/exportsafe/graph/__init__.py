@@ -1,6 +1,5 @@
 """Passes on the ONNX graph that hold on any runtime, conversion between opsets, and saving."""
 
-from exportsafe.graph.kernels import TARGETS
 from exportsafe.graph.opsets import OLDEST_REWRITTEN_OPSET, check_opset, set_opset
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
@@ -8,7 +7,6 @@ from exportsafe.graph.validity import OpsetError
 
 __all__ = [
     "OLDEST_REWRITTEN_OPSET",
-    "TARGETS",
     "OpsetError",
     "check_destination",
     "check_opset",

@@ -17,16 +17,21 @@ def dependents(model: ir.Model, sources: Collection[str], barriers: Collection[s
 
     `barriers` names the nodes that only say that the checks have passed. Their result is always [0].
     """
-    state = {value.name: value for value in model.graph.inputs}
+    carried = _carried(model.graph)
     found: set[ir.Value] = set()
     count = -1
     while count != len(found):  # loops and state carry a value back to the start
         count = len(found)
         _spread(model.graph, sources, barriers, found)
-        for output in found.intersection(model.graph.outputs):
-            if str(output.name).startswith(STATE_OUT):
-                found.add(state[STATE_IN + str(output.name).removeprefix(STATE_OUT)])
+        found.update([before for after, before in carried.items() if after in found])
     return found
+
+
+def _carried(graph: ir.Graph) -> dict[ir.Value, ir.Value]:
+    """For each output that is state, the input that it feeds in the next call."""
+    inputs = {value.name: value for value in graph.inputs}
+    outputs = [value for value in graph.outputs if str(value.name).startswith(STATE_OUT)]
+    return {value: inputs[STATE_IN + str(value.name).removeprefix(STATE_OUT)] for value in outputs}
 
 
 def _spread(
@@ -63,14 +68,11 @@ def cut(model: ir.Model, sources: Collection[str], barriers: Collection[str] = (
         for index, output in enumerate(node.outputs if node.op_type in ("If", "Loop") else ()):
             if output in lost:
                 _blank_result(node, index)
-    state = {value.name: value for value in model.graph.inputs}
+    carried = _carried(model.graph)
     for index, output in enumerate(tuple(model.graph.outputs)):
         if output in lost:
             name, output.name = str(output.name), None
-            before = (
-                state.get(STATE_IN + name.removeprefix(STATE_OUT)) if name.startswith(STATE_OUT) else None
-            )
-            stand_in = before or _zero()
+            stand_in = carried.get(output) or _zero()
             copy = ir.Value(name=name, type=stand_in.type, shape=stand_in.shape)
             model.graph.append(ir.Node("", "Identity", [stand_in], outputs=[copy]))
             model.graph.outputs[index] = copy
@@ -84,8 +86,9 @@ def _zero() -> ir.Value:
 def _blank_result(node: ir.Node, index: int) -> None:
     """Makes one result of an If or Loop a zero, so that its others can still be computed."""
     graphs, retyped = subgraphs(node), [node.outputs[index]]
+    first = 1 if node.op_type == "Loop" else 0  # a loop's body gives its condition first
     for inner in graphs:
-        inner.outputs[index + (node.op_type == "Loop")] = _zero()
+        inner.outputs[first + index] = _zero()
     if node.op_type == "Loop" and 2 + index < len(node.inputs):
         node.replace_input_with(2 + index, _zero())
         retyped.append(graphs[0].inputs[2 + index])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement
-from exportsafe.graph.validity import refuse
+from exportsafe.graph.validity import fixed, refuse
 from exportsafe.graph.values import DType, attribute, constant, dims, integers, operand, rank
 
 
@@ -28,11 +29,6 @@ def _axes(op: Builder, node: Any, target: int) -> Replacement:
         axes = _from_the_front(node, attribute(node, "axes"), target)
         node.attributes["axes"] = ir.AttrInt64s("axes", sorted(axes))
     return None
-
-
-def _fixed(node: Any, index: int, name: str, target: int) -> list[int]:
-    numbers = integers(node.inputs[index])
-    return refuse(node, target, f"its {name} must be constant there") if numbers is None else numbers
 
 
 def _as_float_attribute(value: ir.Value | None, default: float) -> float | None:
@@ -74,7 +70,7 @@ def _clip(op: Builder, node: Any, target: int) -> Replacement:
 
 
 def _pad(op: Builder, node: Any, target: int) -> Replacement:
-    pads, fill = _fixed(node, 1, "pads", target), _as_float_attribute(operand(node, 2), 0.0)
+    pads, fill = fixed(node, 1, "pads", target), _as_float_attribute(operand(node, 2), 0.0)
     if fill is None:
         refuse(node, target, "it fills only with a constant float32 there")
     node.resize_inputs(1)
@@ -84,23 +80,23 @@ def _pad(op: Builder, node: Any, target: int) -> Replacement:
 
 def _slice_axes(op: Builder, node: Any, target: int) -> Replacement:
     if operand(node, 3) is not None:
-        axes = _from_the_front(node, _fixed(node, 3, "axes", target), target)
+        axes = _from_the_front(node, fixed(node, 3, "axes", target), target)
         node.replace_input_with(3, op.constant(np.array(axes), node.inputs[3].dtype))
     return None
 
 
 def _slice_attributes(op: Builder, node: Any, target: int) -> Replacement:
-    if operand(node, 4) is not None and set(_fixed(node, 4, "steps", target)) != {1}:
+    if operand(node, 4) is not None and set(fixed(node, 4, "steps", target)) != {1}:
         refuse(node, target, "it has no steps there")
     for index, name in enumerate(("starts", "ends", "axes"), 1):
         if operand(node, index) is not None:
-            node.attributes[name] = ir.AttrInt64s(name, _fixed(node, index, name, target))
+            node.attributes[name] = ir.AttrInt64s(name, fixed(node, index, name, target))
     node.resize_inputs(1)
     return None
 
 
 def _top_count(op: Builder, node: Any, target: int) -> Replacement:
-    node.attributes["k"] = ir.AttrInt64("k", _fixed(node, 1, "k", target)[0])
+    node.attributes["k"] = ir.AttrInt64("k", fixed(node, 1, "k", target)[0])
     node.resize_inputs(1)
     return None
 
@@ -116,15 +112,18 @@ def _depth_order(op: Builder, node: Any, target: int) -> Replacement:
     return op.again(op.Gather(node.inputs[0], order, axis=1), mode=None)
 
 
+def _scale(old: int | str | None, new: int | str | None) -> float:
+    """0 where it is not known."""
+    if old is not None and old == new:
+        return 1
+    return new / old if isinstance(old, int) and isinstance(new, int) and old else 0
+
+
 def _whole_scales(node: Any, target: int) -> np.ndarray:
     """The early operators agree with the later ones where each pixel is repeated a whole number of times."""
     scales, before, after = constant(operand(node, 2)), dims(node.inputs[0]), dims(node.outputs[0])
     if (scales is None or not scales.size) and before and after:
-        ratios = [
-            new / old if isinstance(old, int) and isinstance(new, int) and old else float(old == new != None)  # noqa: E711
-            for old, new in zip(before, after, strict=True)
-        ]
-        scales = np.array(ratios, np.float32)
+        scales = np.array([_scale(old, new) for old, new in zip(before, after, strict=True)], np.float32)
     manner = [attribute(node, name) for name in ("coordinate_transformation_mode", "nearest_mode")]
     repeats = attribute(node, "mode", "nearest") == "nearest" and manner == ["asymmetric", "floor"]
     if not repeats or scales is None or not scales.size or (scales % 1).any() or scales.min() < 1:
@@ -156,13 +155,16 @@ def _other_meaning(op: Builder, node: Any, target: int) -> Replacement:
     refuse(node, target, "it has another meaning there")
 
 
-def _downwards(rule: Any, op: Builder, node: Any, target: int, upwards: bool) -> Replacement:
+def _downwards(
+    rule: Callable[..., Replacement], op: Builder, node: Any, target: int, upwards: bool
+) -> Replacement:
     return _other_meaning(op, node, target) if upwards else rule(op, node, target)
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+_REDUCED_BY = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+REDUCTIONS = [f"Reduce{name}" for name in _REDUCED_BY]
 _WITH_AXES = ("ArgMax", "ArgMin", "Compress", "Concat", "Flatten", "Hardmax", "LogSoftmax", "Softmax")
-_WITH_AXES_TOO = ("Split", "Squeeze", "TopK", "Unsqueeze", *(f"Reduce{name}" for name in _REDUCTIONS))
+_WITH_AXES_TOO = ("Split", "Squeeze", "TopK", "Unsqueeze", *REDUCTIONS)
 _RULES = {
     **{(name, 11): _axes for name in (*_WITH_AXES, *_WITH_AXES_TOO)},
     **{(name, 11): _other_meaning for name in ("If", "Loop", "OneHot", "Scan")},

@@ -11,9 +11,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from exportsafe.graph.inference import Inference, refine
-from exportsafe.graph.values import DType, dims, literal, subgraphs, walk
+from exportsafe.graph.values import DType, dims, literal, nested, subgraphs, walk
 
 Replacement = ir.Value | Sequence[ir.Value | None] | None
+END = 2**63 - 1  # of a Slice, whatever the length
 _CALL = "exportsafe.call"  # inlining hands on a call's metadata, but not its `meta`
 _INHERITED = ("location", "own")  # the line that a node comes from, and whether the user asked for it
 
@@ -126,7 +127,7 @@ def forward_output(graph: ir.Graph, old: ir.Value, new: ir.Value) -> ir.Node:
 
 def detach(node: ir.Node) -> None:
     """Makes the node and its subgraphs stop counting as users of any value."""
-    for user in (node, *(inner for graph in subgraphs(node) for inner in walk(graph))):
+    for user in (node, *nested(node)):
         for index in range(len(user.inputs)):
             user.replace_input_with(index, None)
 
@@ -153,7 +154,7 @@ def prepare(model: ir.Model) -> None:
         for node in walk(model.graph):
             if (index_text := node.metadata_props.pop(_CALL, None)) is not None:
                 node.meta.update(calls[int(index_text)].meta)
-    for graph in (model.graph, *(inner for node in walk(model.graph) for inner in subgraphs(node))):
+    for graph in model.graphs():
         for value in graph.initializers.values():
             if (tensor := value.const_value) is not None and not value.is_graph_input():
                 value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())

@@ -158,9 +158,8 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     def run(node: ir.Node, array: np.ndarray, axes: np.ndarray | None = None) -> Any:
         _require(_is_integer(array) and not attribute(node, "noop_with_empty_axes", 0))
         over = tuple(attribute(node, "axes", ()) if axes is None else axes.reshape(-1).tolist())
-        return function(array, over or None, keepdims=bool(attribute(node, "keepdims", 1))).astype(
-            array.dtype
-        )
+        keep = bool(attribute(node, "keepdims", 1))
+        return function(array, over or None, keepdims=keep).astype(array.dtype)
 
     return run
 

@@ -32,6 +32,11 @@ def newest_opset() -> int:
     return _table()["newest_opset"]
 
 
+def check_target(target: str) -> None:
+    if target not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
+
+
 def binding(node: ir.Node, opset: int) -> Binding:
     """The dtype that each type variable of the node's schema stands for."""
     inputs, outputs = typed_slots(node, opset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,19 @@ import onnx
 import onnx_ir as ir
 
 from exportsafe.graph import early_opsets
-from exportsafe.graph.editing import Builder, Replacement, apply, prepare, sweep
+from exportsafe.graph.editing import END, Builder, Replacement, Rule, apply, prepare, sweep
 from exportsafe.graph.inference import Inference, entries, type_proto
 from exportsafe.graph.kernels import newest_opset
 from exportsafe.graph.simplifications import cast_like
 from exportsafe.graph.tidying import tidy
-from exportsafe.graph.validity import OpsetError, refuse
+from exportsafe.graph.validity import OpsetError, fixed, refuse
 from exportsafe.graph.values import (
     HALVES,
     DType,
     attribute,
     dims,
     integers,
+    never_empty,
     operand,
     opset_of,
     rank,
@@ -46,9 +48,8 @@ def set_opset(model: ir.Model, version: int) -> None:
     """Converts the model in place. Run `legalize` afterwards: the kernels differ between opsets."""
     check_opset(version)
     source = opset_of(model)
-    if version != source or any(
-        (node.version or 0) > source for node in walk(model.graph) if not node.domain
-    ):
+    has_newer_nodes = any((node.version or 0) > source for node in walk(model.graph) if not node.domain)
+    if version != source or has_newer_nodes:
         prepare(model)
         sweep(model.graph, Inference(source), lambda node: None)
         for node in list(walk(model.graph)):
@@ -176,9 +177,7 @@ def _input_to_attribute(name: str, op: Builder, node: Any, target: int, upwards:
             node.resize_inputs(2)
             node.replace_input_with(1, op.constant(list(node.attributes.pop(name).value)))
         return None
-    numbers = [] if operand(node, 1) is None else integers(node.inputs[1])
-    if numbers is None:
-        refuse(node, target, f"its {name} must be constant there")
+    numbers = [] if operand(node, 1) is None else fixed(node, 1, name, target)
     if not numbers and node.op_type == "Unsqueeze" and name not in node.attributes:
         return node.inputs[0]
     if not numbers and attribute(node, "noop_with_empty_axes", 0):
@@ -208,7 +207,7 @@ def _shape_range(op: Builder, node: Any, target: int, upwards: bool) -> Replacem
     start, end = attribute(node, "start", 0), attribute(node, "end")
     if upwards or (start == 0 and end is None):
         return None
-    return op.Slice(op.Shape(node.inputs[0]), [start], [2**63 - 1 if end is None else end])
+    return op.Slice(op.Shape(node.inputs[0]), [start], [END if end is None else end])
 
 
 def _literal_zeros(op: Builder, node: Any, target: int, upwards: bool) -> Replacement:
@@ -218,9 +217,7 @@ def _literal_zeros(op: Builder, node: Any, target: int, upwards: bool) -> Replac
     (x, shape), sizes = node.inputs, entries(node.inputs[1])
     if sizes is None:
         refuse(node, target, "the rank of its result must be known there")
-    own = dims(x)
-    never_empty = own is not None and all(isinstance(size, int) and size for size in own)
-    if not never_empty and not all(isinstance(size, int) and size for size in sizes):
+    if not never_empty(dims(x)) and not never_empty(sizes):
         column = op.Reshape(x, [-1] + [1] * (len(sizes) - 1))
         x = op.Expand(column, op.Mul(op.cast(op.Greater(op.Size(x), 0), shape.dtype), [1] * len(sizes)))
     return op.again(x, shape, allowzero=None)
@@ -264,11 +261,9 @@ def _dft_axis(op: Builder, node: Any, target: int, upwards: bool) -> Replacement
         node.resize_inputs(3)
         node.replace_input_with(2, op.constant(np.int64(axis)))
         return None
-    axes = [-2] if operand(node, 2) is None else integers(node.inputs[2])
-    if axes is None:
-        refuse(node, target, "its axis must be constant there")
+    axis = -2 if operand(node, 2) is None else fixed(node, 2, "axis", target)[0]
     node.resize_inputs(2)
-    node.attributes["axis"] = ir.AttrInt64("axis", axes[0] + (rank(node.inputs[0]) or 0) * (axes[0] < 0))
+    node.attributes["axis"] = ir.AttrInt64("axis", axis + (rank(node.inputs[0]) or 0) if axis < 0 else axis)
     return None
 
 
@@ -299,11 +294,10 @@ def _group_normalization(op: Builder, node: Any, target: int, upwards: bool) -> 
 
 
 _AXES = functools.partial(_input_to_attribute, "axes")
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
 # The operators whose form or meaning changed, by the opset that changed them.
-_CHANGES: dict[tuple[str, int], Any] = {
+_CHANGES: dict[tuple[str, int], Callable[..., Replacement]] = {
     **early_opsets.CHANGES,
-    **{(f"Reduce{name}", 18): _AXES for name in _REDUCTIONS},
+    **{(name, 18): _AXES for name in early_opsets.REDUCTIONS if name != "ReduceSum"},
     **{(name, 13): _AXES for name in ("ReduceSum", "Squeeze", "Unsqueeze")},
     **{(name, 13): _softmax_axis for name in ("Softmax", "LogSoftmax", "Hardmax")},
     ("Split", 13): functools.partial(_input_to_attribute, "split"),
@@ -323,7 +317,7 @@ _NEW_CHOICES = {
     ("mode", "wrap"): 19,
     ("coordinate_transformation_mode", "half_pixel_symmetric"): 19,
 }
-_WRITTEN_OUT: dict[str, Any] = {
+_WRITTEN_OUT: dict[str, Rule] = {
     "CastLike": cast_like,
     "GreaterOrEqual": functools.partial(_less_or_equal, "Greater"),
     "LayerNormalization": _layer_normalization,

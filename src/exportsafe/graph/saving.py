@@ -10,11 +10,12 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from exportsafe.graph.values import DType, is_weight, subgraphs, walk
+from exportsafe.graph.values import DType, is_weight
 from exportsafe.structure import STATE_IN
 
 # A protobuf holds under 2 GiB; the rest is room for the nodes.
@@ -50,10 +51,10 @@ def save(
     weights = [value for value in _weights(model) if not str(value.name).startswith(STATE_IN)]
     omitted = [] if include_initializers else weights
     left_out = set(omitted)
-    values = [value for value in _initializers(model) if value not in left_out]
-    sizes = {value: _size_in_bytes(value) for value in values}
+    values = [value for graph in model.graphs() for value in graph.initializers.values()]
+    sizes = {value: _size_in_bytes(value) for value in values if value not in left_out}
     external = external_data or sum(sizes.values()) > _INLINE_LIMIT
-    outside = [value for value in values if external and sizes[value] > _ALWAYS_INLINE_BYTES]
+    outside = [value for value, size in sizes.items() if external and size > _ALWAYS_INLINE_BYTES]
     if not outside:
         destination = destination.resolve()  # write through a link; data must lie beside the given name
 
@@ -104,11 +105,6 @@ def _data_path(path: Path) -> Path:
     return path.with_name(path.name + ".data")
 
 
-def _initializers(model: ir.Model) -> list[ir.Value]:
-    graphs = [model.graph, *(inner for node in walk(model.graph) for inner in subgraphs(node))]
-    return [value for graph in graphs for value in graph.initializers.values()]
-
-
 def _weights(model: ir.Model) -> list[ir.Value]:
     return [value for value in model.graph.initializers.values() if is_weight(value)]
 
@@ -121,18 +117,17 @@ def _size_in_bytes(value: ir.Value) -> int:
 
 
 def _write_data(values: list[ir.Value], path: Path) -> dict[ir.Value, ir.TensorProtocol]:
-    """Streams the tensors into one file, and returns references to them."""
+    """Streams the tensors into one file, and returns references to them.
+
+    onnx-ir's own writer leaves the smaller tensors at any offset, so a runtime maps them misaligned.
+    """
     references: dict[ir.Value, ir.TensorProtocol] = {}
     with path.open("wb") as file:
         for value in values:
-            tensor = value.const_value
-            assert tensor is not None
+            tensor: Any = value.const_value
             file.write(bytes(-file.tell() % (_ALIGNMENT if tensor.nbytes >= _ALIGNED_FROM_BYTES else 64)))
             offset = file.tell()
-            if hasattr(tensor, "tofile"):
-                tensor.tofile(file)
-            else:
-                file.write(tensor.tobytes())
+            tensor.tofile(file)
             shape, name = ir.Shape(tensor.shape.numpy()), str(value.name)
             references[value] = ir.ExternalTensor(
                 path.name, offset, tensor.nbytes, tensor.dtype, shape=shape, name=name
@@ -152,20 +147,21 @@ def _serialize(
     finally:
         for value, original in originals.items():
             value.const_value = original
-    names = {value.name for value in omitted}
-    for index in reversed(range(len(proto.graph.initializer))):
-        if proto.graph.initializer[index].name in names:
-            del proto.graph.initializer[index]
+    _delete(proto.graph.initializer, omitted)
     return proto
 
 
 def _declare_inputs(proto: onnx.ModelProto, weights: list[ir.Value]) -> None:
     added = [value for value in weights if not value.is_graph_input()]
     proto.graph.input.extend(ir.serde.serialize_value(value) for value in added)
-    names = {value.name for value in added}
-    for index in reversed(range(len(proto.graph.value_info))):
-        if proto.graph.value_info[index].name in names:
-            del proto.graph.value_info[index]
+    _delete(proto.graph.value_info, added)
+
+
+def _delete(entries: Any, values: list[ir.Value]) -> None:
+    names = {value.name for value in values}
+    for index in reversed(range(len(entries))):
+        if entries[index].name in names:
+            del entries[index]
 
 
 def _publish(staged: Path, destination: Path, has_data: bool) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.inference import entries
 from exportsafe.graph.values import (
     HALVES,
@@ -21,12 +21,13 @@ from exportsafe.graph.values import (
     dims,
     integers,
     is_constant,
+    is_used,
     made_by,
+    never_empty,
     operand,
     rank,
 )
 
-_INT64_MAX = 2**63 - 1
 _SIGNIFICAND_BITS = {DType.BFLOAT16: 8, DType.FLOAT16: 11, DType.FLOAT: 24, DType.DOUBLE: 53}
 
 
@@ -99,7 +100,7 @@ def _reshape(op: Builder, node: Any) -> Replacement:
         return None
     if (None not in target and target == dims(x)) or (target == [-1] and rank(x) == 1):
         return x if is_constant(shape) or _reads_only_sizes(shape) else None
-    never_zero = all(isinstance(size, int) and size != 0 for size in target)
+    never_zero = never_empty(target)
     inner = made_by(x, "Reshape", "Squeeze", "Unsqueeze", "Flatten")
     if inner and (literal_zeros or never_zero) and all(map(is_constant, inner.inputs[1:])):
         return op.again(inner.inputs[0], shape)
@@ -153,7 +154,7 @@ def _slice(op: Builder, node: Any) -> Replacement:
     sizes = dims(x) or []
     for axis, end in zip(axes, ends, strict=False):
         size = sizes[axis] if -len(sizes) <= axis < len(sizes) else None
-        if end < (size if isinstance(size, int) else _INT64_MAX):
+        if end < (size if isinstance(size, int) else END):
             return None
     return x
 
@@ -188,7 +189,7 @@ def _scatter_all_rows(op: Builder, node: Any) -> Replacement:
 
 
 def _dropout(op: Builder, node: Any) -> Replacement:
-    mask_needed = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+    mask_needed = any(map(is_used, node.outputs[1:]))
     idle = operand(node, 2) is None or [0] in (integers(node.inputs[2]), integers(node.inputs[1]))
     return node.inputs[0] if idle and not mask_needed else None
 
@@ -215,12 +216,12 @@ def _split_to_sequence(op: Builder, node: Any) -> Replacement:
         lengths = [min(int(step), length - start) for start in range(0, length, int(step))]
     else:
         return None
-    if not lengths or not all(
-        made_by(use.node.outputs[0], *SEQUENCE_READERS) for use in node.outputs[0].uses()
-    ):
+    readers = [use.node for use in node.outputs[0].uses()]
+    if not lengths or not all(made_by(reader.outputs[0], *SEQUENCE_READERS) for reader in readers):
         return None
-    parts = op.Split(x, lengths, axis=axis, outputs=len(lengths)) if len(lengths) > 1 else None
-    if parts is None:
+    if len(lengths) > 1:
+        parts = op.Split(x, lengths, axis=axis, outputs=len(lengths))
+    else:
         parts = [x] if lengths == [length] else [op.Split(x, lengths, axis=axis)]
     if split is None and not attribute(node, "keepdims", 1):
         parts = [op.Squeeze(part, [axis]) for part in parts]

@@ -16,19 +16,20 @@ from exportsafe.graph.values import (
     dims,
     is_check,
     is_constant,
+    is_used,
     is_weight,
     made_by,
+    nested,
     opset_of,
     schema_of,
     subgraphs,
-    walk,
 )
 from exportsafe.structure.nodes import has_data
 
 
 def tidy(model: ir.Model) -> None:
     _remove_dead_nodes(model.graph, opset_of(model))
-    graphs = [model.graph, *(inner for node in walk(model.graph) for inner in subgraphs(node))]
+    graphs = list(model.graphs())
     for graph in graphs:
         _own_outputs(graph)
     constants = _collect_constants(graphs)
@@ -53,13 +54,9 @@ def content_key(value: ir.Value) -> Hashable:
     return id(tensor)
 
 
-def _is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
-
-
 def _remove_dead_nodes(graph: ir.Graph, opset: int) -> None:
     for node in reversed(graph):
-        if not any(map(_is_used, node.outputs)) and not _holds_check(node):
+        if not any(map(is_used, node.outputs)) and not any(map(is_check, (node, *nested(node)))):
             detach(node)
             graph.remove(node)
             continue
@@ -69,19 +66,13 @@ def _remove_dead_nodes(graph: ir.Graph, opset: int) -> None:
             _remove_dead_nodes(subgraph, opset)
 
 
-def _holds_check(node: ir.Node) -> bool:
-    return is_check(node) or any(is_check(inner) for graph in subgraphs(node) for inner in walk(graph))
-
-
 def _drop_unused_outputs(node: ir.Node, opset: int) -> None:
     """Kernels skip the work for an optional output that is left off, such as MaxPool's indices."""
     schema = schema_of(node.op_type, opset)
     if schema is None or node.op_type == "BatchNormalization" or len(node.outputs) > len(schema.outputs):
         return
     count, optional = len(node.outputs), onnx.defs.OpSchema.FormalParameterOption.Optional
-    while (
-        count > 1 and schema.outputs[count - 1].option == optional and not _is_used(node.outputs[count - 1])
-    ):
+    while count > 1 and schema.outputs[count - 1].option == optional and not is_used(node.outputs[count - 1]):
         count -= 1
     node.resize_outputs(count)
 
@@ -144,7 +135,10 @@ class _Names:
 
 
 def _name_uniquely(graphs: list[ir.Graph], constants: list[ir.Value]) -> None:
-    """The model's inputs, outputs and weights choose first."""
+    """The model's inputs, outputs and weights choose first.
+
+    A failure is found by its node's name, and onnx-ir's NameFixPass lets subgraphs repeat names.
+    """
     main = graphs[0]
     values = [*main.inputs, *main.outputs, *main.initializers.values()]
     values += sorted(constants, key=lambda value: bool(value.meta.get("literal")))
@@ -156,5 +150,5 @@ def _name_uniquely(graphs: list[ir.Graph], constants: list[ir.Value]) -> None:
             values += node.outputs
     names = _Names()
     for value in dict.fromkeys(values):
-        if value.name != "" or _is_used(value):  # an empty name leaves an optional output off
+        if value.name != "" or is_used(value):  # an empty name leaves an optional output off
             value.name = names.claim(value.name or ("const" if value.producer() is None else "val"))

@@ -7,7 +7,7 @@ from typing import NoReturn
 import onnx
 import onnx_ir as ir
 
-from exportsafe.graph.values import schema_of, subgraphs, typed_slots
+from exportsafe.graph.values import integers, schema_of, subgraphs, typed_slots
 
 
 class OpsetError(ValueError):
@@ -20,6 +20,12 @@ class OpsetError(ValueError):
 
 def refuse(node: ir.Node, target: int, reason: str) -> NoReturn:
     raise OpsetError(f"{node.op_type} cannot be written in opset {target}: {reason}", node)
+
+
+def fixed(node: ir.Node, index: int, name: str, target: int) -> list[int]:
+    """An input that is an attribute in the opset `target`."""
+    numbers = integers(node.inputs[index])
+    return refuse(node, target, f"its {name} must be constant there") if numbers is None else numbers
 
 
 def form_fault(node: ir.Node, opset: int) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,10 @@ def is_constant(value: ir.Value | None) -> bool:
     return value is not None and value.const_value is not None and not value.is_graph_input()
 
 
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def is_weight(value: ir.Value) -> bool:
     """An initializer of the model's own, as opposed to a constant that its code spelled out."""
     return value.is_initializer() and not value.meta.get("literal")
@@ -68,6 +72,16 @@ def dims(value: ir.Value | None) -> list[int | str | None] | None:
     if value is None or value.shape is None:
         return None
     return [size if isinstance(size, int) else size.value for size in value.shape]
+
+
+def never_empty(sizes: Sequence[int | str | None] | None) -> bool:
+    return sizes is not None and all(isinstance(size, int) and size for size in sizes)
+
+
+def dtype_name(dtype: ir.DataType | None) -> str:
+    """As torch spells it."""
+    name = str(dtype).lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 def operand(node: ir.Node, index: int) -> ir.Value | None:
@@ -118,8 +132,13 @@ def walk(graph: ir.Graph) -> Iterator[ir.Node]:
     """Every node at any depth, each before the nodes of its subgraphs."""
     for node in graph:
         yield node
-        for subgraph in subgraphs(node):
-            yield from walk(subgraph)
+        yield from nested(node)
+
+
+def nested(node: ir.Node) -> Iterator[ir.Node]:
+    """The nodes of its subgraphs, at any depth."""
+    for subgraph in subgraphs(node):
+        yield from walk(subgraph)
 
 
 def opset_of(model: ir.Model) -> int:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -161,14 +160,8 @@ def _copied(values: Any) -> Any:
 def _through_torch(helper: str, run: Callable[[], T]) -> T:
     if torch.compiler.is_dynamo_compiling():
         return run()
-    with _naming_the_cure(helper):
-        return run()
-
-
-@contextlib.contextmanager
-def _naming_the_cure(helper: str) -> Iterator[None]:
     try:
-        yield
+        return run()
     except Exception as error:
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise ExportError(

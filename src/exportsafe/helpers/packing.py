@@ -15,7 +15,6 @@ import torch
 Packed = tuple[list[str], list[Any], list[Any], list[float]]  # layout, tensors, integers, floats
 _CONSTANTS = {"none": None, "true": True, "false": False}
 _DTYPES = {str(dtype): dtype for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
-_NUMBER_DTYPES = {"float": torch.float64, "bool": torch.bool}
 
 
 def pack(value: Any) -> Packed:
@@ -39,8 +38,8 @@ def _append(value: Any, packed: Packed) -> None:
         floats.append(float(value))
     elif isinstance(value, (torch.SymFloat, torch.SymBool)):
         layout.append("item")
-        kind = "float" if isinstance(value, torch.SymFloat) else "bool"
-        tensors.append(torch.scalar_tensor(value, dtype=_NUMBER_DTYPES[kind]))  # type: ignore[arg-type]
+        dtype = torch.float64 if isinstance(value, torch.SymFloat) else torch.bool
+        tensors.append(torch.scalar_tensor(value, dtype=dtype))  # type: ignore[arg-type]
     elif isinstance(value, complex):
         layout.append("complex")
         floats.extend([value.real, value.imag])

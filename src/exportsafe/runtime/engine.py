@@ -145,8 +145,7 @@ def serve() -> None:
     except Exception as error:
         broken = ("import", str(error))
 
-    engine: Any = None
-    kept: dict[str, Engine] = {}
+    engines: dict[str, Engine] = {}  # by path
     while True:
         try:
             command, arguments = pickle.load(sys.stdin.buffer)
@@ -155,17 +154,14 @@ def serve() -> None:
         reply: tuple[str | None, Any]
         try:
             if command == "open":
-                engine = Engine(*arguments, quiet=True)  # type: ignore[misc]
-                reply = (None, engine.describe())
-            elif command == "switch":
-                if arguments[0] not in kept:
-                    kept[arguments[0]] = Engine(*arguments, quiet=True)  # type: ignore[misc]
-                engine = kept[arguments[0]]
-                reply = (None, engine.describe())
+                path, providers, threads = arguments
+                engines[path] = Engine(path, providers, threads, quiet=True)
+                reply = (None, engines[path].describe())
             elif command == "run":
-                reply = (None, engine.run(*arguments))
+                path, feed = arguments
+                reply = (None, engines[path].run(feed))
             else:
-                engine, kept = None, {}
+                engines.clear()
                 continue
         except Exception as error:
             reply = ("provider" if isinstance(error, UnusableProviderError) else "error", str(error))

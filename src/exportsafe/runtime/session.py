@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import importlib.util
 import os
 import re
@@ -29,14 +30,7 @@ _LACKS_OPERATOR = (
     r"Could not find an implementation for {}\(",
     r"Failed to find kernel for (\S+\.)?{}\(",
 )
-_DTYPE_NAMES = {
-    "float": "float32",
-    "double": "float64",
-    "float8e4m3fn": "float8_e4m3fn",
-    "float8e4m3fnuz": "float8_e4m3fnuz",
-    "float8e5m2": "float8_e5m2",
-    "float8e5m2fnuz": "float8_e5m2fnuz",
-}
+_DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 class GraphError(RuntimeError):
@@ -68,7 +62,7 @@ class Port(NamedTuple):
     @property
     def dtype(self) -> torch.dtype | None:
         name = self.type.rstrip(")").rpartition("(")[2]
-        return getattr(torch, _DTYPE_NAMES.get(name, name), None)
+        return getattr(torch, _DTYPE_NAMES.get(name, name).replace("float8", "float8_"), None)
 
 
 def available() -> bool:
@@ -88,8 +82,8 @@ def require() -> None:
 
 def warm_up() -> None:
     """Starts the verifying process in the background, so that it is ready when it is needed."""
-    if available():
-        worker.warm_up()
+    require()
+    worker.warm_up()
 
 
 def check_providers(providers: Providers) -> None:
@@ -103,22 +97,29 @@ def check_providers(providers: Providers) -> None:
 
 
 class Switchboard:
-    """Many small graphs in one worker process, each opened once. It must be closed."""
+    """Graphs in one worker process, each opened once, and again after a crash. It must be closed."""
 
     def __init__(self, providers: Providers | None = None) -> None:
         self._options = (list(providers or [CPU]), _CHECKING_THREADS)
         self._worker = worker.acquire()
+        self._opened: dict[str, dict[str, Any]] = {}
 
     def open(self, path: str) -> dict[str, Any]:
         if not self._worker.alive:
-            self._worker = worker.acquire()
-        return _unwrap(*self._worker.ask("switch", path, *self._options, timeout=_LOAD_SECONDS))
+            self._worker, self._opened = worker.acquire(), {}
+        if path not in self._opened:
+            reply = self._worker.ask("open", path, *self._options, timeout=_LOAD_SECONDS)
+            self._opened[path] = _unwrap(*reply)
+        return self._opened[path]
+
+    def run_arrays(self, path: str, feed: dict[str, np.ndarray], timeout: float) -> list[Any]:
+        self.open(path)
+        return _unwrap(*self._worker.ask("run", path, feed, timeout=timeout))
 
     def run(self, path: str, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
         description = self.open(path)
         inputs, outputs = ([Port(*port) for port in description[side]] for side in ("inputs", "outputs"))
-        feed = {port.name: _to_array(x, port) for port, x in zip(inputs, tensors, strict=True)}
-        arrays = _unwrap(*self._worker.ask("run", feed, timeout=timeout))
+        arrays = self.run_arrays(path, _feed(inputs, tensors), timeout)
         return [_to_tensor(array, port) for array, port in zip(arrays, outputs, strict=True)]
 
     def close(self) -> None:
@@ -137,7 +138,7 @@ class Session:
         providers: Providers | None = None,
         *,
         isolated: bool = False,
-        threads: int | None = None,
+        threads: int = 0,
     ) -> None:
         require()
         path = os.path.abspath(path)
@@ -145,12 +146,10 @@ class Session:
             raise FileNotFoundError(errno.ENOENT, "No such ONNX file", path)
         if isinstance(providers, str):
             raise TypeError(f"providers must be a list, such as [{providers!r}]")
-        threads = threads or (_CHECKING_THREADS if isolated else 0)
-        self._arguments = (path, list(providers or [CPU]), threads)
         self._state: dict[str, np.ndarray] = {}
-        self._worker = worker.acquire() if isolated else None
+        self._path, self._board = path, Switchboard(providers) if isolated else None
         try:
-            description = self._open()
+            description = self._board.open(path) if self._board else self._open_here(providers, threads)
             self.signature = Signature.from_metadata(description["metadata"])
         except BaseException:
             self.close()
@@ -172,17 +171,14 @@ class Session:
 
     def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
         """One call. Only an isolated session can honour `timeout`."""
-        feed = {port.name: _to_array(x, port) for port, x in zip(self.inputs, tensors, strict=True)}
-        if self._worker is None:
+        feed = _feed(self.inputs, tensors) | self._state
+        if self._board is not None:
+            arrays = self._board.run_arrays(self._path, feed, timeout)
+        else:
             try:
-                arrays = self._engine.run(feed | self._state)
+                arrays = self._engine.run(feed)
             except Exception as error:
                 raise GraphError(str(error)) from None
-        else:
-            if not self._worker.alive:
-                self._worker = worker.acquire()
-                self._open()
-            arrays = _unwrap(*self._worker.ask("run", feed | self._state, timeout=timeout))
         outputs = []
         for port, array in zip(self._results, arrays, strict=True):
             if port.name in self._carried:
@@ -193,19 +189,16 @@ class Session:
 
     def prepared(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
         """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""
-        feed = {port.name: _to_array(x, port) for port, x in zip(self.inputs, tensors, strict=True)}
-        return lambda: self._engine.run(feed)
+        return functools.partial(self._engine.run, _feed(self.inputs, tensors))
 
     def close(self) -> None:
-        if self._worker is not None:
-            worker.release(self._worker)
-            self._worker = None
+        if self._board is not None:
+            self._board.close()
+            self._board = None
 
-    def _open(self) -> dict[str, Any]:
-        if self._worker is not None:
-            return _unwrap(*self._worker.ask("open", *self._arguments, timeout=_LOAD_SECONDS))
+    def _open_here(self, providers: Providers | None, threads: int) -> dict[str, Any]:
         try:
-            self._engine = Engine(*self._arguments)
+            self._engine = Engine(self._path, list(providers or [CPU]), threads)
         except Exception as error:
             return _unwrap("provider" if isinstance(error, UnusableProviderError) else "error", str(error))
         return self._engine.describe()
@@ -234,6 +227,10 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to_dense()
     tensor = tensor.cpu().resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
+def _feed(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
+    return {port.name: _to_array(x, port) for port, x in zip(ports, tensors, strict=True)}
 
 
 def _to_array(tensor: torch.Tensor, port: Port) -> np.ndarray:

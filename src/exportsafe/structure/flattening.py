@@ -107,13 +107,11 @@ def _take_apart(value: Any, objects: Callable[[type], bool]) -> tuple[TreeNode, 
         return TreeNode("namedtuple", cls, extras=own), dict(zip(cls._fields, value, strict=True))
     if isinstance(value, tuple) and hasattr(cls, "n_sequence_fields"):
         names = getattr(cls, "__match_args__", ())
-        return TreeNode("structseq", cls), dict(
-            zip(names, value, strict=True) if len(names) == len(value) else enumerate(value)
-        )
+        keys = names if len(names) == len(value) else range(len(value))
+        return TreeNode("structseq", cls), dict(zip(keys, value, strict=True))
     if isinstance(value, (list, tuple)):
-        return TreeNode("list" if isinstance(value, list) else "tuple", cls, extras=own), dict(
-            enumerate(value)
-        )
+        kind = "list" if isinstance(value, list) else "tuple"
+        return TreeNode(kind, cls, extras=own), dict(enumerate(value))
     if isinstance(value, collections.deque):
         return TreeNode("deque", collections.deque, value=value.maxlen), dict(enumerate(value))
     if own and holds_tensor(value):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -20,11 +19,12 @@ from exportsafe.graph.values import (
     RANDOM_OPS,
     DType,
     attribute,
+    dtype_name,
+    nested,
     operand,
     opset_of,
     subgraphs,
     typed_slots,
-    walk,
 )
 from exportsafe.targets.expansions import expansion_for
 from exportsafe.targets.onnxruntime.check_placement import move_tie
@@ -82,26 +82,9 @@ _DTYPE_ATTRIBUTE_OPS = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Note:
-    """An operator that is computed with less precision than the model asked for."""
-
-    op: str
-    dtype: str
-    computed_in: str
-    node: str = ""
-    metadata: dict[str, str] = field(default_factory=dict, compare=False)
-
-    def __str__(self) -> str:
-        return (
-            f"ONNX Runtime has no {self.dtype} kernel for {self.op}: "
-            f"it is computed in {self.computed_in}, and precision is lost"
-        )
-
-
-def legalize(model: ir.Model, target: str = "cpu") -> list[Note]:
+def legalize(model: ir.Model, target: str = "cpu") -> list[str]:
     """Rewrites the model in place, and returns a note for each node that loses precision."""
-    _check_target(target)
+    kernels.check_target(target)
     prepare(model)
     legalizer = _Legalizer(model, target)
     sweep(model.graph, legalizer.inference, legalizer.visit)
@@ -115,7 +98,7 @@ def legalize(model: ir.Model, target: str = "cpu") -> list[Note]:
 
 def unsupported(model: ir.Model, target: str = "cpu") -> list[ir.Node]:
     """The standard nodes that ONNX Runtime cannot run. Only adds annotations to the model."""
-    _check_target(target)
+    kernels.check_target(target)
     opset, found = opset_of(model), []
 
     def visit(node: ir.Node) -> None:
@@ -132,22 +115,13 @@ def unsupported(model: ir.Model, target: str = "cpu") -> list[ir.Node]:
     return found
 
 
-def _check_target(target: str) -> None:
-    if target not in kernels.TARGETS:
-        raise ValueError(f"target must be one of {', '.join(kernels.TARGETS)}, not {target!r}")
-
-
-def _spelled(dtype: ir.DataType) -> str:
-    return {DType.FLOAT: "float32", DType.DOUBLE: "float64"}.get(dtype, dtype.name.lower())
-
-
 class _Legalizer:
     def __init__(self, model: ir.Model, target: str) -> None:
         self.opset, self.target = opset_of(model), target
         self.inference = Inference(self.opset)
         self._draws = Draws(model)
         self._rewrite_inference = Inference(_REWRITE_OPSET)
-        self.notes: list[Note] = []
+        self.notes: list[str] = []
 
     def visit(self, node: ir.Node) -> None:
         """The nodes that replace this one are visited next, so a rewrite need not mind their dtypes."""
@@ -186,7 +160,7 @@ class _Legalizer:
         for new in added or ():
             if final and new.op_type == node.op_type:
                 new.meta.setdefault("repaired", True)
-            for each in (*(inner for graph in subgraphs(new) for inner in walk(graph)), new):
+            for each in (*nested(new), new):
                 convert(each, _REWRITE_OPSET, self.opset)
         return added
 
@@ -202,8 +176,9 @@ class _Legalizer:
             return False
         lost = [s for s in bound if chosen[s] not in (bound[s], *_substitutes(node.op_type, bound[s], True))]
         if lost:
-            dtype, used = _spelled(bound[lost[0]]), _spelled(chosen[lost[0]])
-            self.notes.append(Note(node.op_type, dtype, used, node.name or "", dict(node.metadata_props)))
+            dtype, used = dtype_name(bound[lost[0]]), dtype_name(chosen[lost[0]])
+            lack = f"ONNX Runtime has no {dtype} kernel for {node.op_type}"
+            self.notes.append(f"{lack}: it is computed in {used}, and precision is lost")
         apply(functools.partial(self._cast_around, bound, chosen), node, self.inference)
         return True
 
@@ -252,8 +227,10 @@ def _substitutes(op_type: str, dtype: ir.DataType, exact: bool) -> Iterator[ir.D
     if dtype.is_integer() or dtype == DType.BOOL:
         tests_only = op_type in ("IsInf", "IsNaN", "NonZero")
         if exact and op_type in _SELECTING:
-            yield from [DType.FLOAT] * (dtype.bitwidth <= 16 or tests_only)
-            yield from [DType.DOUBLE] * (dtype.bitwidth <= 32)
+            if dtype.bitwidth <= 16 or tests_only:
+                yield DType.FLOAT
+            if dtype.bitwidth <= 32:
+                yield DType.DOUBLE
         elif not exact:
             yield from (DType.DOUBLE, DType.FLOAT)
     elif dtype == DType.DOUBLE and not exact:

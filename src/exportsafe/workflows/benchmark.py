@@ -146,8 +146,11 @@ def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:
 def _graph(
     model: Model, inputs: Inputs, path: str, dynamic_shapes: Any, providers: Providers | None
 ) -> Contender | str:
+    args = copied(inputs[0])
+    if args and isinstance(args[-1], dict):
+        args += ({},)  # the exporter takes a trailing dict for keyword arguments
     try:
-        stock_export(model, inputs[0], f=path, dynamic_shapes=dynamic_shapes)
+        stock_export(model, args, f=path, dynamic_shapes=dynamic_shapes)
     except Exception as error:
         return f"cannot export: {first_line(error)}"
     report = verify(model, path, inputs, providers=providers, variations=False)

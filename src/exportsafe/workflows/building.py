@@ -23,8 +23,6 @@ from exportsafe.workflows import weights
 from exportsafe.workflows.node_metadata import describe_scopes
 from exportsafe.workflows.program import Applied, Program
 
-__all__ = ["Applied", "Program", "build"]
-
 OWN_OPERATORS.update(onnx_ops.OPERATORS)
 
 
@@ -32,27 +30,25 @@ def build(
     model: Callable[..., Any],
     call: ExampleCall,
     output_names: Sequence[str] | None = None,
-    opset: int | None = None,
+    opset_version: int | None = None,
     optimize: bool = True,
     disable: Collection[str] = (),
     target: str = "cpu",
-    translations: Mapping[Any, Callable[..., Any]] | None = None,
+    custom_translation_table: Mapping[Any, Callable[..., Any]] | None = None,
     survey: Survey | None = None,
     keep_weights: bool = False,
 ) -> Program:
-    """`keep_weights` leaves each weight as the model has it, for a caller who will supply them."""
-    requested, opset = opset, torchlib.DEFAULT_OPSET if opset is None else opset
+    """The options are `export`'s. `keep_weights` leaves each weight as it is, for a caller to supply."""
+    opset = torchlib.DEFAULT_OPSET if opset_version is None else opset_version
+    translations = dict(custom_translation_table or {})
     graph.check_opset(opset)
-    if target not in graph.TARGETS:
-        raise ValueError(f"target must be one of {', '.join(graph.TARGETS)}, not {target!r}")
+    kernels.check_target(target)
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
-    settings = Settings(
-        max(opset, torchlib.LOWEST_OPSET), target, rules(disabled), dict(translations or {}), disabled
-    )
+    settings = Settings(max(opset, torchlib.LOWEST_OPSET), target, rules(disabled), translations, disabled)
     settings.survey = survey
     captured = capture(model, call, settings, output_names)
     describe_scopes(captured.model.graph, model)
-    if requested is None:
+    if opset_version is None:
         own = [node for node in walk(captured.model.graph) if OWN in node.meta and not node.domain]
         opset = max([opset, *(node.version or 0 for node in own)])
     program = Program(captured.model, [Applied(*x) for x in captured.applied], [*captured.warnings], target)
@@ -86,7 +82,7 @@ def _finish(program: Program, opset: int, optimize: bool, target: str) -> None:
         lacking = [node for node in targets.unsupported(model, target) if schema_of(node.op_type, opset)]
         places = dict.fromkeys(node.meta.get("location") for node in lacking)
         program.applied += [Applied("missing-kernel", place) for place in places]
-        program.warnings += dict.fromkeys(map(str, targets.legalize(model, target)))
+        program.warnings += dict.fromkeys(targets.legalize(model, target))
         if target != "portable":
             _check_kernels(targets.unsupported(model, target), opset)
         if opset < graph.OLDEST_REWRITTEN_OPSET:

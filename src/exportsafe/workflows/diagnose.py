@@ -16,19 +16,20 @@ from exportsafe.checking.preservation import preserved
 from exportsafe.checking.reference import RUNNING, Reference
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.quiet import shortened, silenced
-from exportsafe.runtime.session import check_providers, require, warm_up
-from exportsafe.tracing.core.settings import Survey
-from exportsafe.workflows.building import Program, build
+from exportsafe.runtime.session import check_providers, warm_up
+from exportsafe.workflows import torchscript
+from exportsafe.workflows.building import build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry
 from exportsafe.workflows.diagnosis.probes import example_of, make_probes
 from exportsafe.workflows.diagnosis.rewriting import Rewriting
 from exportsafe.workflows.diagnosis.sites import Census
-from exportsafe.workflows.export import TORCHSCRIPT_OPTIONS, check_options, export
+from exportsafe.workflows.export import check_options, export
 from exportsafe.workflows.stock import stock_export
 
 _FOR_EACH_CALL = ("opset_version", "custom_translation_table", "optimize")
 _FOR_THE_MODEL = ("input_names", "output_names", "dynamic_shapes", "dynamic_axes", *_FOR_EACH_CALL)
+_FOR_OUR_GRAPH = ("output_names", "disable", "target", *_FOR_EACH_CALL)
 
 
 def diagnose(
@@ -72,16 +73,17 @@ def diagnose(
         if not options.get("dynamo", True):
             step("running the TorchScript exporter")
             return _diagnose_torchscript(model, call, options)
-        require()
         check_providers(providers or ())
         warm_up()
 
         step("tracing the model")
-        ours = Rewriting(functools.partial(_build, model, call, options))
+        settings = {name: options[name] for name in options.keys() & _FOR_OUR_GRAPH}
+        ours = Rewriting(functools.partial(build, model, call, **settings))
         step("choosing other inputs")
         probes, cut_short = make_probes(reference, call, ours.survey.thresholds, keeps_state)
         inquiry = Inquiry(model, call, ours, reference, probes, providers, folder)
-        inquiry.notes += [f"only {len(probes)} inputs were tried, to save time"] * cut_short
+        if cut_short:
+            inquiry.notes.append(f"only {len(probes)} inputs were tried, to save time")
         step("running torch.onnx.export and checking its graph")
         inquiry.try_stock_graph(stock)
         if inquiry.stopped or inquiry.failures:
@@ -93,24 +95,10 @@ def diagnose(
         return inquiry.diagnosis()
 
 
-def _build(model: Any, call: ExampleCall, options: Mapping[str, Any], survey: Survey) -> Program:
-    return build(
-        model,
-        call,
-        options.get("output_names"),
-        options.get("opset_version"),
-        options.get("optimize", True),
-        options.get("disable", ()),
-        options.get("target", "cpu"),
-        options.get("custom_translation_table"),
-        survey,
-    )
-
-
 def _diagnose_torchscript(model: Any, call: ExampleCall, options: Mapping[str, Any]) -> Diagnosis:
     from exportsafe import legacy
 
-    shared = {"input_names", "output_names", "opset_version", "dynamic_axes", *TORCHSCRIPT_OPTIONS}
+    shared = {"input_names", "output_names", "opset_version", "dynamic_axes", *torchscript.OPTIONS}
     notes = ["for the TorchScript exporter, only its first crash is looked for"]
     with silenced():
         crash = legacy.locate(

@@ -10,7 +10,7 @@ import contextlib
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from exportsafe.checking.comparison import Comparison
 from exportsafe.checking.reference import Reference
 from exportsafe.compat.eager import view_base
 from exportsafe.errors import Location
+from exportsafe.graph.values import nested
 from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import Departure
 from exportsafe.runtime.session import GraphError, Providers, Session, plain
@@ -97,15 +98,17 @@ def find_departure(
     for value, tensor in computed.items():
         node = value.producer()
         assert node is not None
-        source = node.metadata_props.get(SOURCE_KEY)
+        source = _source(node)
         if source is None or not _leaves_its_line(value, source) or in_eager.holds(tensor):
             continue
-        lines = {source, *_inner_sources(node)}
+        lines = {source, *(inner.metadata_props.get(SOURCE_KEY, source) for inner in nested(node))}
         missing = [r for line in lines for r in by_line[line] if not in_graph.holds(r.value)]
         alike = [r for r in missing if (r.value.dtype, r.value.ndim) == (tensor.dtype, tensor.ndim)]
         line = int(source.rpartition(":")[2])
         if alike and len(lines) == 1:
-            own = {v: x for v, x in computed.items() if _source(v) == source and not in_eager.holds(x)}
+            own = {
+                v: x for v, x in computed.items() if _source(v.producer()) == source and not in_eager.holds(x)
+            }
             pairs = ((r, v) for r in missing for v, x in own.items() if x.shape == r.value.shape)
             first, culprit = next(pairs, (alike[-1], value))
             return _departure(first.operation, first.location, culprit)
@@ -123,23 +126,12 @@ def _departure(operation: str, location: Location, value: ir.Value) -> Departure
     return Departure(operation, location.file, location.line, location.source, node)
 
 
-def _source(value: ir.Value) -> str | None:
-    node = value.producer()
+def _source(node: ir.Node | None) -> str | None:
     return None if node is None else node.metadata_props.get(SOURCE_KEY)
 
 
 def _leaves_its_line(value: ir.Value, source: str) -> bool:
-    return value.is_graph_output() or any(
-        user.metadata_props.get(SOURCE_KEY) != source for user in value.consumers()
-    )
-
-
-def _inner_sources(node: ir.Node) -> Iterator[str]:
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            for inner in ir.traversal.RecursiveGraphIterator(attribute.as_graph()):
-                if SOURCE_KEY in inner.metadata_props:
-                    yield inner.metadata_props[SOURCE_KEY]
+    return value.is_graph_output() or any(_source(user) != source for user in value.consumers())
 
 
 def _graph_values(

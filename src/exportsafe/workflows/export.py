@@ -23,16 +23,15 @@ from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.runtime import session
 from exportsafe.runtime.report import Report
-from exportsafe.runtime.session import Providers, require
+from exportsafe.runtime.session import Providers
 from exportsafe.structure.nodes import has_data
 from exportsafe.workflows import files, remedies, torchscript, weights
 from exportsafe.workflows.building import build
 from exportsafe.workflows.own_nodes import verify_around_own_nodes
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.stock import as_module
-from exportsafe.workflows.verify import VerificationError, verify_export
+from exportsafe.workflows.verify import VerificationError, verify_file
 
-TORCHSCRIPT_OPTIONS = torchscript.OPTIONS
 _WITHOUT_EFFECT = {"profile", "dump_exported_program", "fallback"}
 
 
@@ -98,7 +97,6 @@ def export(
             "the model is in training mode, and is exported as such; call model.eval() first", stacklevel=2
         )
     if verify and (providers is not None or session.available()):
-        require()
         session.warm_up()
     elif verify:
         warnings.warn(
@@ -122,17 +120,14 @@ def export(
     layout = files.Layout(dynamo and bool(external_data), export_params, keep_initializers_as_inputs)
     job = _Job(model, describe, layout, verify, providers, options.get("custom_opsets") or {})
     if dynamo:
-        settings: dict[str, Any] = {
-            "output_names": output_names,
-            "opset": opset_version,
-            "optimize": optimize,
-        }
-        settings |= {"disable": disable, "target": target, "translations": custom_translation_table}
+        settings: dict[str, Any] = {"output_names": output_names, "opset_version": opset_version}
+        settings |= {"optimize": optimize, "disable": disable, "target": target}
+        settings["custom_translation_table"] = custom_translation_table
         settings["keep_weights"] = keep_initializers_as_inputs or not export_params
         with outside_fake_mode():
             program = job.export(f, settings)
     else:
-        options = {name: options[name] for name in options.keys() & TORCHSCRIPT_OPTIONS}
+        options = {name: options[name] for name in options.keys() & torchscript.OPTIONS}
         if keep_initializers_as_inputs:
             options["keep_initializers_as_inputs"] = True
         program = job.export_with_torchscript(f, output_names, opset_version, dynamic_axes, options)
@@ -149,7 +144,7 @@ def export(
 
 
 def check_options(model: Any, f: Any, options: Mapping[str, Any]) -> None:
-    if unknown := sorted(options.keys() - TORCHSCRIPT_OPTIONS - _WITHOUT_EFFECT):
+    if unknown := sorted(options.keys() - torchscript.OPTIONS - _WITHOUT_EFFECT):
         raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
     if not callable(model):
         raise TypeError(
@@ -218,7 +213,7 @@ class _Job:
         )
 
         def with_dynamo() -> Program:
-            settings = {"output_names": output_names, "opset": opset}
+            settings = {"output_names": output_names, "opset_version": opset}
             return self._write(*self._build(settings, ExportQuestion()), None)
 
         with torchscript.in_exported_mode(self.model, options):
@@ -260,15 +255,9 @@ class _Job:
             return True
 
         def compare(file: Path, skipped: Collection[str]) -> Report:
-            return verify_export(
-                self.model,
-                file,
-                call.args,
-                call.kwargs,
-                providers=self.providers,
-                admissible=call.admits,
-                tolerated=is_check,
-                skipped=skipped,
+            calls = [(call.args, call.kwargs)]
+            return verify_file(
+                self.model, file, calls, self.providers, call.admits, tolerated=is_check, skipped=skipped
             )
 
         report = program.report = verify_around_own_nodes(program.model, path, call, self.providers, compare)
@@ -278,9 +267,8 @@ class _Job:
             if report.departure:
                 location = Location(report.departure.file, report.departure.line)
                 recorded = filter(None, (node.meta.get("location") for node in nodes.values()))
-                location = next(
-                    (x for x in recorded if str(x) == str(location)), location
-                )  # with its callers
+                # The record has the line's callers too.
+                location = next((x for x in recorded if str(x) == str(location)), location)
             raise VerificationError(report, location=location)
         prefixes = tuple(f"output {name!r} " for name in report.unverified)
         program.warnings += [note for note in report.notes if note.startswith(prefixes)]

@@ -15,12 +15,13 @@ from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.compat import onnx_ops
 from exportsafe.errors import ExportError
 from exportsafe.graph import cutting
-from exportsafe.graph.values import dims, walk
+from exportsafe.graph.values import dims, dtype_name, walk
 from exportsafe.runtime.binding import bind
 from exportsafe.runtime.report import OutputReport, Report
 from exportsafe.runtime.session import GraphError, Providers, Session
 from exportsafe.structure import STATE_OUT
 from exportsafe.tracing.to_onnx import CHECKS_PASSED, OWN
+from exportsafe.workflows.verify import unloadable
 
 # Verifies a file, except for the outputs named.
 Compare = Callable[[Path, Collection[str]], Report]
@@ -29,7 +30,6 @@ _CANNOT_RUN = "which ONNX Runtime cannot run"
 _PLACEHOLDER = "for which the eager model computes only a placeholder"
 _MOST_PLACEHOLDER_CALLS = 100_000  # a loop that waits for the node's result never ends on zeros
 _RUN_SECONDS = 1800
-_SPELLED_DTYPES = {ir.DataType.FLOAT: "float32", ir.DataType.DOUBLE: "float64"}
 
 
 class _NewPlaceholder(BaseException):
@@ -76,9 +76,8 @@ class _Verification:
         report = self._try_what_can_run(call, providers)
         if not report:
             return report
-        self.reasons |= {
-            node: _PLACEHOLDER for node in self.own if node.meta[OWN].has_placeholder
-        } | self.reasons
+        placeholders = [node for node in self.own if node.meta[OWN].has_placeholder]
+        self.reasons |= {node: _PLACEHOLDER for node in placeholders if node not in self.reasons}
         named = [node for node in self.own if node.meta[OWN].onnx_dtypes]
         while len(notes := self._unverifiable()) < len(self.outputs):
             watcher = _Placeholders(self.reasons, named)
@@ -103,9 +102,7 @@ class _Verification:
                     session = Session(path, providers, isolated=True)
                 except GraphError as error:
                     if not (lacking := self._blamed_for(error)):
-                        return Report(
-                            failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node
-                        )
+                        return unloadable(error)
                     self.reasons |= lacking
                     continue
                 with contextlib.closing(session):
@@ -159,7 +156,7 @@ class _Verification:
         for value in self.outputs:
             if value.name in notes:
                 shape = tuple(size if isinstance(size, int) else -1 for size in dims(value) or ())
-                dtype = _SPELLED_DTYPES.get(value.dtype) or str(value.dtype).lower()  # type: ignore[arg-type]
+                dtype = dtype_name(value.dtype)
                 rows[value.name] = OutputReport(value.name, shape, dtype, math.nan, fully_compared=False)
                 report.note(f"output {value.name!r} {notes[value.name]}")
         if notes:

@@ -19,6 +19,10 @@ Retry = Callable[..., Program]
 
 _MOST_LINES_TRIED = 3
 _ANYWAY = "verify=False writes the file as it is"
+_WITHOUT_VARIATIONS = (
+    "if the model never gets such an input, export with verify=False and run "
+    "exportsafe.verify(..., variations=False) on inputs of your own"
+)
 
 
 def with_eager_branches(
@@ -28,9 +32,11 @@ def with_eager_branches(
 
     Gives the refusal instead if that cannot be converted, and None if it is no better.
     """
+    if not asked:
+        return None
     singly = [[line] for line in _by_suspicion(asked, error.location)[:_MOST_LINES_TRIED]]
     refusal = None
-    for lines in [*singly, None] if len(asked) > 1 else [None] * len(asked):
+    for lines in [*singly, None] if len(asked) > 1 else [None]:
         question = ExportQuestion(lines)
         try:
             program = retry(question=question)
@@ -104,11 +110,9 @@ def general_cure(error: VerificationError, program: Program) -> str:
         old_runtime_advice(),
         "check the nodes of your own symbolics and translations" if own else "please report this as a bug",
         error.report.departure and "an exportsafe.Pattern can give this line's operator another form",
-        error.report.failed_input not in (None, "the example")
-        and "if the model never gets such an input, export with verify=False and run "
-        "exportsafe.verify(..., variations=False) on inputs of your own",
+        _WITHOUT_VARIATIONS if error.report.failed_input not in (None, "the example") else _ANYWAY,
     ]
-    return "; ".join([*(cure for cure in cures if cure), *[_ANYWAY] * (not cures[-1])])
+    return "; ".join(cure for cure in cures if cure)
 
 
 def _same_line(first: Location | None, second: Location | None) -> bool:

@@ -43,11 +43,8 @@ def in_exported_mode(model: Any, options: Mapping[str, Any]) -> Iterator[None]:
     """That exporter follows `training`, which is EVAL by default, whatever mode the model is in."""
     mode = options.get("training", torch.onnx.TrainingMode.EVAL)
     is_set = isinstance(model, torch.nn.Module) and mode != torch.onnx.TrainingMode.PRESERVE
-    modes = (
-        {module: module.training for module in model.modules() if hasattr(module, "training")}
-        if is_set
-        else {}
-    )
+    modules = model.modules() if is_set else ()
+    modes = {module: module.training for module in modules if hasattr(module, "training")}
     try:
         if modes:
             model.train(mode == torch.onnx.TrainingMode.TRAINING)

@@ -14,7 +14,7 @@ from exportsafe.checking.verifier import Verifier
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.binding import BindingError, bind, parameter_names
 from exportsafe.runtime.report import Report
-from exportsafe.runtime.session import GraphError, Providers, Session, require, warm_up
+from exportsafe.runtime.session import GraphError, Providers, Session, warm_up
 from exportsafe.workflows.divergence import find_departure
 from exportsafe.workflows.files import as_binary_file
 
@@ -61,6 +61,7 @@ def verify(
         providers: ONNX Runtime's execution providers. One that cannot be used is an error.
         variations: also try other values and sizes, derived from the first input.
         admissible: given the shapes of the graph's inputs, tells whether a variation may have them.
+            A complex input's shape is torch's own.
         timeout: seconds after which one run of the graph is stopped and reported.
 
     Returns:
@@ -69,35 +70,9 @@ def verify(
     if not callable(model):
         raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
     calls = pair_arguments(inputs, kwargs)
-    require()
     warm_up()
     with as_binary_file(file_or_program) as path:
-        budget = _VARIATION_SECONDS
-        return _verify(model, path, calls, providers, variations, admissible, budget, timeout, None)
-
-
-def verify_export(
-    model: Callable[..., Any],
-    path: str | os.PathLike[str],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    providers: Providers | None = None,
-    admissible: Admissible | None = None,
-    budget: float | None = None,
-    tolerated: Callable[[str], bool] | None = None,
-    skipped: Collection[str] = (),
-) -> Report:
-    """The check inside `export`, on its one example.
-
-    Args:
-        admissible: gets the shapes of the graph's inputs, in order; a complex input's is torch's own.
-        budget: seconds for the variations; by default a small share of what the export took.
-        tolerated: tells from a node's name whether it is a deliberate check, which may stop a variation.
-        skipped: the outputs not to compare.
-    """
-    calls = [(args, kwargs or {})]
-    return _verify(model, path, calls, providers, True, admissible, budget, None, tolerated, skipped)
+        return verify_file(model, path, calls, providers, admissible, variations, _VARIATION_SECONDS, timeout)
 
 
 def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
@@ -109,32 +84,36 @@ def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
     return list(zip(inputs, keywords, strict=True))
 
 
-def _verify(
+def unloadable(error: GraphError) -> Report:
+    return Report(failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node)
+
+
+def verify_file(
     model: Callable[..., Any],
     path: str | os.PathLike[str],
     arguments: Sequence[Arguments],
     providers: Providers | None,
-    variations: bool,
     admissible: Admissible | None,
-    budget: float | None,
-    timeout: float | None,
-    tolerated: Callable[[str], bool] | None,
+    variations: bool = True,
+    budget: float | None = None,
+    timeout: float | None = None,
+    tolerated: Callable[[str], bool] | None = None,
     skipped: Collection[str] = (),
 ) -> Report:
+    """What `verify` and `export` share. `Verifier` explains the options."""
     try:
         session = Session(path, providers, isolated=True)
     except GraphError as error:
-        return Report(failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node)
+        return unloadable(error)
     with contextlib.closing(session), RUNNING:
         calls = []
         for number, (args, kwargs) in enumerate(arguments):
             label = f"input {number}" if len(arguments) > 1 else "the example"
             try:
-                calls.append(
-                    dataclasses.replace(bind(session, args, kwargs, parameter_names(model)), label=label)
-                )
+                call = bind(session, args, kwargs, parameter_names(model))
             except BindingError as error:
                 return Report(session.provider, failure=f"on {label}, {error}", failed_input=label)
+            calls.append(dataclasses.replace(call, label=label))
         verifier = Verifier(model, session, calls, timeout, tolerated, skipped)
         verifier.check_given()
         if variations and verifier.report:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, constant, integers, made_by, operand, rank, reduced_axes
 
-_END = 2**63 - 1
 _MOVERS = ("Expand", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 _LOOK_BACK = 6
 
@@ -44,7 +43,7 @@ def _filled_like_reduced(op: Builder, x: ir.Value, axis: int, reduction: str) ->
 
 
 def _sum_along(op: Builder, x: ir.Value, axis: int) -> ir.Value:
-    last = op.Slice(op.CumSum(x, np.int64(axis)), [-1], [_END], [axis])
+    last = op.Slice(op.CumSum(x, np.int64(axis)), [-1], [END], [axis])
     return op.Slice(
         op.Concat(last, _filled_like_reduced(op, x, axis, "ReduceSum"), axis=axis), [0], [1], [axis]
     )
@@ -56,7 +55,7 @@ def _product_along(op: Builder, x: ir.Value, axis: int) -> ir.Value:
 
     def halve(body: Builder, factors: ir.Value) -> list[ir.Value]:
         padded = body.Concat(factors, ones, axis=axis)
-        left, right = body.Slice(padded, [0], [-1], [axis], [2]), body.Slice(padded, [1], [_END], [axis], [2])
+        left, right = body.Slice(padded, [0], [-1], [axis], [2]), body.Slice(padded, [1], [END], [axis], [2])
         halved = body.Mul(left, right)
         return [body.Greater(body.Gather(body.Shape(halved), np.int64(axis)), 1), halved]
 

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, operand, rank
-
-_END = 2**63 - 1
 
 
 class _Geometry:
@@ -94,13 +92,13 @@ def _conv_transpose(op: Builder, node: Any) -> Replacement:
     reach = op.Mul(op.Sub(kernel, 1), geometry.dilations)
     extra = list(attribute(node, "output_padding", [0] * count))
     spread = op.Pad(spread, op.Concat([0, 0], reach, [0, 0], op.Add(reach, extra), axis=0))
-    ends = [-(pad + stride - 1) or _END for pad, stride in zip(geometry.after, strides, strict=True)]
+    ends = [-(pad + stride - 1) or END for pad, stride in zip(geometry.after, strides, strict=True)]
     spread = op.Slice(spread, geometry.before, ends, spatial)
 
     grouped = op.Reshape(weight, op.Concat([groups, -1], op.Shape(weight, start=1), axis=0))
     swapped = op.Transpose(grouped, perm=[0, 2, 1, *range(3, count + 3)])
     swapped = op.Reshape(swapped, op.Concat([-1], op.Shape(swapped, start=2), axis=0))
-    mirrored = op.Slice(swapped, [-1] * count, [-_END] * count, spatial, [-1] * count)
+    mirrored = op.Slice(swapped, [-1] * count, [-END] * count, spatial, [-1] * count)
     geometry.strides, geometry.before, geometry.after = [1] * count, [0] * count, [0] * count
     return _add_bias(op, _convolve(op, spread, mirrored, geometry, groups), operand(node, 2), count)
 
@@ -124,9 +122,9 @@ def _max_pool(op: Builder, node: Any) -> Replacement:
     largest = op.ReduceMax(windows, geometry.taps)
     results = [op.Squeeze(largest, geometry.taps)]
     if len(node.outputs) > 1:
-        places = geometry.windows(op, _positions(op, x, DType.INT64), kernel, _END, _END)
+        places = geometry.windows(op, _positions(op, x, DType.INT64), kernel, END, END)
         results.append(
-            op.ReduceMin(op.Where(op.Equal(windows, largest), places, _END), geometry.taps, keepdims=0)
+            op.ReduceMin(op.Where(op.Equal(windows, largest), places, END), geometry.taps, keepdims=0)
         )
     return results
 

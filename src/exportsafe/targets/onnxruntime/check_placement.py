@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, replace
 from exportsafe.graph.inference import Inference
-from exportsafe.graph.values import DType, dims, integers, made_by, subgraphs, walk
+from exportsafe.graph.values import DType, dims, integers, made_by, nested
 
 _WORTH_MOVING = 4096  # elements; a smaller copy costs less than a fusion that the move might prevent
 _GUESSED_SIZE = 128
@@ -31,7 +31,8 @@ def move_tie(graph: ir.Graph, inference: Inference) -> None:
         return
     sizes, zero = total.inputs
     reader = made_by(sizes, "Shape")
-    if not (reader.inputs[0] is result if reader else integers(sizes) == dims(result) is not None):
+    is_fixed_shape = dims(result) is not None and integers(sizes) == dims(result)
+    if not (reader.inputs[0] is result if reader else is_fixed_shape):
         return  # it has been merged with a Reshape of the model's
     users = {
         use.node for value in (*last.outputs, *(reader.outputs if reader else ())) for use in value.uses()
@@ -62,7 +63,6 @@ def _varying(graph: ir.Graph) -> set[Any]:
     """What depends on an input. A tie on anything else would keep the runtime from folding it."""
     found: set[Any] = set(graph.inputs)
     for node in graph:
-        readers = (node, *(inner for subgraph in subgraphs(node) for inner in walk(subgraph)))
-        if any(value in found for reader in readers for value in reader.inputs):
+        if any(value in found for reader in (node, *nested(node)) for value in reader.inputs):
             found.update(node.outputs)
     return found

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, constant, dims, integers, made_by, operand, rank
 
-_INT64_MAX = 2**63 - 1
 _BINARY = ("Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub")
 _ELEMENTWISE = {*_BINARY, "Abs", "Cast", "Clip", "Cos", "Exp", "Log", "Neg", "Pow", "Reciprocal", "Relu"}
 _ELEMENTWISE |= {"Sigmoid", "Sin", "Softplus", "Sqrt", "Tanh"}
@@ -69,7 +68,7 @@ def _slice_of_selection(op: Builder, node: Any) -> Replacement:
         start = op.Gather(np.arange(length, dtype=np.int64) * rows, start)
         merged = op.Reshape(x, [*sizes[:axis], length * rows, *sizes[axis + 2 :]])
         return cut(merged, start, op.Add(start, rows), axes)
-    stop = op.Where(op.Equal(start, -1), np.array([_INT64_MAX]), op.Add(start, 1))
+    stop = op.Where(op.Equal(start, -1), np.array([END]), op.Add(start, 1))
     # An index out of range leaves no element, and Squeeze fails as Gather would have.
     return op.Squeeze(cut(x, start, stop, [a + 1 for a in axes]), [axis])
 

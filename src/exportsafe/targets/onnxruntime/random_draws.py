@@ -14,7 +14,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement
+from exportsafe.graph.editing import END, Builder, Replacement
 from exportsafe.graph.values import RANDOM_OPS, DType, attribute, walk
 
 _DRAWING_OPS = RANDOM_OPS - {"Dropout"}
@@ -65,4 +65,4 @@ class Draws:
         self._streams += 1
         logits, spare = node.inputs[0], 1 + self._streams % 4
         padded = op.Pad(logits, [spare, 0, 0, 0])
-        return op.Slice(*op.again(padded), [spare], [2**63 - 1], [0])
+        return op.Slice(*op.again(padded), [spare], [END], [0])

@@ -20,6 +20,7 @@ from exportsafe.graph.values import (
     integers,
     is_constant,
     made_by,
+    never_empty,
     operand,
     rank,
     reduced_axes,
@@ -55,12 +56,8 @@ def _folds_at_load(value: ir.Value | None, depth: int = _LOOK_BACK) -> bool:
 
 
 def _scalar(value: ir.Value) -> float | None:
-    tensor = value.const_value
-    return (
-        float(tensor.numpy().reshape(()))
-        if tensor is not None and is_constant(value) and tensor.size == 1
-        else None
-    )
+    tensor = value.const_value if is_constant(value) else None
+    return float(tensor.numpy().reshape(())) if tensor is not None and tensor.size == 1 else None
 
 
 def _passes_for(number: float, value: ir.Value) -> bool:
@@ -174,7 +171,7 @@ def _mean(op: Builder, node: Any) -> Replacement:
         return None
     if sizes is not None:
         reduced = [sizes[axis] for axis in axes if -len(sizes) <= axis < len(sizes)] if axes else sizes
-        if all(isinstance(size, int) and size for size in reduced):
+        if never_empty(reduced):
             return None
     return op.Div(*op.again(*node.inputs), op.cast(op.Greater(op.Size(x), 0), x.dtype))
 
@@ -211,8 +208,7 @@ def _sigmoid(op: Builder, node: Any) -> Replacement:
 def _nothing_to_divide(op: Builder, node: Any) -> Replacement:
     """The integer kernels reject a divisor of zero even where the dividend is empty."""
     a, b = node.inputs
-    sizes = dims(a)
-    if sizes is not None and all(isinstance(n, int) and n for n in sizes):
+    if never_empty(dims(a)):
         return None
     return op.again(a, op.Where(op.Equal(op.Size(a), 0), op.constant(1, b.dtype), b))
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from exportsafe import graph
 from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.model import definition_of
 from exportsafe.checking.reference import Reference
@@ -27,6 +26,7 @@ from exportsafe.workflows.diagnosis.rewriting import Rewriting
 from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
 from exportsafe.workflows.diagnosis.substitution import Substitution
 from exportsafe.workflows.diagnosis.trials import Fault, GraphTrial, runtime_message
+from exportsafe.workflows.files import as_binary_file
 
 
 @dataclasses.dataclass
@@ -81,15 +81,12 @@ class Inquiry:
 
     def examine_python(self, census: Census) -> None:
         """Where there is a stock graph, it must have been seen to fail in a way that fits."""
-        ours, sources = self.ours, python_code.Sources()
+        ours = self.ours
         if not self.captured:
-            self._add(python_code.conversions(census, ours.applied, ours.traced, sources))
+            self._add(python_code.conversions(census, ours.applied, ours.traced))
         for faults, seen in (
-            (python_code.frozen_sizes(ours.applied, sources), self._failure(lambda probe: probe.resized)),
-            (
-                python_code.state_writes(ours.state, census, sources),
-                self._failure(lambda p: len(p.calls) > 1),
-            ),
+            (python_code.frozen_sizes(ours.applied), self._failure(lambda probe: probe.resized)),
+            (python_code.state_writes(ours.state, census), self._failure(lambda probe: len(probe.calls) > 1)),
         ):
             if self.stopped:
                 self._add(faults)
@@ -154,9 +151,8 @@ class Inquiry:
         if not untried or self.ours.program is None:
             return
         self.ours_is_right |= dict.fromkeys(untried, False)
-        path = os.path.join(self.folder, "ours.onnx")
         with (
-            graph.save(self.ours.program.model, path, external_data=True) as staged,
+            as_binary_file(self.ours.program) as staged,
             contextlib.suppress(GraphError),
             contextlib.closing(Session(staged, self.providers, isolated=True)) as session,
         ):

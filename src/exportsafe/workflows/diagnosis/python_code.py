@@ -7,6 +7,7 @@ Python itself needed it, or only some operator did.
 from __future__ import annotations
 
 import ast
+import functools
 import linecache
 import re
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ from exportsafe.errors import Location
 from exportsafe.workflows.diagnosis.findings import EXPORT, WRONG
 from exportsafe.workflows.diagnosis.sites import Census, Line, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
+
+Placed = tuple[str, Location | None]  # a pattern that applied, and where
 
 BRANCH, LOOP, LOOKUP, SIZE = "tensor-branch", "tensor-loop", "tensor-lookup", "symbolic-size"
 CHECK, NUMPY, STATE = "runtime-check", "numpy-call", "model-state"
@@ -40,28 +43,25 @@ _CONVERSIONS = {
 _CONVERSIONS["__array__"] = _CONVERSIONS["numpy"]
 
 
-class Sources:
-    """Each file's syntax tree, parsed once."""
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> ast.Module:
+    try:
+        return ast.parse(text)
+    except (SyntaxError, ValueError):
+        return ast.parse("")
 
-    def __init__(self) -> None:
-        self._trees: dict[str, ast.Module] = {}
 
-    def tree(self, file: str) -> ast.Module:
-        if file not in self._trees:
-            try:
-                self._trees[file] = ast.parse("".join(linecache.getlines(file)))
-            except (SyntaxError, ValueError):
-                self._trees[file] = ast.parse("")
-        return self._trees[file]
+def _nodes_in(file: str) -> Iterator[ast.AST]:
+    return ast.walk(_parse("".join(linecache.getlines(file))))
 
-    def nodes_at(self, location: Location) -> Iterator[ast.AST]:
-        """Those on the line, not counting the statements that only enclose it."""
-        for node in ast.walk(self.tree(location.file)):
-            head = getattr(node, "test", None) or getattr(node, "iter", None) or node
-            first = getattr(node, "lineno", None) or getattr(head, "lineno", 0)
-            last = getattr(head, "end_lineno", 0)
-            if first <= location.line <= last:
-                yield node
+
+def _nodes_at(location: Location) -> Iterator[ast.AST]:
+    """Those on the line, not counting the statements that only enclose it."""
+    for node in _nodes_in(location.file):
+        head = getattr(node, "test", None) or getattr(node, "iter", None) or node
+        first = getattr(node, "lineno", None) or getattr(head, "lineno", 0)
+        if first <= location.line <= getattr(head, "end_lineno", 0):
+            yield node
 
 
 def _needs_a_number(node: ast.AST) -> bool:
@@ -80,10 +80,10 @@ def _only_stops_early(node: ast.AST) -> bool:
     return any(isinstance(inner, (ast.Break, ast.Return)) for inner in ast.walk(node))
 
 
-def frozen_sizes(applied: Iterable[tuple[str, Location | None]], sources: Sources) -> Iterator[Fault]:
+def frozen_sizes(applied: Iterable[Placed]) -> Iterator[Fault]:
     for pattern in (LOOP, BRANCH, LOOKUP, SIZE):
         for location in (place for name, place in applied if name == pattern and place):
-            nodes = list(sources.nodes_at(location))
+            nodes = list(_nodes_at(location))
             if any(map(_only_stops_early, nodes)):
                 continue
             asks = {
@@ -96,16 +96,14 @@ def frozen_sizes(applied: Iterable[tuple[str, Location | None]], sources: Source
                 yield Fault(WRONG, _EVIDENCE[pattern], location, pattern=pattern)
 
 
-def conversions(
-    census: Census, applied: Iterable[tuple[str, Location | None]], traced: bool, sources: Sources
-) -> Iterator[Fault]:
+def conversions(census: Census, applied: Iterable[Placed], traced: bool) -> Iterator[Fault]:
     """`traced` says that our trace got to the end, so that `applied` is complete."""
     decided = {line_of(place): name for name, place in applied if name in (CHECK, BRANCH)}
     decided |= {line_of(place): name for name, place in applied if name in (LOOP, LOOKUP)}
     for location, method in census.conversions.items():
         pattern, evidence = _CONVERSIONS.get(method, (LOOKUP, _EVIDENCE[LOOKUP]))
         # A check is noted at its `raise`, further down in the statement.
-        statements = [x for x in sources.nodes_at(location) if isinstance(x, (ast.If, ast.While, ast.Assert))]
+        statements = [x for x in _nodes_at(location) if isinstance(x, (ast.If, ast.While, ast.Assert))]
         lines = [n for x in statements for n in range(x.lineno, (x.end_lineno or x.lineno) + 1)]
         seen = [decided[location.file, n] for n in (location.line, *lines) if (location.file, n) in decided]
         if pattern == NUMPY or (pattern == BRANCH and (seen or not traced)) or LOOKUP in seen[:1]:
@@ -129,11 +127,11 @@ def _changed_attributes(node: ast.AST) -> Iterator[str]:
         targets += getattr(target, "elts", [])
 
 
-def state_writes(names: Iterable[str], census: Census, sources: Sources) -> Iterator[Fault]:
+def state_writes(names: Iterable[str], census: Census) -> Iterator[Fault]:
     """The first line that changes each of these attributes, in the functions that were seen to run."""
     writes: dict[str, Line] = {}
     for file in dict.fromkeys(file for file, _ in census.lines):
-        functions = [x for x in ast.walk(sources.tree(file)) if isinstance(x, ast.FunctionDef)]
+        functions = [x for x in _nodes_in(file) if isinstance(x, ast.FunctionDef)]
         for function in functions:
             span = range(function.lineno, (function.end_lineno or 0) + 1)
             ran = any((file, line) in census.lines for line in span)

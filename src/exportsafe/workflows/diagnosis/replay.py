@@ -14,6 +14,7 @@ import torch
 
 from exportsafe.checking import operators
 from exportsafe.compat.stock import RepeatedExport
+from exportsafe.graph.values import is_used
 from exportsafe.workflows.diagnosis.sites import Site, measure, put_together, tensors_in
 from exportsafe.workflows.stock import stock_export
 
@@ -142,7 +143,7 @@ class Exporter:
             count = replay.site.results + len(replay.site.written)
             model = ir.from_proto(proto)
             _keep_outputs(model, list(model.graph.outputs)[first_output : first_output + count])
-            read = [i for i, x in enumerate(model.graph.inputs) if x.uses() or x.is_graph_output()]
+            read = [i for i, x in enumerate(model.graph.inputs) if is_used(x)]
             kept = [model.graph.inputs[i] for i in read]
             model.graph.inputs.clear()
             model.graph.inputs.extend(kept)
@@ -158,7 +159,5 @@ def _keep_outputs(model: ir.Model, outputs: list[ir.Value]) -> None:
     model.graph.outputs.clear()
     model.graph.outputs.extend(outputs)
     onnx_ir.passes.common.RemoveUnusedNodesPass()(model)
-    for node in [
-        node for node in model.graph if not any(x.uses() or x.is_graph_output() for x in node.outputs)
-    ]:
+    for node in [node for node in model.graph if not any(map(is_used, node.outputs))]:
         model.graph.remove(node, safe=True)

@@ -14,11 +14,11 @@ from exportsafe.patterns.search import search
 from exportsafe.rules import Pattern
 from exportsafe.structure import STATE_IN
 from exportsafe.tracing.core.settings import Survey
-from exportsafe.workflows.building import Program
 from exportsafe.workflows.diagnosis import python_code
 from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding
 from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
+from exportsafe.workflows.program import Program
 
 
 class Rewriting:
@@ -28,13 +28,13 @@ class Rewriting:
     suspects: the patterns on each line, without those that are only about speed.
     """
 
-    def __init__(self, build: Callable[[Survey], Program]) -> None:
+    def __init__(self, build: Callable[..., Program]) -> None:
         self.survey, self._patterns = Survey(), catalogue()
         self.program: Program | None = None
         self.state: list[str] = []
         self.applied: list[tuple[str, Location | None]] = []
         try:
-            self.program = build(self.survey)
+            self.program = build(survey=self.survey)
             self.applied = [(entry.pattern, entry.location) for entry in self.program.applied]
             names = (value.name or "" for value in self.program.model.graph.inputs)
             self.state = [name.removeprefix(STATE_IN) for name in names if name.startswith(STATE_IN)]
@@ -121,8 +121,5 @@ def _has_rule_for(pattern: Pattern, function: str) -> bool:
 
 
 def _sentence(text: str) -> str:
-    return (
-        text.rstrip(".") + "."
-        if text[:5] in ("aten.", "torch")
-        else f"{text[:1].upper()}{text[1:].rstrip('.')}."
-    )
+    first = text[:1] if text.startswith(("aten.", "torch")) else text[:1].upper()
+    return f"{first}{text[1:].rstrip('.')}."

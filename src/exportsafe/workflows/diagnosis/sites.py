@@ -12,7 +12,7 @@ import torch
 from exportsafe.checking import operators
 from exportsafe.checking.calls import CallWatcher, function_name
 from exportsafe.checking.reference import Reference
-from exportsafe.compat.eager import write_count
+from exportsafe.compat.eager import tree_leaves, write_count
 from exportsafe.errors import Location
 from exportsafe.structure import flatten
 from exportsafe.workflows.diagnosis.probes import Probe
@@ -38,10 +38,9 @@ def take_apart(value: Any, leaves: list[Any]) -> Hashable:
         return "plain", value
     if isinstance(value, (torch.Tensor, int, float)):
         leaves.append(value)
-        kind: Any = (
-            (value.dtype, value.ndim, value.layout) if isinstance(value, torch.Tensor) else type(value)
-        )
-        return "leaf", kind
+        if isinstance(value, torch.Tensor):
+            return "leaf", (value.dtype, value.ndim, value.layout)
+        return "leaf", type(value)
     if isinstance(value, slice):
         return "slice", tuple(take_apart(x, leaves) for x in (value.start, value.stop, value.step))
     if isinstance(value, dict):
@@ -60,9 +59,7 @@ def put_together(frame: Any, leaves: Iterator[Any]) -> Any:
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    if isinstance(value, (tuple, list)):
-        return [x for x in value if isinstance(x, torch.Tensor)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def measure(leaf: Any) -> Any:
@@ -99,7 +96,8 @@ class Site:
         for index, (old, new) in enumerate(zip(self.leaves, leaves, strict=True)):
             if measure(old) != measure(new):
                 self.changing.add(index)
-                self.from_data |= set() if resized else {index}
+                if not resized:
+                    self.from_data.add(index)
             elif index not in self.changing and operators.is_dense(old) and not torch.equal(old, new):
                 self.changing.add(index)
 
@@ -176,12 +174,8 @@ class _Counting(SiteWatcher):
         site.written = [i for i, x in tensors.items() if write_count(x) != versions[i]]
         site.results = len(tensors_in(result))
         site.is_random = "empty" in name or not torch.equal(state, torch.get_rng_state())
-        inputs = {_memory(x) for x in flatten(census.reference.arguments)[0] if operators.is_dense(x)}
-        site.reads_input = any(_memory(x) in inputs for x in tensors.values())
+        inputs = flatten(census.reference.arguments)[0]
+        site.reads_input = any(operators.shares_memory(x, inputs) for x in tensors.values())
         if (site.results or site.written) and all(map(operators.is_dense, tensors_in(result))):
             census.sites[key] = site
         return result
-
-
-def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

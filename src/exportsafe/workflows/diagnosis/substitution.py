@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from exportsafe.checking import operators
 from exportsafe.checking.calls import spoken_name
 from exportsafe.checking.comparison import distance, dtype_name
 from exportsafe.checking.limits import deadline
@@ -62,17 +63,11 @@ class _Hybrid(SiteWatcher):
                 continue
             self.moved[key] = float((gap / (plain(old).double().abs() + 1e-30)).nan_to_num(1).max())
             new = (torch.view_as_complex(new) if old.is_complex() else new).to(old.device)
-            if index >= len(results) or not any(_shares_memory(old, leaf) for leaf in leaves):
+            if index >= len(results) or not operators.shares_memory(old, leaves):
                 old.copy_(new)
             elif result is old and not replay.site.written:
                 result = new
         return result
-
-
-def _shares_memory(tensor: torch.Tensor, other: Any) -> bool:
-    if not isinstance(other, torch.Tensor) or other.layout != torch.strided:
-        return False
-    return tensor.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
 
 
 class Substitution:
@@ -125,9 +120,8 @@ class Substitution:
             for replay, error in exporter.export(group):
                 if not exports and (was_captured(error) or self._is_suspect(replay)):
                     name = spoken_name(replay.site.function)
-                    self._convict(
-                        replay, EXPORT, f"Exported on its own, {name} fails with {first_line(error)}"
-                    )
+                    evidence = f"Exported on its own, {name} fails with {first_line(error)}"
+                    self._convict(replay, EXPORT, evidence)
         for replay in (replay for replay in replays if replay.path):
             try:
                 self.board.open(replay.path)
@@ -170,12 +164,8 @@ class Substitution:
             replay = chosen[key]
             if self._suits(replay, probe) and (alone := self._run(example, probe, {key: replay})[0]):
                 name = spoken_name(replay.site.function)
-                self._convict(
-                    replay,
-                    WRONG,
-                    f"On {probe.label}, with only {name} taken from the stock graph, {alone}.",
-                    probe,
-                )
+                evidence = f"On {probe.label}, with only {name} taken from the stock graph, {alone}."
+                self._convict(replay, WRONG, evidence, probe)
 
     def _run(
         self, example: Probe, probe: Probe, replays: dict[Hashable, Replay]
