@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +17,9 @@ from exportsafe.runtime.quiet import silenced
 class _Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.forward = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+        self.forward = lambda *args, **kwargs: function(*args, **kwargs)
+        with contextlib.suppress(ValueError):  # a built-in or scripted function has no signature to take
+            self.forward.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
 
 
 def as_module(model: Any) -> Any:

@@ -40,7 +40,7 @@ def take_apart(value: Any, leaves: list[Any]) -> Hashable:
         leaves.append(value)
         if isinstance(value, torch.Tensor):
             return "leaf", (value.dtype, value.ndim, value.layout)
-        return "leaf", type(value)
+        return "leaf", type(value).__name__
     if isinstance(value, slice):
         return "slice", tuple(take_apart(x, leaves) for x in (value.start, value.stop, value.step))
     if isinstance(value, dict):
