@@ -33,6 +33,7 @@ from exportsafe.tracing.control.segments import has_segment, refuse_segment
 from exportsafe.tracing.control.size_oracle import FixedSize
 from exportsafe.tracing.control.slots import Mismatch
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.parts import Log
 from exportsafe.tracing.core.program import Value
 from exportsafe.tracing.core.rejections import notice_dropped
 from exportsafe.tracing.core.settings import Hints, Restart, Settings
@@ -47,7 +48,7 @@ _STACK_DEPTH = 6000  # a converted call or branch takes several frames
 @dataclass
 class Captured:
     model: ir.Model
-    applied: list[tuple[str, Location | None]]
+    log: Log
     warnings: list[str]
 
 
@@ -88,7 +89,7 @@ def capture(
             for path in spec.omitted
         ]
         call.keeps_equal_sizes = trace.state(Asking).was_asked
-        return Captured(graph, list(trace.log.applied), [*warnings, *trace.log.warnings, *omissions])
+        return Captured(graph, trace.log, [*warnings, *trace.log.warnings, *omissions])
 
     with RUNNING, _deep_stack():
         try:

@@ -47,7 +47,7 @@ def lower(
     fragment = until_settled(functools.partial(_fragment, function, tensors, is_complex, integers, settings))
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)
-    for note in dict.fromkeys(map(str, targets.legalize(fragment))):
+    for note in dict.fromkeys(targets.legalize(fragment)):
         warnings.warn(note, stacklevel=2)
     _hide_near_identities(fragment.graph)
     arguments = [*tensors, *(value for value in integers if isinstance(value, ir.Value))]

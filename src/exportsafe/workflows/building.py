@@ -21,7 +21,7 @@ from exportsafe.tracing.core.settings import Settings, Survey
 from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows import weights
 from exportsafe.workflows.node_metadata import describe_scopes
-from exportsafe.workflows.program import Applied, Program
+from exportsafe.workflows.program import Applied, Declined, Program
 
 OWN_OPERATORS.update(onnx_ops.OPERATORS)
 
@@ -51,7 +51,10 @@ def build(
     if opset_version is None:
         own = [node for node in walk(captured.model.graph) if OWN in node.meta and not node.domain]
         opset = max([opset, *(node.version or 0 for node in own)])
-    program = Program(captured.model, [Applied(*x) for x in captured.applied], [*captured.warnings], target)
+    program = Program(
+        captured.model, [Applied(*x) for x in captured.log.applied], [*captured.warnings], target
+    )
+    program.declined = [Declined(*x) for x in captured.log.declined]
     try:
         with weights.hidden_from_passes(program.model):
             if optimize and not keep_weights:

@@ -35,11 +35,22 @@ class Applied:
         return f"{self.pattern} at {self.location}" if self.location else self.pattern
 
 
+@dataclass(frozen=True)
+class Declined(Applied):
+    """A pattern whose rule was asked there, and left the call to the next."""
+
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}: {self.reason}"
+
+
 class Program(torch.onnx.ONNXProgram):
     """An `ONNXProgram` that also tells how it was made.
 
     Attributes:
         applied: the patterns that were applied.
+        declined: the patterns whose rules passed a call on, each with its reason.
         warnings: where the graph is less precise than eager, accepts fewer inputs, or is unverified.
         report: the verification's report, or None if the file was not verified.
     """
@@ -49,6 +60,7 @@ class Program(torch.onnx.ONNXProgram):
     ) -> None:
         super().__init__(model, None)
         self.applied, self.warnings, self._target = applied, warnings, target
+        self.declined: list[Declined] = []
         self.report: Report | None = None
 
     @property

@@ -16,7 +16,7 @@ from exportsafe.capture.boundary import dimensions
 from exportsafe.capture.boundary.dimensions import Axes
 from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.checking.preservation import preserved
-from exportsafe.structure import STATE_IN, STATE_OUT, Path, Spec, flatten
+from exportsafe.structure import STATE_IN, STATE_OUT, Path, Spec, copied, flatten
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -97,8 +97,7 @@ def _binds(signature: inspect.Signature | None, args: Sequence[Any], kwargs: Map
 
 
 def _accepts(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    leaves, spec = flatten((tuple(args), dict(kwargs)))
-    args, kwargs = spec.unflatten(leaf.detach().clone() for leaf in leaves)
+    args, kwargs = copied((tuple(args), dict(kwargs)))
     with preserved(model), torch.no_grad():
         try:
             model(*args, **kwargs)
