@@ -17,6 +17,7 @@ if not _launch.is_reading_the_command_line():
     from exportsafe.helpers.dicts import dict_to_kwargs
     from exportsafe.helpers.resizing import resize
     from exportsafe.helpers.slicing import dynamic_select, dynamic_slice
+    from exportsafe.helpers.targeting import targeting
 
 if TYPE_CHECKING:
     from exportsafe.capture.conversion import converted_source
@@ -51,6 +52,7 @@ __all__ = [
     "ops",
     "pad_to",
     "resize",
+    "targeting",
     "verify",
     "while_loop",
 ]

@@ -100,3 +100,7 @@ def raised_at(error: BaseException) -> Location | None:
     if not any(is_user_file(frame.f_code.co_filename) for frame, _ in frames):
         return None
     return _locate(iter([*reversed(frames), *_stack(frames[0][0].f_back)]))
+
+
+class TargetError(ExportError):
+    """The model converts, but the chosen target cannot run this line."""

@@ -4,7 +4,8 @@ import onnx_ir as ir
 import pytest
 from graph_support import const, parse, run
 
-from exportsafe import graph, targets
+from exportsafe import graph
+from exportsafe.targets.legalizer import legalize
 
 FEEDS = {"x": np.linspace(-2, 2, 30, dtype=np.float32).reshape(2, 3, 5), "c": np.array(True)}
 BODY = const("axes", "int64", [1]) + const("w", "float", [1, 2, 3, 4, 5]) + const("pads", "int64", [1, 2])
@@ -27,7 +28,7 @@ def test_results_are_the_same_in_every_opset(version):
     model = parse(body, FEEDS, OUTPUTS, opset=20, dynamic=True)
     expected = run(model, FEEDS)
     graph.set_opset(model, version)
-    targets.legalize(model)
+    legalize(model)
     assert model.opset_imports[""] == version
     onnx.checker.check_model(ir.to_proto(model), full_check=True)
     for got, wanted in zip(run(model, FEEDS), expected, strict=True):

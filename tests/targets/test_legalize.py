@@ -12,14 +12,15 @@ import torch.nn.functional as F
 from graph_support import assert_same_bits, const, floats, op_types, parse, run, session
 
 from exportsafe import graph, targets
+from exportsafe.targets.legalizer import legalize, unsupported
 
 BIG = 2**60 + 1
 
 
 def legal(body, feeds, outputs="y", opset=18, dynamic=False):
     model = parse(body, feeds, outputs, opset, dynamic)
-    assert targets.legalize(model) == []
-    assert targets.unsupported(model) == []
+    assert legalize(model) == []
+    assert unsupported(model) == []
     return model
 
 
@@ -57,7 +58,7 @@ def test_int64_reductions_are_exact_at_every_size(axes, opset):
     body += f"s = ReduceSum<keepdims=0>({operands}) p = ReduceProd({operands})"
     model = parse(body, {"x": np.ones((1, 1, 1), np.int64)}, "s,p", dynamic=True)
     graph.set_opset(model, opset)
-    targets.legalize(model)
+    legalize(model)
     runner, over = session(model), axes and tuple(axes)
     for shape in [(2, 3, 5), (1, 1, 1), (2, 1, 0), (0, 2, 4)]:
         x = (np.arange(np.prod(shape)) * 2 + BIG).reshape(shape)
@@ -153,18 +154,18 @@ def test_convolution_and_pooling_in_any_dtype(dtype, opset):
 def test_lost_precision_is_noted():
     feeds = {"x": np.array([[1.0, 2], [3, 5]])}
     model = parse("y = Det(x)", feeds)
-    assert [node.op_type for node in targets.unsupported(model)] == ["Det"]
-    (note,) = targets.legalize(model)
+    assert [node.op_type for node in unsupported(model)] == ["Det"]
+    (note,) = legalize(model)
     assert "no float64 kernel for Det: it is computed in float32" in note
     np.testing.assert_allclose(run(model, feeds)[0], -1, rtol=1e-6)
 
 
 def test_cuda_keeps_float16_and_unknown_targets_are_refused():
     model = parse("y = MatMul(x, x)", {"x": np.ones((2, 2), np.float16)})
-    targets.legalize(model, "cuda")
+    legalize(model, targets.CUDA)
     assert op_types(model) == ["MatMul"]
     with pytest.raises(ValueError, match="target must be one of"):
-        targets.legalize(model, "tpu")
+        targets.target_named("tpu")
 
 
 def normalization(power=2, centred="Sub(x, m)", scaled="Div(d, s)", keep=1):

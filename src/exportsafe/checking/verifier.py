@@ -17,6 +17,7 @@ from exportsafe.checking.variations import Admissible, Attempts, Variations
 from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import OutputReport, Report
 from exportsafe.runtime.session import GraphError, Session
+from exportsafe.structure.deployment import FINITE
 
 _ALWAYS = 4  # variations that are tried whatever they cost
 _STATEFUL_CALLS = 8
@@ -44,6 +45,8 @@ class Verifier:
         self.session, self.calls, self.timeout, self.tolerated = session, calls, timeout, tolerated
         self.reference = Reference(model, session)
         self.report = Report(session.provider, cpu_nodes=session.cpu_nodes or [])
+        self.report.assumed = list(session.deployment.assumed)
+        self.largest = calls[0]  # of the calls that eager accepts, one with no size below the example's
         self.keeps_state = session.stateful
         self.failed_call: BoundCall | None = None
         if session.cpu_nodes is None:
@@ -93,10 +96,18 @@ class Verifier:
             run = self.reference.run_limited(calls)
             if run.results:
                 variations.accept(call)
+                self._note_sizes(call)
                 self.report.variations += bool(self._compare(calls, run, generated=True))
                 return
             rejected = True
         self.report.dropped += rejected
+
+    def _note_sizes(self, call: BoundCall) -> None:
+        ports = self.session.inputs
+        pairs = list(zip(self.largest.feed(ports), call.feed(ports), strict=True))
+        sizes = [pair for old, new in pairs for pair in zip(old.shape, new.shape, strict=True)]
+        if all(old <= new for old, new in sizes) and any(old < new for old, new in sizes):
+            self.largest = call
 
     def _compare(self, calls: Sequence[BoundCall], run: EagerRun, generated: bool) -> int:
         """Checks the calls that eager accepted, from a fresh state, and tells how many it got through."""
@@ -114,7 +125,11 @@ class Verifier:
                 rerun=functools.partial(self._rerun, history, timeout),
             )
             try:
-                fault = self._judge(judge, self.session.run(call.feed(self.session.inputs), timeout), want)
+                got = self.session.run(call.feed(self.session.inputs), timeout)
+                if generated and self._breaks_assumption([*got, *(output.value for output in want)]):
+                    self.report.note("a generated input that leads to NaN or infinity was skipped")
+                    return number
+                fault = self._judge(judge, got, want)
             except GraphError as error:
                 self._graph_failed(call, error, generated)
                 return number
@@ -124,6 +139,9 @@ class Verifier:
                 self._fail(call, fault)
                 return number + 1
         return len(run.results)
+
+    def _breaks_assumption(self, results: list[torch.Tensor]) -> bool:
+        return FINITE in self.report.assumed and not all(x.double().isfinite().all() for x in results)
 
     def _rerun(self, calls: Sequence[BoundCall], timeout: float) -> list[torch.Tensor]:
         self.session.reset()
@@ -158,14 +176,14 @@ class Verifier:
         return first
 
     def _graph_failed(self, call: BoundCall, error: GraphError, generated: bool) -> None:
-        subject = "ONNX Runtime fails:" if error.kind == "error" else "ONNX Runtime"
+        subject = f"{self.session.title} fails:" if error.kind == "error" else self.session.title
         leaves = zip(call.leaves, self.calls[0].leaves, strict=False)
         emptied = any(isinstance(new, torch.Tensor) and old.numel() > new.numel() == 0 for new, old in leaves)
         if generated and error.node and self.tolerated and self.tolerated(error.node):
             self.report.note(f"the graph's own check {error.node!r} stops {call.label}")
         elif generated and emptied and error.kind != "timeout":
             # Many of its kernels reject empty tensors. That is loud, and no fault of the graph.
-            self.report.note(f"ONNX Runtime cannot run {call.label}, which is empty")
+            self.report.note(f"{self.session.title} cannot run {call.label}, which is empty")
         else:
             self._fail(call, f"{subject} {' '.join(str(error).split())}")
             self.report.failed_node = error.node

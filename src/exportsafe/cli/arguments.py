@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from exportsafe.cli.terminal import UsageError
 
 _MODEL = "file.py:name, package.module:name or a .pt2 file"
+_RUNTIMES = "onnxruntime (the default), cuda, webgpu, wasm or openvino"
 _EPILOG = """\
 examples:
   exportsafe diagnose model.py:Net --shape batch=2,3,224,224
@@ -83,7 +84,10 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("-o", "--output", required=True, metavar="FILE", help="the ONNX file to write")
     _add_inputs(export)
     _add_graph_options(export)
-    export.add_argument("--target", default="cpu", help="where it should be fast: cpu, cuda or portable")
+    export.add_argument(
+        "--assume-finite", action="store_true", help="leave out the guards for NaN and infinity"
+    )
+    export.add_argument("--no-checks", action="store_true", help="leave out the run-time checks")
     export.add_argument("--disable", metavar="ID", **_repeated("a pattern not to apply"))
     export.add_argument("--input-name", metavar="NAME", **_repeated("the name of the next input"))
     export.add_argument("--output-name", metavar="NAME", **_repeated("the name of the next output"))
@@ -98,12 +102,14 @@ def build_parser() -> argparse.ArgumentParser:
     verify.add_argument("model", help=_MODEL)
     verify.add_argument("file", help="the ONNX file")
     _add_inputs(verify, dynamic=False)
+    verify.add_argument("--runtime", help=f"{_RUNTIMES}; or tensorrt, to build an engine")
     verify.add_argument("--no-variations", action="store_true", help="try the given inputs only")
 
     bench = command("bench", "time a rewrite beside its original")
     bench.add_argument("model", metavar="original", help=f"{_MODEL}; or a pattern's id, to time its recipe")
     bench.add_argument("rewrite", nargs="?", help="the rewritten model")
     _add_inputs(bench)
+    bench.add_argument("--runtime", help=_RUNTIMES)
     bench.add_argument("--rounds", type=int, default=11, help="turns for each side (default: 11)")
 
     explain = command("explain", "print the recipe for a pattern's id or an error message")
@@ -136,5 +142,6 @@ def _add_inputs(parser: argparse.ArgumentParser, dynamic: bool = True) -> None:
 
 
 def _add_graph_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", default="cpu", help="cpu, cuda, tensorrt, openvino, web or portable")
     parser.add_argument("--opset", type=int, help="the ONNX opset version")
     parser.add_argument("--torchscript", action="store_true", help="use the TorchScript exporter")

@@ -68,6 +68,7 @@ def _export_arguments(options: Options, examples: Examples) -> dict[str, Any]:
         "kwargs": kwargs,
         "dynamic_shapes": examples.dynamic_shapes,
         "opset_version": options.opset,
+        "target": options.target,
         "dynamo": not options.torchscript,
         "providers": options.provider or None,
     }
@@ -89,7 +90,8 @@ def export(options: Options, progress: Progress) -> Outcome:
             output_names=options.output_name,
             verify=not options.no_verify,
             disable=options.disable,
-            target=options.target,
+            assume_finite=options.assume_finite,
+            checks=not options.no_checks,
             verbose=False,
             **_export_arguments(options, examples),
         )
@@ -132,6 +134,7 @@ def verify(options: Options, progress: Progress) -> Outcome:
         kwargs=[kwargs for _, kwargs in examples.calls],
         providers=options.provider or None,
         variations=not options.no_variations,
+        runtime=options.runtime,
     )
     return Outcome(repr(report), json.loads(report.to_json()), CLEAN if report else FOUND)
 
@@ -166,6 +169,7 @@ def bench(options: Options, progress: Progress) -> Outcome:
                 dynamic_shapes=examples.dynamic_shapes,
                 providers=options.provider or None,
                 rounds=options.rounds,
+                runtime=options.runtime,
             )
     except DisagreementError as error:
         return Outcome(f"Mismatch: {error}", {"ok": False, "error": str(error)}, FOUND)

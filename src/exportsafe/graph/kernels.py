@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from exportsafe.graph.values import HALVES, DType, attribute, schema_of, typed_slots
 
-TARGETS = ("cpu", "cuda", "portable")
 Binding = dict[str, ir.DataType]
 
 # ONNX Runtime runs an operator that has no kernel through the standard's definition of it.
@@ -32,11 +31,6 @@ def newest_opset() -> int:
     return _table()["newest_opset"]
 
 
-def check_target(target: str) -> None:
-    if target not in TARGETS:
-        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
-
-
 def binding(node: ir.Node, opset: int) -> Binding:
     """The dtype that each type variable of the node's schema stands for."""
     inputs, outputs = typed_slots(node, opset)
@@ -47,12 +41,10 @@ def binding(node: ir.Node, opset: int) -> Binding:
     return bound
 
 
-def runs(node: ir.Node, bound: Binding, opset: int, target: str) -> bool:
-    """Whether the node would run with these dtypes."""
+def runs(node: ir.Node, bound: Binding, opset: int) -> bool:
+    """Whether ONNX Runtime's CPU provider would run the node with these dtypes."""
     if node.op_type in _MIXED_OPERANDS:
         return True
-    if target == "cuda" and node.op_type in _CUDA_HALF_OPS:
-        bound = {slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()}
     return _has_kernel(node.op_type, opset, tuple(bound.items())) and not _is_refused(node, bound)
 
 
@@ -93,47 +85,3 @@ def _is_refused(node: ir.Node, bound: Binding) -> bool:
     if node.op_type in ("LSTM", "GRU"):
         return dtype == DType.DOUBLE
     return False
-
-
-# Widening these would throw away the speed of a float16 model on a GPU. Where a provider lacks one,
-# ONNX Runtime widens float16 by itself.
-_CUDA_HALF_OPS = frozenset(
-    [
-        "Abs",
-        "Add",
-        "AveragePool",
-        "BatchNormalization",
-        "Conv",
-        "ConvTranspose",
-        "Div",
-        "Einsum",
-        "Erf",
-        "Exp",
-        "Gelu",
-        "Gemm",
-        "GlobalAveragePool",
-        "HardSigmoid",
-        "InstanceNormalization",
-        "LeakyRelu",
-        "Log",
-        "LogSoftmax",
-        "MatMul",
-        "MaxPool",
-        "Mul",
-        "Neg",
-        "Pad",
-        "Pow",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceSum",
-        "Relu",
-        "Resize",
-        "Sigmoid",
-        "Softmax",
-        "Sqrt",
-        "Sub",
-        "Tanh",
-        "Where",
-    ]
-)

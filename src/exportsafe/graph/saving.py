@@ -16,7 +16,7 @@ import onnx
 import onnx_ir as ir
 
 from exportsafe.graph.values import DType, is_weight
-from exportsafe.structure import STATE_IN
+from exportsafe.structure import STATE_IN, STATE_START
 
 # A protobuf holds under 2 GiB; the rest is room for the nodes.
 _INLINE_LIMIT = 2**31 - 2**27
@@ -48,7 +48,7 @@ def save(
     check_destination(destination)
 
     form = file_format(destination)
-    weights = [value for value in _weights(model) if not str(value.name).startswith(STATE_IN)]
+    weights = [value for value in _weights(model) if not str(value.name).startswith((STATE_IN, STATE_START))]
     omitted = [] if include_initializers else weights
     left_out = set(omitted)
     values = [value for graph in model.graphs() for value in graph.initializers.values()]

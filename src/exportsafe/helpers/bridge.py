@@ -12,13 +12,18 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from exportsafe import graph, targets
+from exportsafe import graph
 from exportsafe.compat import torchlib
-from exportsafe.errors import ExportError
+from exportsafe.errors import ExportError, TargetError
 from exportsafe.graph.values import is_check, subgraphs, walk
+from exportsafe.helpers.targeting import chosen_target
 from exportsafe.patterns.catalogue import rules
+from exportsafe.targets import target_named
+from exportsafe.targets.checks import stop_on_failure
+from exportsafe.targets.legalizer import legalize
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.core import scalars
+from exportsafe.tracing.core.liveness import Liveness
 from exportsafe.tracing.core.program import Meta, Value
 from exportsafe.tracing.core.settings import Hints, Settings
 from exportsafe.tracing.core.tensors import as_tensor, value_of
@@ -43,12 +48,16 @@ def lower(
 ) -> list[ir.Value]:
     """Adds `function(tensors, integers)` to the graph. An integer is an int, or a value that holds one."""
     nodes, _, opset = torchlib.running_recorder()
-    settings = Settings(opset, "cpu", rules())
+    target = target_named(chosen_target())
+    settings = Settings(opset, target, rules(), checks=target.stops)
     fragment = until_settled(functools.partial(_fragment, function, tensors, is_complex, integers, settings))
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)
-    for note in dict.fromkeys(targets.legalize(fragment)):
+    stop_on_failure(fragment)
+    for note in dict.fromkeys(legalize(fragment, target)):
         warnings.warn(note, stacklevel=2)
+    for refusal in target.refusals(fragment):
+        raise TargetError(refusal.cause, refusal.cure, refusal.pattern)
     _hide_near_identities(fragment.graph)
     arguments = [*tensors, *(value for value in integers if isinstance(value, ir.Value))]
     return _splice(fragment.graph, arguments, nodes, opset)
@@ -105,6 +114,12 @@ def _fragment(
         outputs = [value_of(result) for result in join(run, final=True, outermost=True)]
     for text in trace.log.warnings:
         warnings.warn(text, stacklevel=2)
+    if not settings.checks and Liveness(trace.recording.root, outputs).checking:
+        warnings.warn(
+            f"{settings.target.title} cannot stop a run, and torch.onnx.export has no output to spare, so a "
+            "helper's checks are left out; exportsafe.export keeps them",
+            stacklevel=2,
+        )
     translator = _Translator(trace)
     inputs = {x.id: translator.new_value(x.meta) for x in (*values, *numbers) if isinstance(x, Value)}
     nodes, results = translator.translate(inputs, outputs)

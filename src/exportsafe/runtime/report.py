@@ -47,7 +47,7 @@ class Report:
 
     Attributes:
         failure: the first mismatch, in words; None if there was none.
-        failed_node: the name of the node in which ONNX Runtime raised an error, if it did.
+        failed_node: the name of the node in which the runtime raised an error, if it did.
         failed_input: which input or variation showed the mismatch.
         failed_shapes: that input's shapes, in the order of the graph's inputs.
         departure: where the mismatch starts, in a file that exportsafe exported.
@@ -56,6 +56,7 @@ class Report:
         dropped: how many generated inputs the eager model rejected.
         notes: what could not be compared, and why.
         cpu_nodes: the nodes that an accelerator's provider left to the CPU.
+        assumed: what the file takes for granted: "finite values", "checks pass".
     """
 
     provider: str = ""
@@ -70,6 +71,7 @@ class Report:
     notes: list[str] = field(default_factory=list)
     cpu_nodes: list[str] = field(default_factory=list)
     departure: Departure | None = None
+    assumed: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         return self.failure is None
@@ -111,6 +113,8 @@ class Report:
             lines.append(f"Mismatch: {self.failure}")
         if self.departure:
             lines.append(str(self.departure))
+        if self.assumed:
+            lines.append(f"The file assumes: {', '.join(self.assumed)}")
         if self.cpu_nodes:
             lines.append(f"Ran on the CPU: {', '.join(self.cpu_nodes)}")
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])

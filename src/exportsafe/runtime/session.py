@@ -1,7 +1,8 @@
-"""An ONNX file opened in ONNX Runtime, taking and returning torch tensors."""
+"""An ONNX file opened in a runtime, taking and returning torch tensors."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import importlib.util
@@ -16,8 +17,10 @@ import torch
 
 from exportsafe.errors import ExportError
 from exportsafe.runtime import worker
-from exportsafe.runtime.engine import CPU, RAW_TYPES, Engine, UnusableProviderError
-from exportsafe.structure import STATE_IN, STATE_OUT, Signature
+from exportsafe.runtime.engines.choice import RUNTIMES, is_onnxruntime, open_engine, title_of
+from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderError
+from exportsafe.runtime.engines.onnxruntime import CPU, offered_providers
+from exportsafe.structure import FAILED_CHECK, STATE_IN, STATE_OUT, Deployment, Signature
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -34,22 +37,26 @@ _DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
 class GraphError(RuntimeError):
-    """ONNX Runtime could not load or run the graph. `kind` is "error", "crash" or "timeout"."""
+    """The runtime could not load or run the graph. `kind` is "error", "crash" or "timeout"."""
 
-    def __init__(self, text: str, kind: str = "error") -> None:
+    def __init__(self, text: str, kind: str = "error", node: str | None = None) -> None:
         super().__init__(text)
-        self.kind = kind
+        self.kind, self._node = kind, node
 
     @property
     def node(self) -> str | None:
         """The innermost failing node: an error inside an If or Loop names the outer nodes first."""
         names = re.findall(r"Name:'(.*?)' Status Message", str(self), re.DOTALL)
         names = names or re.findall(r"node with name '(.*?)'", str(self))
-        return names[-1] if names else None
+        return names[-1] if names else self._node
 
     def lacks(self, op_type: str) -> bool:
         """Whether the error says that ONNX Runtime has no such operator, or no kernel for its dtypes."""
         return any(re.search(text.format(re.escape(op_type)), str(self)) for text in _LACKS_OPERATOR)
+
+
+class ProviderError(ExportError):
+    """An execution provider is missing or did not start."""
 
 
 class Port(NamedTuple):
@@ -63,6 +70,16 @@ class Port(NamedTuple):
     def dtype(self) -> torch.dtype | None:
         name = self.type.rstrip(")").rpartition("(")[2]
         return getattr(torch, _DTYPE_NAMES.get(name, name).replace("float8", "float8_"), None)
+
+    def zeros(self) -> torch.Tensor:
+        """What state without a default is fed on the first call."""
+        return torch.zeros([size if isinstance(size, int) else 1 for size in self.shape], dtype=self.dtype)
+
+
+def raise_failed_check(number: int, deployment: Deployment) -> None:
+    if number:
+        name = deployment.checks[number - 1] if 0 < number <= len(deployment.checks) else str(number)
+        raise GraphError(f"a check of the graph failed: {name}", node=name)
 
 
 def available() -> bool:
@@ -82,15 +99,35 @@ def require() -> None:
 
 def warm_up() -> None:
     """Starts the verifying process in the background, so that it is ready when it is needed."""
-    require()
     worker.warm_up()
+
+
+def providers_for(runtime: str | None, providers: Providers | None) -> Providers | None:
+    """What a session is opened with, for the runtime that the user has named."""
+    if runtime is None:
+        return providers
+    if runtime not in RUNTIMES:
+        raise ValueError(f"runtime must be one of {', '.join(RUNTIMES)}, not {runtime!r}")
+    if providers is not None and runtime != "onnxruntime":
+        raise ValueError(f"providers are ONNX Runtime's, and do not go with runtime={runtime!r}")
+    if not RUNTIMES[runtime].is_installed():
+        raise ModuleNotFoundError(
+            f"{RUNTIMES[runtime].title} is not installed; {RUNTIMES[runtime].installation}"
+        )
+    return providers or [RUNTIMES[runtime].provider]
+
+
+def refuse_building_only(runtime: str | None) -> None:
+    if runtime is not None and RUNTIMES[runtime].only_builds:
+        raise ValueError(
+            f"exportsafe only builds engines with {RUNTIMES[runtime].title}; to run one, pass ONNX Runtime's "
+            "provider for it in `providers`"
+        )
 
 
 def check_providers(providers: Providers) -> None:
     require()
-    import onnxruntime
-
-    offered = onnxruntime.get_available_providers()
+    offered = offered_providers()
     for name in (entry if isinstance(entry, str) else entry[0] for entry in providers):
         if name not in offered:
             raise ValueError(f"ONNX Runtime has no provider {name!r} here; it has {', '.join(offered)}")
@@ -122,6 +159,9 @@ class Switchboard:
         arrays = self.run_arrays(path, _feed(inputs, tensors), timeout)
         return [_to_tensor(array, port) for array, port in zip(arrays, outputs, strict=True)]
 
+    def build(self, path: str, feeds: Sequence[dict[str, np.ndarray]]) -> None:
+        _unwrap(*self._worker.ask("build", path, feeds, timeout=_LOAD_SECONDS))
+
     def close(self) -> None:
         worker.release(self._worker)
 
@@ -140,25 +180,35 @@ class Session:
         isolated: bool = False,
         threads: int = 0,
     ) -> None:
-        require()
+        if is_onnxruntime(providers):
+            require()
         path = os.path.abspath(path)
         if not os.path.isfile(path):
             raise FileNotFoundError(errno.ENOENT, "No such ONNX file", path)
         if isinstance(providers, str):
             raise TypeError(f"providers must be a list, such as [{providers!r}]")
+        self.title = title_of(providers)
+        self.resources = contextlib.ExitStack()  # closed with the session
         self._state: dict[str, np.ndarray] = {}
         self._path, self._board = path, Switchboard(providers) if isolated else None
         try:
             description = self._board.open(path) if self._board else self._open_here(providers, threads)
             self.signature = Signature.from_metadata(description["metadata"])
+            self.deployment = Deployment.from_metadata(description["metadata"])
         except BaseException:
             self.close()
             raise
-        self.inputs = [Port(*port) for port in description["inputs"]]
-        self._results = [Port(*port) for port in description["outputs"]]
-        state_inputs = {name for name in description["optional"] if name.startswith(STATE_IN)}
+        ports = [Port(*port) for port in description["inputs"]]
+        required = [port for port in ports if self.signature and port.name.startswith(STATE_IN)]
+        self.inputs = [port for port in ports if port not in required]
+        self._first_state = _feed(required, [port.zeros() for port in required])
+        state_inputs = {
+            name for name in (*description["optional"], *self._first_state) if name.startswith(STATE_IN)
+        }
         self._carried = {STATE_OUT + name.removeprefix(STATE_IN): name for name in state_inputs}
-        self.outputs = [port for port in self._results if port.name not in self._carried]
+        self._results = [Port(*port) for port in description["outputs"]]
+        hidden = {*self._carried, *([FAILED_CHECK] if self.deployment.checks else [])}
+        self.outputs = [port for port in self._results if port.name not in hidden]
         self.provider: str = description["provider"]
         self.cpu_nodes: list[str] | None = description["cpu_nodes"]
 
@@ -169,9 +219,13 @@ class Session:
     def reset(self) -> None:
         self._state = {}
 
+    def arrays(self, tensors: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
+        """All that a first call is fed."""
+        return _feed(self.inputs, tensors) | self._first_state
+
     def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
         """One call. Only an isolated session can honour `timeout`."""
-        feed = _feed(self.inputs, tensors) | self._state
+        feed = self.arrays(tensors) | self._state
         if self._board is not None:
             arrays = self._board.run_arrays(self._path, feed, timeout)
         else:
@@ -179,26 +233,31 @@ class Session:
                 arrays = self._engine.run(feed)
             except Exception as error:
                 raise GraphError(str(error)) from None
+        if self.deployment.checks:
+            raise_failed_check(
+                int(arrays[[port.name for port in self._results].index(FAILED_CHECK)]), self.deployment
+            )
         outputs = []
         for port, array in zip(self._results, arrays, strict=True):
             if port.name in self._carried:
                 self._state[self._carried[port.name]] = array.copy()  # it may share an input's memory
-            elif array is not None:
+            elif array is not None and port in self.outputs:
                 outputs += [_to_tensor(part, port) for part in (array if type(array) is list else [array])]
         return outputs
 
     def prepared(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
         """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""
-        return functools.partial(self._engine.run, _feed(self.inputs, tensors))
+        return functools.partial(self._engine.run, self.arrays(tensors))
 
     def close(self) -> None:
         if self._board is not None:
             self._board.close()
             self._board = None
+        self.resources.close()
 
     def _open_here(self, providers: Providers | None, threads: int) -> dict[str, Any]:
         try:
-            self._engine = Engine(self._path, list(providers or [CPU]), threads)
+            self._engine = open_engine(self._path, list(providers or [CPU]), threads)
         except Exception as error:
             return _unwrap("provider" if isinstance(error, UnusableProviderError) else "error", str(error))
         return self._engine.describe()
@@ -206,13 +265,13 @@ class Session:
 
 def _unwrap(fault: str | None, result: Any) -> Any:
     if fault == "provider":
-        raise ExportError(
+        raise ProviderError(
             f"the execution provider cannot be used: {result}",
             "for CUDA, install onnxruntime-gpu in place of onnxruntime and check the driver; "
             "nothing falls back to the CPU",
         ) from None
     if fault == "import":
-        raise ImportError(f"ONNX Runtime cannot be imported ({result}); {_INSTALL}", name="onnxruntime")
+        raise ImportError(f"the runtime cannot be imported ({result}); {_INSTALL}")
     if fault:
         raise GraphError(result, fault) from None
     return result

@@ -1,4 +1,4 @@
-"""The process in which verification runs ONNX Runtime, so that a crash or a hang can be reported."""
+"""The process in which verification runs a file, so that a crash or a hang can be reported."""
 
 from __future__ import annotations
 
@@ -14,15 +14,22 @@ import threading
 import weakref
 from typing import Any, cast
 
-from exportsafe.runtime import engine
-
-_START = "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], run_name='__main__')"
+# The package's own `__init__` would load torch, so an empty module stands in for it.
+_START = """
+import sys, types
+package = sys.modules["exportsafe"] = types.ModuleType("exportsafe")
+package.__path__, sys.path[:] = sys.argv[1:2], sys.argv[2:]
+from exportsafe.runtime.engines.serving import serve
+serve()
+"""
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_CLOSE_SECONDS = 60
 
 
 class Worker:
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, engine.__file__, *map(str, sys.path)],
+            [sys.executable, "-c", _START, _PACKAGE, *map(str, sys.path)],
             bufsize=0,  # a forked child must have nothing buffered that it could send a second time
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -99,12 +106,11 @@ def acquire() -> Worker:
 
 
 def release(worker: Worker) -> None:
-    if worker.alive and not _idle:
-        with contextlib.suppress(OSError):
-            worker.send("close")
-            _idle.append(worker)
-            return
-    worker.stop()
+    """Returns once its files are closed: Windows cannot rename a file that a process has mapped."""
+    if worker.alive and not _idle and worker.ask("close", timeout=_CLOSE_SECONDS)[0] is None:
+        _idle.append(worker)
+    else:
+        worker.stop()
 
 
 def warm_up() -> None:

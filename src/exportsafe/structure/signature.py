@@ -11,6 +11,8 @@ from exportsafe.structure.spec import Spec
 
 STATE_IN = "state_in."
 STATE_OUT = "state_out."
+STATE_START = "state_start."  # the starting values, where `state_in.*` can have no default
+STARTED = "_started"
 
 METADATA_KEY = "exportsafe.signature"
 VERSION = 1

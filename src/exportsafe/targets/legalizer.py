@@ -1,4 +1,4 @@
-"""Makes every node one that ONNX Runtime loads and computes rightly."""
+"""Makes every node one that the target loads and computes rightly."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ from exportsafe.graph.values import (
     typed_slots,
 )
 from exportsafe.targets.expansions import expansion_for
+from exportsafe.targets.narrowing import narrow_float64
 from exportsafe.targets.onnxruntime.check_placement import move_tie
-from exportsafe.targets.onnxruntime.fast_paths import SHORTCUTS
+from exportsafe.targets.onnxruntime.cpu import CPU
 from exportsafe.targets.onnxruntime.random_draws import Draws
-from exportsafe.targets.onnxruntime.workarounds import REPAIRS
+from exportsafe.targets.record import Kernels, Target
 
 # The opset that rewrites are written in.
 _REWRITE_OPSET = 18
@@ -82,32 +83,32 @@ _DTYPE_ATTRIBUTE_OPS = frozenset(
 )
 
 
-def legalize(model: ir.Model, target: str = "cpu") -> list[str]:
+def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False) -> list[str]:
     """Rewrites the model in place, and returns a note for each node that loses precision."""
-    kernels.check_target(target)
     prepare(model)
-    legalizer = _Legalizer(model, target)
+    legalizer = _Legalizer(model, target, assume_finite)
+    if not target.has_float64:
+        legalizer.notes += narrow_float64(model, legalizer.inference, target.title)
     sweep(model.graph, legalizer.inference, legalizer.visit)
-    if target == "cpu":
-        sweep(model.graph, legalizer.inference, legalizer.take_shortcut)
+    if target.fast_paths:
+        sweep(model.graph, legalizer.inference, legalizer.take_fast_path)
     if legalizer.opset >= _ALLOWZERO_OPSET:
         move_tie(model.graph, legalizer.inference)
     tidy(model)
     return legalizer.notes
 
 
-def unsupported(model: ir.Model, target: str = "cpu") -> list[ir.Node]:
-    """The standard nodes that ONNX Runtime cannot run. Only adds annotations to the model."""
-    kernels.check_target(target)
+def unsupported(model: ir.Model, target: Target = CPU) -> list[ir.Node]:
+    """The standard nodes that the target has no kernel for. Only adds annotations to the model."""
     opset, found = opset_of(model), []
 
     def visit(node: ir.Node) -> None:
         bound = kernels.binding(node, opset)
-        # ONNX Runtime widens float16 by itself.
+        # Runtimes widen float16 by themselves.
         widened: kernels.Binding = {
             slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()
         }
-        if not any(kernels.runs(node, choice, opset, target) for choice in (bound, widened)):
+        if not any(target.runs(node, choice, opset) for choice in (bound, widened)):
             found.append(node)
 
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
@@ -116,8 +117,9 @@ def unsupported(model: ir.Model, target: str = "cpu") -> list[ir.Node]:
 
 
 class _Legalizer:
-    def __init__(self, model: ir.Model, target: str) -> None:
+    def __init__(self, model: ir.Model, target: Target, assume_finite: bool) -> None:
         self.opset, self.target = opset_of(model), target
+        self.workarounds = [target.workarounds] if assume_finite else [target.guards, target.workarounds]
         self.inference = Inference(self.opset)
         self._draws = Draws(model)
         self._rewrite_inference = Inference(_REWRITE_OPSET)
@@ -134,22 +136,25 @@ class _Legalizer:
         elif node.op_type != "Cast":
             self._make_runnable(node)
 
-    def take_shortcut(self, node: ir.Node) -> None:
-        self._rewrite(SHORTCUTS.get(node.op_type), node)
+    def take_fast_path(self, node: ir.Node) -> None:
+        self._rewrite(self.target.fast_paths.get(node.op_type), node)
 
     def _make_runnable(self, node: ir.Node) -> None:
-        bound, first = kernels.binding(node, self.opset), operand(node, 0)
+        target, bound, first = self.target, kernels.binding(node, self.opset), operand(node, 0)
         dtype = None if first is None else first.dtype
-        if kernels.runs(node, bound, self.opset, self.target):
-            if dtype is not None:
-                self._repair(REPAIRS.get(node.op_type), node)
-            return
-        expansion = expansion_for(node.op_type, dtype)
-        # Flipping all the bits of a widened flag would leave it set.
-        if node.op_type != "BitwiseNot" and self._retype(node, bound, exact=True):
-            return
-        if self._rewrite(expansion, node) is None:
-            self._retype(node, bound, exact=False)
+        for runs in filter(None, (target.runs_fast, target.runs)):
+            if runs(node, bound, self.opset):
+                for table in self.workarounds if dtype is not None else ():
+                    if self._repair(table.get(node.op_type), node):
+                        break
+                return
+            # Flipping all the bits of a widened flag would leave it set.
+            if node.op_type != "BitwiseNot" and self._retype(node, bound, runs, exact=True):
+                return
+            if self._rewrite(target.expansions.get(node.op_type), node) is not None:
+                return
+        if self._rewrite(expansion_for(node.op_type, dtype), node) is None:
+            self._retype(node, bound, target.runs, exact=False)
 
     def _repair(self, rule: Rule | None, node: ir.Node) -> bool:
         """A repair may use the operator that it repairs, which is then left alone."""
@@ -164,20 +169,20 @@ class _Legalizer:
                 convert(each, _REWRITE_OPSET, self.opset)
         return added
 
-    def _retype(self, node: ir.Node, bound: kernels.Binding, exact: bool) -> bool:
+    def _retype(self, node: ir.Node, bound: kernels.Binding, runs: Kernels, exact: bool) -> bool:
         """Computes in the nearest types that run. As few type variables change as possible."""
         if not _can_change_dtype(node):
             return False
         options = [(dtype, *_substitutes(node.op_type, dtype, exact)) for dtype in bound.values()]
         choices = [dict(zip(bound, choice, strict=True)) for choice in itertools.product(*options)]
         choices.sort(key=lambda choice: sum(choice[slot] != bound[slot] for slot in bound))
-        chosen = next((c for c in choices if kernels.runs(node, c, self.opset, self.target)), None)
+        chosen = next((c for c in choices if runs(node, c, self.opset)), None)
         if chosen is None:
             return False
         lost = [s for s in bound if chosen[s] not in (bound[s], *_substitutes(node.op_type, bound[s], True))]
         if lost:
             dtype, used = dtype_name(bound[lost[0]]), dtype_name(chosen[lost[0]])
-            lack = f"ONNX Runtime has no {dtype} kernel for {node.op_type}"
+            lack = f"{self.target.title} has no {dtype} kernel for {node.op_type}"
             self.notes.append(f"{lack}: it is computed in {used}, and precision is lost")
         apply(functools.partial(self._cast_around, bound, chosen), node, self.inference)
         return True

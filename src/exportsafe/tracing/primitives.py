@@ -141,7 +141,7 @@ def opset() -> int:
 
 
 def target() -> str:
-    return current().settings.target
+    return current().settings.target.name
 
 
 def check(condition: Number | torch.Tensor, message: str) -> None:

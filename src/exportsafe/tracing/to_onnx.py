@@ -96,7 +96,7 @@ class Translator:
     ) -> tuple[list[ir.Node], list[ir.Value]]:
         """The nodes of the main graph and its outputs, each of which is a new value."""
         logging.getLogger("exportsafe").debug("%s", Block(self.trace.recording.root.nodes, [], list(outputs)))
-        self.live = Liveness(self.trace.recording.root, outputs)
+        self.live = Liveness(self.trace.recording.root, outputs, self.trace.settings.checks)
         scope = _Scope(ChainMap(dict(inputs)), None, 0)
         for weight in self.trace.weights.values():
             if weight.node.outputs[0].id in self.live.values:

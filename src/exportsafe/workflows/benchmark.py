@@ -18,9 +18,10 @@ import torch
 from exportsafe.checking.comparison import Comparison, layout_fault
 from exportsafe.checking.preservation import preserved
 from exportsafe.runtime.binding import Output, as_output, bind, parameter_names
+from exportsafe.runtime.engines.choice import title_of
 from exportsafe.runtime.quiet import first_line
 from exportsafe.runtime.report import table
-from exportsafe.runtime.session import Providers, Session, require
+from exportsafe.runtime.session import Providers, Session, providers_for, refuse_building_only
 from exportsafe.structure import copied, flatten_outputs
 from exportsafe.workflows.stock import stock_export
 from exportsafe.workflows.verify import pair_arguments, verify
@@ -54,14 +55,15 @@ class Timing:
 @dataclass(frozen=True, repr=False)
 class Benchmark:
     eager: Timing
-    onnxruntime: Timing
+    onnxruntime: Timing  # of the graphs, whichever runtime ran them
+    runtime: str = "ONNX Runtime"
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), indent=2)
 
     def __repr__(self) -> str:
         rows, reasons = [["", "original", "rewrite", "speedup (quartiles)"]], []
-        for name, timing in (("eager", self.eager), ("ONNX Runtime", self.onnxruntime)):
+        for name, timing in (("eager", self.eager), (self.runtime, self.onnxruntime)):
             sides = {"original": timing.original, "rewrite": timing.rewrite}
             cells = [
                 x.partition(":")[0] if isinstance(x, str) else f"{x * 1e3:.3g} ms" for x in sides.values()
@@ -81,11 +83,12 @@ def benchmark(
     dynamic_shapes: Any = None,
     providers: Providers | None = None,
     rounds: int = 11,
+    runtime: str | None = None,
 ) -> Benchmark:
     """Checks that two models agree, then times them taking turns.
 
     Both go through plain `torch.onnx.export` on the first input. A side that cannot export, or whose
-    graph is wrong on `inputs`, is shown as such.
+    graph is wrong on `inputs`, is shown as such. `runtime` is where the graphs run, as for `load`.
 
     Raises:
         ValueError: the two disagree eagerly.
@@ -93,7 +96,8 @@ def benchmark(
     pair_arguments(inputs)
     if rounds < 2:
         raise ValueError(f"rounds must be at least 2, not {rounds}")
-    require()
+    providers = providers_for(runtime or "onnxruntime", providers)
+    refuse_building_only(runtime)
     models = {"original": original, "rewrite": rewrite}
     _check_agreement(_eager_outputs(original, inputs), _eager_outputs(rewrite, inputs))
     passes = {name: functools.partial(_eager_pass, model, inputs) for name, model in models.items()}
@@ -108,7 +112,7 @@ def benchmark(
             name: _graph(model, inputs, os.path.join(folder, f"{name}.onnx"), dynamic_shapes, providers)
             for name, model in models.items()
         }
-        return Benchmark(eager, _timing(graphs, rounds))
+        return Benchmark(eager, _timing(graphs, rounds), title_of(providers))
 
 
 def _eager_outputs(model: Model, inputs: Inputs) -> list[list[Output]]:

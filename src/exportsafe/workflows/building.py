@@ -7,15 +7,21 @@ from typing import Any
 
 import onnx_ir as ir
 
-from exportsafe import graph, targets
+from exportsafe import graph
 from exportsafe.capture.boundary.example_call import ExampleCall
 from exportsafe.capture.foreign import onnx_ops
 from exportsafe.capture.model import capture
 from exportsafe.compat import torchlib
-from exportsafe.errors import ExportError
+from exportsafe.errors import ExportError, TargetError
 from exportsafe.graph import kernels, validity
 from exportsafe.graph.values import opset_of, schema_of, walk
 from exportsafe.patterns.catalogue import rules
+from exportsafe.structure.deployment import CHECKS_PASS, FINITE, Deployment
+from exportsafe.targets import Target, target_named
+from exportsafe.targets.checks import report_failure, stop_on_failure
+from exportsafe.targets.legalizer import legalize, unsupported
+from exportsafe.targets.record import Refusal
+from exportsafe.targets.state import require_state
 from exportsafe.tracing.core.active import OWN_OPERATORS
 from exportsafe.tracing.core.settings import Settings, Survey
 from exportsafe.tracing.to_onnx import OWN
@@ -37,60 +43,81 @@ def build(
     custom_translation_table: Mapping[Any, Callable[..., Any]] | None = None,
     survey: Survey | None = None,
     keep_weights: bool = False,
+    assume_finite: bool = False,
+    checks: bool = True,
 ) -> Program:
     """The options are `export`'s. `keep_weights` leaves each weight as it is, for a caller to supply."""
     opset = torchlib.DEFAULT_OPSET if opset_version is None else opset_version
     translations = dict(custom_translation_table or {})
     graph.check_opset(opset)
-    kernels.check_target(target)
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
-    settings = Settings(max(opset, torchlib.LOWEST_OPSET), target, rules(disabled), translations, disabled)
-    settings.survey = survey
+    traced_opset, record = max(opset, torchlib.LOWEST_OPSET), target_named(target)
+    settings = Settings(
+        traced_opset, record, rules(disabled), translations, disabled, assume_finite, checks, survey
+    )
     captured = capture(model, call, settings, output_names)
     describe_scopes(captured.model.graph, model)
     if opset_version is None:
         own = [node for node in walk(captured.model.graph) if OWN in node.meta and not node.domain]
         opset = max([opset, *(node.version or 0 for node in own)])
-    program = Program(
-        captured.model, [Applied(*x) for x in captured.log.applied], [*captured.warnings], target
-    )
+    program = Program(captured.model, [Applied(*x) for x in captured.log.applied], [*captured.warnings])
     program.declined = [Declined(*x) for x in captured.log.declined]
     try:
         with weights.hidden_from_passes(program.model):
             if optimize and not keep_weights:
                 weights.store_rearranged(program.model)
-            _finish(program, opset, optimize, target)
+            _finish(program, opset, optimize, settings)
     except ExportError as refusal:
         if opset >= graph.OLDEST_REWRITTEN_OPSET:
             raise
         # torch.onnx too keeps its own opset where it cannot convert.
         opset = torchlib.LOWEST_OPSET
         program = build(
-            model, call, output_names, opset, optimize, disable, target, translations, survey, keep_weights
+            model,
+            call,
+            output_names,
+            opset,
+            optimize,
+            disable,
+            target,
+            translations,
+            survey,
+            keep_weights,
+            assume_finite,
+            checks,
         )
         note = f"{refusal.location}: {refusal.cause}, so the file has opset {opset}"
         program.warnings = list(dict.fromkeys([*captured.warnings, *program.warnings, note]))
     return program
 
 
-def _finish(program: Program, opset: int, optimize: bool, target: str) -> None:
-    """Takes the graph as it was translated to one that is valid in the opset and runs in ONNX Runtime."""
-    model = program.model
+def _finish(program: Program, opset: int, optimize: bool, settings: Settings) -> None:
+    """Takes the graph as it was translated to one that is valid in the opset and runs on the target."""
+    model, target = program.model, settings.target
     _check_own_nodes(model)
+    assumptions = {FINITE: settings.assume_finite, CHECKS_PASS: not settings.checks}
+    deployment = Deployment(target.name, [name for name, is_made in assumptions.items() if is_made])
+    if not target.overrides_initializers:
+        require_state(model)
+    if not target.stops:
+        deployment.checks = report_failure(model)
+    model.metadata_props.update(deployment.to_metadata())
     try:
         graph.set_opset(model, max(opset, torchlib.LOWEST_OPSET))
         if optimize:
             graph.optimize(model)
+        stop_on_failure(model)
         graph.set_opset(model, max(opset, graph.OLDEST_REWRITTEN_OPSET))
-        lacking = [node for node in targets.unsupported(model, target) if schema_of(node.op_type, opset)]
+        lacking = [node for node in unsupported(model, target) if schema_of(node.op_type, opset)]
         places = dict.fromkeys(node.meta.get("location") for node in lacking)
         program.applied += [Applied("missing-kernel", place) for place in places]
-        program.warnings += dict.fromkeys(targets.legalize(model, target))
-        if target != "portable":
-            _check_kernels(targets.unsupported(model, target), opset)
+        program.warnings += dict.fromkeys(legalize(model, target, settings.assume_finite))
+        _refuse(
+            [*target.refusals(model), *_lacking(unsupported(model, target), target, opset)], settings.survey
+        )
         if opset < graph.OLDEST_REWRITTEN_OPSET:
             graph.set_opset(model, opset)
-            _check_kernels(_without_kernel(model, target), opset)
+            _refuse(_lacking(_without_kernel(model, target), target, opset), settings.survey)
         if opset < torchlib.LOWEST_OPSET:
             _check_schemas(model)
     except graph.OpsetError as error:
@@ -110,19 +137,28 @@ def _check_own_nodes(model: ir.Model) -> None:
             )
 
 
-def _without_kernel(model: ir.Model, target: str) -> list[ir.Node]:
+def _without_kernel(model: ir.Model, target: Target) -> list[ir.Node]:
     opset, nodes = opset_of(model), [node for node in walk(model.graph) if not node.domain]
-    return [node for node in nodes if not kernels.runs(node, kernels.binding(node, opset), opset, target)]
+    return [node for node in nodes if not target.runs(node, kernels.binding(node, opset), opset)]
 
 
-def _check_kernels(lacking: list[ir.Node], opset: int) -> None:
-    """The user's own nodes may be meant for another runtime."""
-    for node in lacking:
-        if OWN not in node.meta:
-            cause = f"ONNX Runtime has no kernel for {node.op_type} with these dtypes at opset {opset}"
-            raise ExportError(
-                cause, "use another dtype or opset_version", "missing-kernel", node.meta.get("location")
-            )
+def _lacking(nodes: list[ir.Node], target: Target, opset: int) -> list[Refusal]:
+    cause = target.title + " has no kernel for {} with these dtypes at opset " + str(opset)
+    cure = "use another dtype or opset_version, or write the line with other operators"
+    return [Refusal(node, cause.format(node.op_type), cure, "missing-kernel") for node in nodes]
+
+
+def _refuse(refusals: list[Refusal], survey: Survey | None) -> None:
+    """Raises the first, and tells a survey of them all. The user's own nodes are the user's affair."""
+    errors = [
+        TargetError(x.cause, x.cure, x.pattern, x.node.meta.get("location"))
+        for x in refusals
+        if OWN not in x.node.meta
+    ]
+    if survey is not None:
+        survey.refusals += errors
+    if errors:
+        raise errors[0]
 
 
 def _check_schemas(model: ir.Model) -> None:

@@ -17,19 +17,22 @@ from exportsafe.checking.reference import RUNNING, Reference
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.quiet import shortened, silenced
 from exportsafe.runtime.session import check_providers, warm_up
+from exportsafe.targets import target_named
+from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows import torchscript
 from exportsafe.workflows.building import build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry
 from exportsafe.workflows.diagnosis.probes import example_of, make_probes
-from exportsafe.workflows.diagnosis.rewriting import Rewriting
-from exportsafe.workflows.diagnosis.sites import Census
+from exportsafe.workflows.diagnosis.rewriting import Rewriting, target_finding
+from exportsafe.workflows.diagnosis.sites import Census, line_of
 from exportsafe.workflows.export import check_options, export
 from exportsafe.workflows.stock import stock_export
 
 _FOR_EACH_CALL = ("opset_version", "custom_translation_table", "optimize")
 _FOR_THE_MODEL = ("input_names", "output_names", "dynamic_shapes", "dynamic_axes", *_FOR_EACH_CALL)
-_FOR_OUR_GRAPH = ("output_names", "disable", "target", *_FOR_EACH_CALL)
+_FOR_OUR_GRAPH = ("output_names", "disable", *_FOR_EACH_CALL)
+_FOR_THE_TARGET = ("target", "assume_finite", "checks")
 
 
 def diagnose(
@@ -44,7 +47,7 @@ def diagnose(
     """Finds each line that stops plain `torch.onnx.export`, or makes its graph wrong.
 
     Takes the arguments of `export`, but writes no file. The model, the inputs and the random generators
-    are left as they were.
+    are left as they were. With a `target`, it also finds each line that the target cannot run.
 
     Args:
         progress: is told of each step, in a few words.
@@ -59,6 +62,7 @@ def diagnose(
     check_options(
         model, None, {k: x for k, x in options.items() if k not in inspect.signature(export).parameters}
     )
+    target_named(options.get("target", "cpu"))
     given = {name: options[name] for name in _FOR_THE_MODEL if options.get(name) is not None}
     stock = functools.partial(stock_export, model, args, kwargs, **given)
     shapes, providers = options.get("dynamic_shapes"), options.get("providers")
@@ -92,7 +96,25 @@ def diagnose(
             inquiry.examine_python(census)
             inquiry.examine_calls(census, {name: given[name] for name in given.keys() & _FOR_EACH_CALL})
             inquiry.place_the_rest()
-        return inquiry.diagnosis()
+        found = inquiry.diagnosis()
+        if options.get("target", "cpu") == "cpu" or not ours.traced:
+            return found
+        step("exporting for the target")
+        return Diagnosis([*found, *_unfit_for_target(model, call, options)], found.notes)
+
+
+def _unfit_for_target(model: Any, call: ExampleCall, options: Mapping[str, Any]) -> list[Finding]:
+    """All that the target's record rules out, or else the first thing that its runtime does."""
+    survey, target = Survey(), target_named(options["target"])
+    settings = {name: options[name] for name in options.keys() & {*_FOR_OUR_GRAPH, *_FOR_THE_TARGET}}
+    try:
+        build(model, call, survey=survey, **settings)
+        with silenced():
+            export(model, call.args, kwargs=call.kwargs, **{**options, "verbose": False})
+    except ExportError as error:
+        survey.refusals.append(error)
+    by_line = {line_of(error.location): error for error in reversed(survey.refusals)}
+    return [target_finding(error, target.name) for error in by_line.values()]
 
 
 def _diagnose_torchscript(model: Any, call: ExampleCall, options: Mapping[str, Any]) -> Diagnosis:

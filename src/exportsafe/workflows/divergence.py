@@ -26,8 +26,9 @@ from exportsafe.errors import Location
 from exportsafe.graph.values import nested
 from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import Departure
-from exportsafe.runtime.session import GraphError, Providers, Session, plain
+from exportsafe.runtime.session import GraphError, Providers, plain
 from exportsafe.tracing.to_onnx import SOURCE_KEY
+from exportsafe.workflows.opening import open_session
 
 _MOST_ELEMENTS = 1 << 27  # both sides keep every value
 
@@ -151,7 +152,7 @@ def _graph_values(
         exposed = os.path.join(folder, "model.onnx")
         ir.save(model, exposed, external_data="model.data")
         try:
-            with contextlib.closing(Session(exposed, providers, isolated=True)) as session:
+            with contextlib.closing(open_session(exposed, providers, isolated=True)) as session:
                 names = [port.name for port in session.outputs]
                 by_name = dict(zip(names, session.run(call.feed(session.inputs)), strict=False))
         except GraphError:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,11 +25,13 @@ from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.runtime import session
 from exportsafe.runtime.report import Report
-from exportsafe.runtime.session import Providers
+from exportsafe.runtime.session import ProviderError, Providers
 from exportsafe.structure.nodes import has_data
+from exportsafe.targets import target_named
 from exportsafe.workflows import files, remedies, torchscript, weights
 from exportsafe.workflows.building import build
 from exportsafe.workflows.own_nodes import verify_around_own_nodes
+from exportsafe.workflows.places import Place, node_named_in, standing_in, verifying_place
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.stock import as_module
 from exportsafe.workflows.verify import VerificationError, verify_file
@@ -59,17 +63,21 @@ def export(
     providers: Providers | None = None,
     disable: Collection[str] = (),
     target: str = "cpu",
+    assume_finite: bool = False,
+    checks: bool = True,
     **options: Any,
 ) -> Program:
     """Exports a model to ONNX. Takes the arguments of `torch.onnx.export`, and these:
 
     Args:
-        verify: run the file in ONNX Runtime and compare it with the eager model, on the example and on
-            variations of it. Outputs that depend on a node of the user's own which cannot be compared,
-            such as a TensorRT plugin, are named in a warning.
+        verify: run the file in the target's runtime and compare it with the eager model, on the example
+            and on variations of it. Outputs that depend on a node of the user's own which cannot be
+            compared, such as a TensorRT plugin, are named in a warning.
         providers: ONNX Runtime's execution providers to verify with. One that cannot be used is an error.
         disable: ids of patterns not to apply.
-        target: where the graph should be fast: "cpu", "cuda", or "portable" for plain standard operators.
+        target: where the file will run: "cpu", "cuda", "tensorrt", "openvino", "web", or "portable" for any.
+        assume_finite: leave out what only guards against NaN, infinities and far tails.
+        checks: False leaves out the run-time checks, so an input that eager rejects gives some result.
 
     Returns:
         An `ONNXProgram`, whose `applied` lists the patterns and whose `report` is the verification's.
@@ -96,7 +104,10 @@ def export(
         warnings.warn(
             "the model is in training mode, and is exported as such; call model.eval() first", stacklevel=2
         )
-    if verify and (providers is not None or session.available()):
+    if not dynamo and (target_named(target).name != "cpu" or assume_finite or not checks):
+        warnings.warn("with dynamo=False, target, assume_finite and checks have no effect", stacklevel=2)
+    place = verifying_place(target_named(target), providers) if verify else Place()
+    if verify and (place.providers is not None or session.available()):
         session.warm_up()
     elif verify:
         warnings.warn(
@@ -118,10 +129,11 @@ def export(
         return call
 
     layout = files.Layout(dynamo and bool(external_data), export_params, keep_initializers_as_inputs)
-    job = _Job(model, describe, layout, verify, providers, options.get("custom_opsets") or {})
+    job = _Job(model, describe, layout, verify, place, options.get("custom_opsets") or {})
     if dynamo:
         settings: dict[str, Any] = {"output_names": output_names, "opset_version": opset_version}
         settings |= {"optimize": optimize, "disable": disable, "target": target}
+        settings |= {"assume_finite": assume_finite, "checks": checks}
         settings["custom_translation_table"] = custom_translation_table
         settings["keep_weights"] = keep_initializers_as_inputs or not export_params
         with outside_fake_mode():
@@ -139,7 +151,8 @@ def export(
         Path(artifacts_dir).mkdir(parents=True, exist_ok=True)
         Path(artifacts_dir, "exportsafe_report.txt").write_text(program.summary() + "\n", encoding="utf-8")
     if verbose is not False:
-        print(program.summary())
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a console may lack a path's letters
+        print(program.summary().encode(encoding, "backslashreplace").decode(encoding))
     return program
 
 
@@ -178,7 +191,7 @@ class _Job:
     describe: Callable[[], ExampleCall]
     layout: files.Layout
     verify: bool
-    providers: Providers | None
+    place: Place
     domain_versions: Mapping[str, int]
 
     def export(self, f: Any, settings: dict[str, Any]) -> Program:
@@ -196,13 +209,24 @@ class _Job:
         eager = remedies.with_eager_branches(error, asked, functools.partial(retry, f))
         if isinstance(eager, Program):
             return eager
-        if cure := remedies.tried_cure(error, program, settings, functools.partial(retry, None)):
+        if self.place.is_foreign and self._is_right_on_the_cpu(settings):
+            error.cure = remedies.runtime_cure(target_named(settings["target"]))
+        elif cure := remedies.tried_cure(error, program, settings, functools.partial(retry, None)):
             error.cure = cure
         elif isinstance(eager, ExportError):
             remedies.blame_question(error, asked, eager)
         else:
             error.cure = remedies.general_cure(error, program)
         raise error
+
+    def _is_right_on_the_cpu(self, settings: dict[str, Any]) -> bool:
+        job = dataclasses.replace(self, place=Place())
+        try:
+            return session.available() and bool(
+                job._write(*job._build(settings | {"target": "cpu"}, ExportQuestion()), None)
+            )
+        except ExportError:
+            return False
 
     def export_with_torchscript(
         self, f: Any, output_names: Any, opset: int | None, dynamic_axes: Any, options: dict[str, Any]
@@ -257,12 +281,28 @@ class _Job:
         def compare(file: Path, skipped: Collection[str]) -> Report:
             calls = [(call.args, call.kwargs)]
             return verify_file(
-                self.model, file, calls, self.providers, call.admits, tolerated=is_check, skipped=skipped
+                self.model,
+                file,
+                calls,
+                self.place.providers,
+                call.admits,
+                tolerated=is_check,
+                skipped=skipped,
+                builds=self.place.builds and not skipped,
             )
 
-        report = program.report = verify_around_own_nodes(program.model, path, call, self.providers, compare)
+        try:
+            report = verify_around_own_nodes(program.model, path, call, self.place.providers, compare)
+        except ProviderError as error:
+            if self.place.is_requested:
+                raise
+            self.place = standing_in(error.cause)
+            return self._check(program, call, path)
+        program.report = report
+        if self.place.note:
+            report.note(self.place.note)
         if not report:
-            failed = nodes.get(report.failed_node)
+            failed = nodes.get(report.failed_node) or node_named_in(str(report.failure), nodes.values())
             location = (failed.meta.get("location") if failed else None) or definition_of(self.model)
             if report.departure:
                 location = Location(report.departure.file, report.departure.line)

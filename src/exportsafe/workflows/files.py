@@ -36,13 +36,13 @@ def write(model: ir.Model, f: Any, layout: Layout, check: Callable[[Path], None]
         )
     is_path = isinstance(f, (str, os.PathLike))
     if check and not (is_path and layout.include_initializers and file_format(f) == BINARY):
-        with _staged(model) as staged:
-            check(staged)
+        with staged(model) as copy:
+            check(copy)
         check = None
     if is_path:
-        with graph.save(model, f, **vars(layout)) as staged:
+        with graph.save(model, f, **vars(layout)) as copy:
             if check:
-                check(staged)
+                check(copy)
     elif f is not None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.onnx")
@@ -53,20 +53,20 @@ def write(model: ir.Model, f: Any, layout: Layout, check: Callable[[Path], None]
 
 
 @contextlib.contextmanager
-def _staged(model: ir.Model) -> Iterator[Path]:
+def staged(model: ir.Model) -> Iterator[Path]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        graph.save(model, Path(folder, "model.onnx"), external_data=True) as staged,
+        graph.save(model, Path(folder, "model.onnx"), external_data=True) as copy,
     ):
-        yield staged
+        yield copy
 
 
 def as_binary_file(source: Any) -> contextlib.AbstractContextManager[str | os.PathLike[str]]:
     """The path of a binary ONNX file for a path in any format, an `ONNXProgram` or a `ModelProto`."""
     if isinstance(source, (str, os.PathLike)):
-        return contextlib.nullcontext(source) if file_format(source) == BINARY else _staged(ir.load(source))
+        return contextlib.nullcontext(source) if file_format(source) == BINARY else staged(ir.load(source))
     if isinstance(source, onnx.ModelProto):
-        return _staged(ir.from_proto(source))
+        return staged(ir.from_proto(source))
     if isinstance(getattr(source, "model", None), ir.Model):
-        return _staged(source.model)
+        return staged(source.model)
     raise TypeError(f"expected a path, an ONNXProgram or a ModelProto, not {type(source).__name__}")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import Any
 
 import torch
 
 from exportsafe.runtime.binding import bind, check_constants
-from exportsafe.runtime.session import Providers, Session
+from exportsafe.runtime.session import Providers, Session, providers_for, refuse_building_only
 from exportsafe.workflows.files import as_binary_file
+from exportsafe.workflows.opening import open_session
 
 
 class LoadedModel:
@@ -37,10 +39,14 @@ class LoadedModel:
         self._session.reset()
 
 
-def load(path: str | os.PathLike[str], *, providers: Providers | None = None) -> LoadedModel:
-    """Opens an ONNX file in ONNX Runtime. No code is imported or run from the file.
+def load(
+    path: str | os.PathLike[str], *, providers: Providers | None = None, runtime: str | None = None
+) -> LoadedModel:
+    """Opens an ONNX file in ONNX Runtime, or the `runtime` that is named. It runs no code from the file.
 
     A file from another exporter takes tensors in order, and returns a tensor or a tuple of them.
     """
-    with as_binary_file(path) as binary:
-        return LoadedModel(Session(binary, providers))
+    providers = providers_for(runtime, providers)
+    refuse_building_only(runtime)
+    with as_binary_file(path) as binary, contextlib.closing(open_session(binary, providers)) as session:
+        return LoadedModel(session)

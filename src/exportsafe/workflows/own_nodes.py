@@ -18,9 +18,10 @@ from exportsafe.graph import cutting
 from exportsafe.graph.values import dims, dtype_name, walk
 from exportsafe.runtime.binding import bind
 from exportsafe.runtime.report import OutputReport, Report
-from exportsafe.runtime.session import GraphError, Providers, Session
-from exportsafe.structure import STATE_OUT
+from exportsafe.runtime.session import GraphError, Providers
+from exportsafe.structure import FAILED_CHECK, STATE_OUT
 from exportsafe.tracing.to_onnx import CHECKS_PASSED, OWN
+from exportsafe.workflows.opening import open_session
 from exportsafe.workflows.verify import unloadable
 
 # Verifies a file, except for the outputs named.
@@ -69,7 +70,9 @@ class _Verification:
         self.model, self.path = model, path
         self.own = [node for node in walk(model.graph) if OWN in node.meta]
         self.barriers = {str(node.name) for node in walk(model.graph) if node.meta.get(CHECKS_PASSED)}
-        self.outputs = [value for value in model.graph.outputs if not str(value.name).startswith(STATE_OUT)]
+        self.outputs = [
+            x for x in model.graph.outputs if not str(x.name).startswith(STATE_OUT) and x.name != FAILED_CHECK
+        ]
         self.reasons: dict[ir.Node, str] = {}  # why a node is left out
 
     def run(self, call: ExampleCall, providers: Providers | None, compare: Compare) -> Report:
@@ -99,10 +102,10 @@ class _Verification:
         while True:
             with self._rest() as path:
                 try:
-                    session = Session(path, providers, isolated=True)
+                    session = open_session(path, providers, isolated=True)
                 except GraphError as error:
                     if not (lacking := self._blamed_for(error)):
-                        return unloadable(error)
+                        return unloadable(error, providers)
                     self.reasons |= lacking
                     continue
                 with contextlib.closing(session):
@@ -110,7 +113,7 @@ class _Verification:
                     try:
                         session.run(feed, _RUN_SECONDS)
                     except GraphError as error:
-                        failure = f"on the example, ONNX Runtime fails: {error}"
+                        failure = f"on the example, {session.title} fails: {error}"
                         return Report(session.provider, failure=failure, failed_node=error.node)
                     return Report(session.provider)
 

@@ -10,14 +10,18 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from exportsafe import graph, targets
+from exportsafe import graph
 from exportsafe.compat.dispatch import pytree
 from exportsafe.compat.torchlib import has_session
 from exportsafe.errors import Location
-from exportsafe.graph.values import opset_of
+from exportsafe.graph.values import dims, opset_of
 from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
 from exportsafe.runtime.report import Report
-from exportsafe.structure import Signature
+from exportsafe.runtime.session import Port, raise_failed_check
+from exportsafe.structure import STATE_IN, Deployment, Signature
+from exportsafe.structure.deployment import FINITE
+from exportsafe.targets import target_named
+from exportsafe.targets.legalizer import legalize
 from exportsafe.workflows import files, weights
 
 _MOST_SHOWN = 5  # places for one pattern
@@ -55,11 +59,9 @@ class Program(torch.onnx.ONNXProgram):
         report: the verification's report, or None if the file was not verified.
     """
 
-    def __init__(
-        self, model: ir.Model, applied: list[Applied], warnings: list[str], target: str = "cpu"
-    ) -> None:
+    def __init__(self, model: ir.Model, applied: list[Applied], warnings: list[str]) -> None:
         super().__init__(model, None)
-        self.applied, self.warnings, self._target = applied, warnings, target
+        self.applied, self.warnings = applied, warnings
         self.declined: list[Declined] = []
         self.report: Report | None = None
 
@@ -86,11 +88,11 @@ class Program(torch.onnx.ONNXProgram):
 
         Without state it starts from that at export. The new state follows the model's outputs.
         """
-        return super().__call__(*self._graph_inputs(args, kwargs))
+        return self._checked(super().__call__(*self._graph_inputs(args, kwargs)))
 
     def call_reference(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
         """The same, in onnx's reference evaluator."""
-        return super().call_reference(*self._graph_inputs(args, kwargs))
+        return self._checked(super().call_reference(*self._graph_inputs(args, kwargs)))
 
     def compute_values(
         self, value_names: Sequence[str], args: Any = (), kwargs: Any = None
@@ -98,14 +100,23 @@ class Program(torch.onnx.ONNXProgram):
         inputs = self._graph_inputs(args, kwargs or {})
         return torch.onnx.ONNXProgram(self.model, None).compute_values(value_names, inputs)
 
+    def _checked(self, outputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+        deployment = Deployment.from_metadata(self.model.metadata_props)
+        if deployment.checks:
+            raise_failed_check(int(outputs[-1]), deployment)
+        return outputs[:-1] if deployment.checks else outputs
+
     def _graph_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        ports = [value for value in self.model.graph.inputs if not value.is_initializer()]
+        required = [value for value in self.model.graph.inputs if not value.is_initializer()]
+        ports = [value for value in required if not str(value.name).startswith(STATE_IN)]
         signature = Signature.from_metadata(self.model.metadata_props)
         leaves = _by_signature(signature, [str(port.name) for port in ports], args, kwargs)
         if leaves is None:
             leaves = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if leaf is not None]
             tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
             leaves = tensors if len(tensors) == len(ports) else leaves
+        for state in required[len(leaves) :] if len(leaves) == len(ports) else ():
+            leaves.append(Port("", str(state.type).lower(), list(dims(state) or ())).zeros())
         return [
             torch.tensor(leaf, dtype=_NUMBER_DTYPES.get(port.dtype, torch.float64))  # type: ignore[arg-type]
             if signature is not None and isinstance(leaf, (int, float))
@@ -119,7 +130,8 @@ class Program(torch.onnx.ONNXProgram):
             with weights.hidden_from_passes(self.model):
                 weights.store_rearranged(self.model)
                 graph.optimize(self.model)
-                targets.legalize(self.model, self._target)
+                deployment = Deployment.from_metadata(self.model.metadata_props)
+                legalize(self.model, target_named(deployment.target), FINITE in deployment.assumed)
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Replaces weights, and the starting values of the state, by their names in the model."""

@@ -10,6 +10,7 @@ from exportsafe.compat.releases import old_runtime_advice
 from exportsafe.errors import ExportError, Location
 from exportsafe.graph.values import walk
 from exportsafe.patterns.catalogue import catalogue
+from exportsafe.targets import Target
 from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.verify import VerificationError
@@ -89,6 +90,13 @@ def tried_cure(
             continue
         return f"the export passes with {name}={value!r}, so what that switches off is at fault"
     return None
+
+
+def runtime_cure(target: Target) -> str:
+    return (
+        f"the export passes with target='cpu', so the fault is particular to {target.title}: write this line "
+        f"with other operators, or give it a rule with exportsafe.Pattern; {_ANYWAY}"
+    )
 
 
 def torchscript_cure(export_with_dynamo: Callable[[], Program]) -> str:

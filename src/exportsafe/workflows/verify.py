@@ -13,10 +13,12 @@ from exportsafe.checking.variations import Admissible
 from exportsafe.checking.verifier import Verifier
 from exportsafe.errors import ExportError, Location
 from exportsafe.runtime.binding import BindingError, bind, parameter_names
+from exportsafe.runtime.engines.choice import RUNTIMES, title_of
 from exportsafe.runtime.report import Report
-from exportsafe.runtime.session import GraphError, Providers, Session, warm_up
+from exportsafe.runtime.session import GraphError, Providers, Switchboard, providers_for, warm_up
 from exportsafe.workflows.divergence import find_departure
 from exportsafe.workflows.files import as_binary_file
+from exportsafe.workflows.opening import open_session
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -48,6 +50,7 @@ def verify(
     variations: bool = True,
     admissible: Admissible | None = None,
     timeout: float | None = None,
+    runtime: str | None = None,
 ) -> Report:
     """Compares an ONNX graph, whoever made it, with the model run eagerly.
 
@@ -63,6 +66,8 @@ def verify(
         admissible: given the shapes of the graph's inputs, tells whether a variation may have them.
             A complex input's shape is torch's own.
         timeout: seconds after which one run of the graph is stopped and reported.
+        runtime: "onnxruntime" (the default), "cuda", "webgpu", "wasm" or "openvino". With "tensorrt", an
+            engine is built, and ONNX Runtime computes the values.
 
     Returns:
         A report that is falsy on a mismatch.
@@ -70,9 +75,13 @@ def verify(
     if not callable(model):
         raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
     calls = pair_arguments(inputs, kwargs)
+    providers = providers_for(runtime, providers)
+    builds = runtime is not None and RUNTIMES[runtime].only_builds
     warm_up()
     with as_binary_file(file_or_program) as path:
-        return verify_file(model, path, calls, providers, admissible, variations, _VARIATION_SECONDS, timeout)
+        return verify_file(
+            model, path, calls, providers, admissible, variations, _VARIATION_SECONDS, timeout, builds=builds
+        )
 
 
 def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
@@ -84,8 +93,8 @@ def pair_arguments(inputs: Any, kwargs: Any = None) -> list[Arguments]:
     return list(zip(inputs, keywords, strict=True))
 
 
-def unloadable(error: GraphError) -> Report:
-    return Report(failure=f"ONNX Runtime cannot load the file: {error}", failed_node=error.node)
+def unloadable(error: GraphError, providers: Providers | None) -> Report:
+    return Report(failure=f"{title_of(providers)} cannot load the file: {error}", failed_node=error.node)
 
 
 def verify_file(
@@ -99,12 +108,13 @@ def verify_file(
     timeout: float | None = None,
     tolerated: Callable[[str], bool] | None = None,
     skipped: Collection[str] = (),
+    builds: bool = False,
 ) -> Report:
-    """What `verify` and `export` share. `Verifier` explains the options."""
+    """What `verify` and `export` share. `builds` asks for a TensorRT engine; `Verifier` has the rest."""
     try:
-        session = Session(path, providers, isolated=True)
+        session = open_session(path, providers, isolated=True)
     except GraphError as error:
-        return unloadable(error)
+        return unloadable(error, providers)
     with contextlib.closing(session), RUNNING:
         calls = []
         for number, (args, kwargs) in enumerate(arguments):
@@ -118,7 +128,24 @@ def verify_file(
         verifier.check_given()
         if variations and verifier.report:
             verifier.check_variations(admissible, budget)
+        feeds = (
+            [session.arrays(call.feed(session.inputs)) for call in (*calls, verifier.largest)]
+            if builds
+            else []
+        )
+    if feeds and verifier.report:
+        _build(path, feeds, verifier.report)
     if verifier.failed_call is not None and session.signature is not None and not verifier.report.failed_node:
         with RUNNING:
             verifier.report.departure = find_departure(model, path, verifier.failed_call, providers)
     return verifier.report
+
+
+def _build(path: str | os.PathLike[str], feeds: list[dict[str, Any]], report: Report) -> None:
+    with contextlib.closing(Switchboard()) as board:
+        try:
+            board.build(os.path.abspath(path), feeds)
+        except GraphError as error:
+            report.failure = f"TensorRT cannot build an engine: {error}"
+        else:
+            report.note("a TensorRT engine was built and not run; the values are ONNX Runtime's")

@@ -13,7 +13,7 @@ import torch
 from exportsafe.graph.editing import replace
 from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import is_constant, is_weight, walk
-from exportsafe.structure import STATE_IN
+from exportsafe.structure import STATE_IN, STATE_START
 from exportsafe.structure.nodes import has_data
 from exportsafe.tracing.aten.weights import REARRANGEMENT, Rearrangement
 from exportsafe.tracing.to_onnx import WEIGHT_NAME, onnx_tensor
@@ -67,7 +67,8 @@ def apply_weights(model: ir.Model, state_dict: Mapping[str, torch.Tensor]) -> No
     values = [*initializers, *(source for plan in plans.values() for source in plan.sources)]
     by_name = {value.name: value for value in values}
     by_name |= {
-        value.meta.get(WEIGHT_NAME, str(value.name).removeprefix(STATE_IN)): value for value in values
+        value.meta.get(WEIGHT_NAME, str(value.name).removeprefix(STATE_IN).removeprefix(STATE_START)): value
+        for value in values
     }
     changes = {}
     for name, tensor in state_dict.items():

@@ -10,7 +10,7 @@ import torch
 
 from exportsafe.capture.boundary.example_call import name_outputs
 from exportsafe.capture.boundary.inputs import Inputs
-from exportsafe.structure import STATE_IN, STATE_OUT, Signature, Spec
+from exportsafe.structure import FAILED_CHECK, STATE_IN, STATE_OUT, Signature, Spec
 from exportsafe.tracing.core.program import Value
 from exportsafe.tracing.core.trace import Trace
 from exportsafe.tracing.to_onnx import Translator, forget_size_names, onnx_tensor
@@ -44,6 +44,8 @@ def assemble(
     for value, name, shape, meta in zip((*parameters.values(), *results), names, shapes, metas, strict=True):
         sizes = [dimension(size, f"{name}_{axis}") for axis, size in enumerate(shape)]
         value.name, value.shape = name, ir.Shape(sizes + [2] * meta.dtype.is_complex)
+    if not trace.settings.target.stops and FAILED_CHECK in names:
+        raise ValueError(f"the name {FAILED_CHECK!r} is taken, for the output that tells of a failed check")
     for weight in translator.initializers:
         while weight.name in names:
             weight.name += "_weight"

@@ -16,7 +16,7 @@ from exportsafe.capture.state.experiment import Experiment
 from exportsafe.capture.state.history import History
 from exportsafe.capture.state.plan import Leaf, StateAttribute, StatePlan
 from exportsafe.compat import dispatch
-from exportsafe.structure import Path, Spec
+from exportsafe.structure import STARTED, Path, Spec
 from exportsafe.tracing.control.paths import fork
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.journal import Entry, Knowledge, Place, Spent
@@ -26,7 +26,6 @@ from exportsafe.tracing.core.settings import Restart
 from exportsafe.tracing.core.tensors import Traced, as_tensor, is_written_weight, meta_of, value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, Trace, kind_of, unwrap
 
-STARTED = "_started"  # whether the attributes that are None at first hold tensors by now
 _MOST_MODES = 16
 
 
@@ -49,6 +48,7 @@ class State:
                     start = blank if attribute.late else starts[index]
                     self._declare(leaf, torch.as_tensor(start, dtype=leaf.dtype).detach())
             if any(attribute.late for attribute in plan.attributes.values()):
+                # It tells whether the attributes that are None at first hold tensors by now.
                 self._declare(Leaf(STARTED, torch.bool, [], bool), torch.tensor(False))
         if plan.attributes:
             trace.report("model-state", plan.location)

@@ -132,7 +132,7 @@ def _binary(op: Builder, node: Any) -> Replacement:
     return _step_of_scan(op, node) or _number_with_column(op, node)
 
 
-SHORTCUTS: dict[str, Rule] = {
+FAST_PATHS: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE, _step_of_scan),
     **dict.fromkeys(_BINARY, _binary),
     "Slice": _slice_of_selection,

@@ -161,7 +161,7 @@ def _range(op: Builder, node: Any) -> Replacement:
     """Gathering a Range would become a Slice, which reads negative and excessive bounds differently."""
     if not node.inputs[0].dtype.is_integer() or not _feeds(node.outputs[0], "Gather"):
         return None
-    return op.Neg(*op.again(*map(op.Neg, node.inputs)))
+    return op.Neg(op.Neg(*op.again(*node.inputs)))
 
 
 def _mean(op: Builder, node: Any) -> Replacement:
@@ -220,10 +220,10 @@ def _divide(op: Builder, node: Any) -> Replacement:
     return hidden
 
 
-REPAIRS: dict[str, Rule] = {
+GUARDS: dict[str, Rule] = {"Clip": _clip, "ReduceMean": _mean, "Sigmoid": _sigmoid}
+WORKAROUNDS: dict[str, Rule] = {
     **exact_integers.REPAIRS,
     "Add": _add,
-    "Clip": _clip,
     "Div": _divide,
     "Expand": _expand,
     "MatMul": _matmul,
@@ -231,8 +231,6 @@ REPAIRS: dict[str, Rule] = {
     "Mul": _scale,
     "Pow": _power,
     "Range": _range,
-    "ReduceMean": _mean,
     "Relu": _relu,
-    "Sigmoid": _sigmoid,
     "Sub": _subtract,
 }

@@ -117,7 +117,7 @@ def _holder(x: torch.Tensor, dim: int, start: int, stop: int) -> tuple[torch.Ten
     if held.id == source.id:
         # ONNX Runtime's Slice and Gather are slow to take one of a few channels, and its Split is not.
         few = dim == len(shape) - 1 and isinstance(shape[dim], int) and 1 < shape[dim] <= _FEW_CHANNELS
-        if not few or stop - start != 1 or trace.settings.target != "cpu":
+        if not few or stop - start != 1 or not trace.settings.target.tuned_for_cpu:
             return None
         if trace.facts.bounds(math.prod(shape[:dim]))[1] < _MANY_ROWS:
             return None

@@ -8,7 +8,8 @@ from exportsafe.tracing.core.program import CHECK, IF, LOOP, Block, Node, Value
 
 
 class Liveness:
-    def __init__(self, root: Block, outputs: Iterable[Value]) -> None:
+    def __init__(self, root: Block, outputs: Iterable[Value], with_checks: bool = True) -> None:
+        self._with_checks = with_checks
         self.values: set[int] = set()
         self.nodes: set[Node] = set()
         self.checking: set[Node] = set()  # the Ifs and Loops that hold a check
@@ -26,7 +27,8 @@ class Liveness:
             if node.op == LOOP:  # the body's carried inputs are needed together with the outputs
                 for position, value in enumerate(node.blocks[0].inputs[2:]):
                     self._producers[value.id] = node, position
-            if any([self._index(inner) for inner in node.blocks]) or node.op == CHECK:  # noqa: C419
+            is_check = node.op == CHECK and self._with_checks
+            if any([self._index(inner) for inner in node.blocks]) or is_check:  # noqa: C419
                 checks = True
                 self.checking.add(node)
                 self._keep(node)

@@ -8,6 +8,7 @@ from typing import Any
 
 from exportsafe.compat.dispatch import OpOverload
 from exportsafe.errors import ExportError, Location
+from exportsafe.targets import CPU, Target
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,12 @@ class Survey:
 @dataclass
 class Settings:
     opset: int
-    target: str = "cpu"
+    target: Target = CPU
     rules: RuleTables = field(default_factory=RuleTables)
     translations: dict[OpOverload, Callable[..., Any]] = field(default_factory=dict)
     disabled: frozenset[str] = frozenset()
+    assume_finite: bool = False
+    checks: bool = True
     survey: Survey | None = None
 
 

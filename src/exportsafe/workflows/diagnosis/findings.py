@@ -14,12 +14,13 @@ from exportsafe.compat.releases import TORCH
 
 _JSON_VERSION = 1
 _WIDTH = 110
-EXPORT, LOAD, RUN, WRONG = "export", "load", "run", "wrong"
+EXPORT, LOAD, RUN, WRONG, TARGET = "export", "load", "run", "wrong", "target"
 _HEADLINES = {
     EXPORT: "torch.onnx.export fails here",
     LOAD: "ONNX Runtime cannot load the stock graph",
     RUN: "the stock graph fails on other inputs",
     WRONG: "the stock graph is silently wrong",
+    TARGET: "the target cannot run this",
 }
 
 
@@ -31,7 +32,8 @@ class Finding:
         file, line: the innermost line outside torch and exportsafe; "" and 0 if there is none.
         module: the path in the model of the module that runs it; "" for the model itself.
         source: the line's text.
-        kind: what fails: "export", "load" (in ONNX Runtime), "run", or "wrong" for a silent fault.
+        kind: what fails: "export", "load" (in ONNX Runtime), "run", "wrong" for a silent fault, or
+            "target" for what the chosen target cannot run.
         evidence: what was seen, and on which input.
         unusual: it goes wrong only on unusual values, such as NaN, infinity, or huge or tiny numbers.
         pattern: the id of the recipe that explains it, if there is one.

@@ -15,7 +15,7 @@ from exportsafe.rules import Pattern
 from exportsafe.structure import STATE_IN
 from exportsafe.tracing.core.settings import Survey
 from exportsafe.workflows.diagnosis import python_code
-from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, WRONG, Finding
+from exportsafe.workflows.diagnosis.findings import EXPORT, LOAD, TARGET, WRONG, Finding
 from exportsafe.workflows.diagnosis.sites import Line, Site, line_of
 from exportsafe.workflows.diagnosis.trials import Fault
 from exportsafe.workflows.program import Program
@@ -111,6 +111,15 @@ class Rewriting:
         unusual = bool(fault.probe and fault.probe.unusual)
         place = location.file, location.line, location.module, location.source
         return Finding(*place, fault.kind, cause, fault.evidence, unusual, name, cured, cure)
+
+
+def target_finding(error: ExportError, target: str) -> Finding:
+    location = error.location or Location("", 0)
+    place = location.file, location.line, location.module, location.source
+    evidence = f"exportsafe.export(target={target!r}) refuses this line."
+    return Finding(
+        *place, TARGET, _sentence(error.cause), evidence, False, error.pattern, False, _sentence(error.cure)
+    )
 
 
 def _has_rule_for(pattern: Pattern, function: str) -> bool:

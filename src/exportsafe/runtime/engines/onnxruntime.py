@@ -1,39 +1,23 @@
-"""ONNX Runtime sessions on NumPy arrays.
-
-This file also runs as the worker process, so it imports neither torch nor the rest of exportsafe.
-"""
+"""ONNX Runtime sessions."""
 
 from __future__ import annotations
 
 import ctypes
-import os
-import pickle
-import sys
-import threading
-import time
+import functools
+import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderError
+
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-
-# Types that NumPy lacks travel as integers of the same width: ONNX's number for each, and that integer.
-RAW_TYPES = {
-    "tensor(bfloat16)": (16, np.int16),
-    "tensor(float8e4m3fn)": (17, np.uint8),
-    "tensor(float8e4m3fnuz)": (18, np.uint8),
-    "tensor(float8e5m2)": (19, np.uint8),
-    "tensor(float8e5m2fnuz)": (20, np.uint8),
-}
+WEBGPU = "WebGpuExecutionProvider"
 
 
-class UnusableProviderError(RuntimeError):
-    """A requested execution provider is missing or did not start."""
-
-
-class Engine:
+class OnnxRuntimeEngine:
     """A session that runs on the requested providers or not at all."""
 
     def __init__(self, path: str, providers: Sequence[Any], threads: int, quiet: bool = False) -> None:
@@ -42,8 +26,8 @@ class Engine:
         requested = [(p, {}) if isinstance(p, str) else (p[0], dict(p[1])) for p in providers]
         names = [name for name, _ in requested]
         for name, settings in requested:
-            if name not in ort.get_available_providers():
-                raise UnusableProviderError(f"{name} is not among {ort.get_available_providers()}")
+            if name not in offered_providers():
+                raise UnusableProviderError(f"{name} is not among {offered_providers()}")
             if name == CUDA:
                 settings.setdefault("use_tf32", "0")
                 if quiet and hasattr(ort, "preload_dlls"):
@@ -57,7 +41,10 @@ class Engine:
         if self._accelerated:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
-            self._session = ort.InferenceSession(path, options, providers=requested, enable_fallback=0)
+            if WEBGPU in names and _has_webgpu_plugin():
+                options.add_provider_for_devices(_webgpu_devices()[:1], requested[names.index(WEBGPU)][1])
+            chosen = None if options.has_providers() else requested
+            self._session = ort.InferenceSession(path, options, providers=chosen, enable_fallback=0)
         except Exception as error:
             if self._accelerated and _loads_on_cpu(path):
                 raise UnusableProviderError(f"{', '.join(names)} did not start: {error}") from error
@@ -102,9 +89,29 @@ class Engine:
         return [f"{n.name} ({n.op_type})" for part in parts if part.ep_name == CPU for n in part.get_nodes()]
 
 
+def _has_webgpu_plugin() -> bool:
+    return importlib.util.find_spec("onnxruntime_ep_webgpu") is not None
+
+
+@functools.cache
+def _webgpu_devices() -> list[Any]:
+    import onnxruntime as ort
+    import onnxruntime_ep_webgpu as plugin
+
+    if WEBGPU not in ort.get_available_providers():
+        ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [device for device in ort.get_ep_devices() if device.ep_name == WEBGPU]
+
+
+def offered_providers() -> list[str]:
+    import onnxruntime as ort
+
+    return list(dict.fromkeys([*ort.get_available_providers(), *[WEBGPU] * _has_webgpu_plugin()]))
+
+
 def _loads_on_cpu(path: str) -> bool:
     try:
-        Engine(path, [CPU], threads=1)
+        OnnxRuntimeEngine(path, [CPU], threads=1)
     except Exception:
         return False
     return True
@@ -125,49 +132,3 @@ def _to_array(value: Any, kind: str) -> np.ndarray:
     if array.size:
         ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
     return array
-
-
-def _exit_with(parent: int) -> None:
-    """A graph that never ends must not outlive a caller that was killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(0)
-
-
-def serve() -> None:
-    """Answers each pickled `(command, arguments)` on stdin with `(error kind or None, result)`."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not end up among the replies
-    threading.Thread(target=_exit_with, args=(os.getppid(),), daemon=True).start()
-    broken = None
-    try:
-        import onnxruntime  # noqa: F401  (loaded now, while the caller is still busy)
-    except Exception as error:
-        broken = ("import", str(error))
-
-    engines: dict[str, Engine] = {}  # by path
-    while True:
-        try:
-            command, arguments = pickle.load(sys.stdin.buffer)
-        except EOFError:
-            os._exit(0)
-        reply: tuple[str | None, Any]
-        try:
-            if command == "open":
-                path, providers, threads = arguments
-                engines[path] = Engine(path, providers, threads, quiet=True)
-                reply = (None, engines[path].describe())
-            elif command == "run":
-                path, feed = arguments
-                reply = (None, engines[path].run(feed))
-            else:
-                engines.clear()
-                continue
-        except Exception as error:
-            reply = ("provider" if isinstance(error, UnusableProviderError) else "error", str(error))
-        pickle.dump(broken or reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    serve()

@@ -1,0 +1,54 @@
+"""OpenVINO's CPU plugin."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+
+from exportsafe.runtime.engines.interface import RAW_TYPES, describe_file
+
+OPENVINO = "OpenVINO"
+
+
+class OpenVinoEngine:
+    def __init__(self, path: str, threads: int) -> None:
+        import openvino
+
+        self._description = describe_file(path, OPENVINO)
+        # On a processor that has bfloat16, that is the default.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        try:
+            core = openvino.Core()
+            core.set_property({"ENABLE_MMAP": False})  # a mapped file cannot be replaced
+            self._model = core.compile_model(path, "CPU", settings)
+        except RuntimeError as error:
+            raise _without_trail(error) from None
+        self._ports = {name: port for port in self._model.inputs for name in port.get_names()}
+
+    def describe(self) -> dict[str, Any]:
+        return self._description
+
+    def run(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        import openvino
+
+        request, types = self._model.create_infer_request(), {n: t for n, t, _ in self._description["inputs"]}
+        try:
+            for name in feed.keys() & self._ports.keys():  # it drops the inputs that nothing reads
+                tensor = openvino.Tensor(self._ports[name].get_element_type(), feed[name].shape)
+                data = tensor.data.view(feed[name].dtype) if types[name] in RAW_TYPES else tensor.data
+                data[...] = feed[name]
+                request.set_tensor(self._ports[name], tensor)
+            request.infer()
+        except RuntimeError as error:
+            raise _without_trail(error) from None
+        results = zip(request.output_tensors, self._description["outputs"], strict=True)
+        return [
+            (x.data.view(RAW_TYPES[kind][1]) if kind in RAW_TYPES else x.data).copy()
+            for x, (_, kind, _) in results
+        ]
+
+
+def _without_trail(error: RuntimeError) -> RuntimeError:
+    return RuntimeError(re.sub(r"Exception from \S+\s*", "", str(error)).strip())

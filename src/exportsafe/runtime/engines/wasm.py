@@ -1,0 +1,62 @@
+"""onnxruntime-web's WebAssembly provider, under Node.js."""
+
+from __future__ import annotations
+
+import base64
+import json
+import shutil
+import subprocess
+import weakref
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from exportsafe.runtime.engines.interface import describe_file
+
+WASM = "onnxruntime-web (wasm)"
+
+
+def has_wasm() -> bool:
+    """Node looks for the package from the working directory, and on NODE_PATH."""
+    command = ["node", "-e", "require.resolve('onnxruntime-web')"]
+    return bool(shutil.which("node")) and not subprocess.run(command, capture_output=True).returncode
+
+
+class WasmEngine:
+    """Each message to and from Node is one line of JSON."""
+
+    def __init__(self, path: str) -> None:
+        self._description = describe_file(path, WASM)
+        script = resources.files(__package__).joinpath("wasm.js").read_text("utf-8")
+        self._node = subprocess.Popen(
+            ["node", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        weakref.finalize(self, _stop, self._node)
+        self._ask({"path": path, "dataFiles": self._description["data_files"]})
+
+    def describe(self) -> dict[str, Any]:
+        return self._description
+
+    def run(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        results = self._ask(
+            {
+                name: [x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()]
+                for name, x in feed.items()
+            }
+        )
+        return [np.frombuffer(base64.b64decode(data), dtype).reshape(shape) for dtype, shape, data in results]
+
+    def _ask(self, message: Any) -> Any:
+        assert self._node.stdin is not None and self._node.stdout is not None
+        self._node.stdin.write(json.dumps(message).encode() + b"\n")
+        self._node.stdin.flush()
+        reply = json.loads(self._node.stdout.readline() or '{"error": "Node.js ended"}')
+        if "error" in reply:
+            raise RuntimeError(reply["error"])
+        return reply["result"]
+
+
+def _stop(node: subprocess.Popen[bytes]) -> None:
+    node.kill()
+    node.communicate()

@@ -1,0 +1,58 @@
+"""Gives the run-time checks the form in which the target notices them.
+
+As translated, a check is `Gather(token, failed)`, whose index is out of range if it failed. The token is the
+vector [0]; it passes through every check in order, and then into a Reshape of one output: the tie.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph.editing import Builder, apply, replace
+from exportsafe.graph.inference import Inference
+from exportsafe.graph.values import DType, is_check, literal, opset_of, walk
+from exportsafe.structure import FAILED_CHECK
+
+
+def stop_on_failure(model: ir.Model) -> None:
+    """A GPU's Gather gives 0 for an index out of range. A Reshape to a wrong size fails on any device."""
+
+    def reshape(op: Builder, node: Any) -> ir.Value:
+        token, failed = node.inputs
+        return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, op.Add(failed, 1))))
+
+    for node in _checks(model):
+        apply(reshape, node, Inference(opset_of(model)))
+
+
+def report_failure(model: ir.Model) -> list[str]:
+    """Adds the output that holds the number of the first check to fail, or 0. Returns the checks' names."""
+
+    def count(number: int, op: Builder, node: Any) -> ir.Value:
+        token, failed = node.inputs
+        return _in_place_of(node, op.Where(op.Equal(token, 0), op.Mul(failed, number), token))
+
+    checks, graph = _checks(model), model.graph
+    names = [str(node.name) for node in checks]
+    for number, node in enumerate(checks, 1):
+        apply(functools.partial(count, number), node, Inference(opset_of(model)))
+    if checks:
+        (tie,) = (node for node in graph if node.meta.get("tie"))
+        (end,) = (node for node in graph if node.meta.pop("checks_passed", None))
+        flag = ir.Value(name=FAILED_CHECK, type=ir.TensorType(DType.INT64), shape=ir.Shape([]))
+        graph.append(ir.Node("", "Squeeze", [end.inputs[0], literal([0], DType.INT64)], outputs=[flag]))
+        replace(tie, tie.inputs[:1])
+        graph.outputs.append(flag)
+    return names
+
+
+def _checks(model: ir.Model) -> list[ir.Node]:
+    return [node for node in walk(model.graph) if is_check(node) and node.op_type == "Gather"]
+
+
+def _in_place_of(check: ir.Node, token: Any) -> ir.Value:
+    token.producer().name, token.producer().meta["check"] = check.name, True
+    return token

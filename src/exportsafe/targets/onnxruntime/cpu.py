@@ -1,0 +1,17 @@
+"""ONNX Runtime's CPU provider."""
+
+from exportsafe.graph import kernels
+from exportsafe.targets.onnxruntime.fast_paths import FAST_PATHS
+from exportsafe.targets.onnxruntime.workarounds import GUARDS, WORKAROUNDS
+from exportsafe.targets.record import Target
+
+CPU = Target(
+    name="cpu",
+    title="ONNX Runtime",
+    runtime="onnxruntime",
+    runs=kernels.runs,
+    workarounds=WORKAROUNDS,
+    guards=GUARDS,
+    fast_paths=FAST_PATHS,
+    tuned_for_cpu=True,
+)

@@ -1,0 +1,1 @@
+"""What is done for OpenVINO's sake alone."""

@@ -1,0 +1,66 @@
+"""What exportsafe knows of one runtime. Rules and passes ask this record; they do not test its name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from exportsafe.graph.editing import Rule
+from exportsafe.graph.kernels import Binding
+
+# Whether a node runs with these dtypes at this opset.
+Kernels = Callable[[ir.Node, Binding, int], bool]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A node that the runtime cannot take."""
+
+    node: ir.Node
+    cause: str
+    cure: str
+    pattern: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """One place to deploy a file.
+
+    Attributes:
+        title: the runtime's name in messages.
+        runtime: where `export` verifies the file; a key of `runtime.engines.RUNTIMES`.
+        runs: its kernels. A node that has none is widened, expanded or refused.
+        runs_fast: the kernels to prefer, where the others run on another device.
+        lacks: operators that it runs slowly or not at all, which rules therefore avoid.
+        expansions: other forms of operators for which it has no kernel, tried before the common ones.
+        workarounds: rewrites of the nodes that it would compute wrongly, or fail to load.
+        guards: further workarounds that only matter for NaN, infinities and far tails.
+        fast_paths: rewrites that change no result.
+        refusals: finds what it cannot take, beyond single kernels.
+        has_float64: without it, the whole graph is narrowed to float32.
+        has_data_dependent_sizes: whether a tensor's values may decide a size.
+        stops: whether a node can stop a run. If not, the output `failed_check` tells.
+        overrides_initializers: whether an input may have a default. If not, state must be fed from the start.
+        on_gpu: sums are trees, half precision is fast, and a branch costs a copy to the host.
+        tuned_for_cpu: rules may pick the forms that were measured fastest on ONNX Runtime's CPU kernels.
+    """
+
+    name: str
+    title: str
+    runtime: str
+    runs: Kernels
+    runs_fast: Kernels | None = None
+    lacks: frozenset[str] = frozenset()
+    expansions: Mapping[str, Rule] = field(default_factory=dict)
+    workarounds: Mapping[str, Rule] = field(default_factory=dict)
+    guards: Mapping[str, Rule] = field(default_factory=dict)
+    fast_paths: Mapping[str, Rule] = field(default_factory=dict)
+    refusals: Callable[[ir.Model], Iterable[Refusal]] = lambda model: ()
+    has_float64: bool = True
+    has_data_dependent_sizes: bool = True
+    stops: bool = True
+    overrides_initializers: bool = True
+    on_gpu: bool = False
+    tuned_for_cpu: bool = False

@@ -1,0 +1,1 @@
+"""What is done for TensorRT's sake alone."""

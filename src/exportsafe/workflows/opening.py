@@ -1,0 +1,55 @@
+"""Opens a file in a runtime, also where ONNX Runtime's CPU provider stands in for the file's own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph import OLDEST_REWRITTEN_OPSET
+from exportsafe.graph.values import opset_of
+from exportsafe.runtime.engines.onnxruntime import CPU
+from exportsafe.runtime.session import GraphError, Providers, Session
+from exportsafe.structure import Deployment
+from exportsafe.structure.deployment import FINITE
+from exportsafe.targets import TARGETS
+from exportsafe.targets.legalizer import legalize
+from exportsafe.workflows import files
+
+
+def open_session(path: str | os.PathLike[str], providers: Providers | None, **options: Any) -> Session:
+    """A file for another target may lack the CPU's kernels or workarounds. A copy that has them is run."""
+    if providers and list(providers) != [CPU]:
+        return Session(path, providers, **options)
+    try:
+        session = Session(path, providers, **options)
+    except GraphError:
+        if (model := _for_the_cpu(path)) is None:
+            raise
+    else:
+        target = TARGETS.get(session.deployment.target)
+        if (
+            target is None
+            or target.workarounds is TARGETS["cpu"].workarounds
+            or not (model := _for_the_cpu(path))
+        ):
+            return session
+        session.close()
+    with contextlib.ExitStack() as stack:
+        session = Session(stack.enter_context(files.staged(model)), providers, **options)
+        session.resources = stack.pop_all()
+    return session
+
+
+def _for_the_cpu(path: str | os.PathLike[str]) -> ir.Model | None:
+    try:
+        model = ir.load(path)
+    except Exception:
+        return None  # the runtime's own error says more
+    deployment = Deployment.from_metadata(model.metadata_props)
+    if deployment.target == "cpu" or opset_of(model) < OLDEST_REWRITTEN_OPSET:
+        return None
+    legalize(model, assume_finite=FINITE in deployment.assumed)
+    return model

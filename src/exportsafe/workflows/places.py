@@ -1,0 +1,53 @@
+"""Where `export` verifies a file: in its target's own runtime, or else in ONNX Runtime."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from exportsafe.runtime.engines.choice import RUNTIMES
+from exportsafe.runtime.session import Providers
+from exportsafe.targets import Target
+
+
+@dataclass(frozen=True)
+class Place:
+    providers: Providers | None = None
+    is_requested: bool = True  # so nothing else may stand in for it
+    builds: bool = False
+    note: str = ""
+
+    @property
+    def is_foreign(self) -> bool:
+        return not self.is_requested and self.providers is not None
+
+
+def verifying_place(target: Target, providers: Providers | None) -> Place:
+    runtime = RUNTIMES[target.runtime]
+    if providers is not None or runtime is RUNTIMES["onnxruntime"]:
+        return Place(providers)
+    if not runtime.is_installed():
+        return standing_in(f"{runtime.title} is not installed ({runtime.installation})")
+    return Place([runtime.provider], is_requested=False, builds=runtime.only_builds)
+
+
+def standing_in(reason: str) -> Place:
+    return Place(note=f"{reason}, so ONNX Runtime's CPU provider was used in its place")
+
+
+def node_named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
+    """The node that a runtime's error is about. It may go by its own name, or by that of its result."""
+    words = set(re.findall(r"\w+", message))
+    located = [node for node in nodes if node.meta.get("location")]
+    by_name = (
+        node
+        for node in located
+        if node.name and node.name.partition(" ")[0] in words and node.name in message
+    )
+    by_result = (
+        node for node in located if any(x.name in words and not x.is_graph_output() for x in node.outputs)
+    )
+    return next(by_name, None) or next(by_result, None)
