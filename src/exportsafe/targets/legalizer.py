@@ -89,7 +89,9 @@ def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False)
     legalizer = _Legalizer(model, target, assume_finite)
     if not target.has_float64:
         legalizer.notes += narrow_float64(model, legalizer.inference, target.title)
+    legalizer.notes += [note for step in target.before for note in step(model)]
     sweep(model.graph, legalizer.inference, legalizer.visit)
+    legalizer.notes += [note for step in target.after for note in step(model)]
     if target.fast_paths:
         sweep(model.graph, legalizer.inference, legalizer.take_fast_path)
     if legalizer.opset >= _ALLOWZERO_OPSET:
@@ -135,6 +137,8 @@ class _Legalizer:
             return
         elif node.op_type != "Cast":
             self._make_runnable(node)
+        else:
+            self._repair(self.target.workarounds.get("Cast"), node)
 
     def take_fast_path(self, node: ir.Node) -> None:
         self._rewrite(self.target.fast_paths.get(node.op_type), node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -12,6 +12,7 @@ from exportsafe.graph.kernels import Binding
 
 # Whether a node runs with these dtypes at this opset.
 Kernels = Callable[[ir.Node, Binding, int], bool]
+Pass = Callable[[ir.Model], list[str]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Target:
         workarounds: rewrites of the nodes that it would compute wrongly, or fail to load.
         guards: further workarounds that only matter for NaN, infinities and far tails.
         fast_paths: rewrites that change no result.
+        before, after: passes on the whole model, around those on single nodes. They return warnings.
         refusals: finds what it cannot take, beyond single kernels.
         has_float64: without it, the whole graph is narrowed to float32.
         has_data_dependent_sizes: whether a tensor's values may decide a size.
@@ -57,6 +59,8 @@ class Target:
     workarounds: Mapping[str, Rule] = field(default_factory=dict)
     guards: Mapping[str, Rule] = field(default_factory=dict)
     fast_paths: Mapping[str, Rule] = field(default_factory=dict)
+    before: Sequence[Pass] = ()
+    after: Sequence[Pass] = ()
     refusals: Callable[[ir.Model], Iterable[Refusal]] = lambda model: ()
     has_float64: bool = True
     has_data_dependent_sizes: bool = True
