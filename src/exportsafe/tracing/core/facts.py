@@ -75,11 +75,22 @@ class Facts:
         if not isinstance(expression, sympy.Basic):
             return expression
         while self._equals and not self._equals.keys().isdisjoint(expression.free_symbols):
+            kept = {x: x for x in expression.atoms(functions.FloorDiv, *MODULI) if self._is_fragile(x)}
             try:
-                expression = expression.xreplace(self._equals)
+                before, expression = (
+                    expression,
+                    expression.xreplace(self._equals | kept if kept else self._equals),
+                )
             except (ZeroDivisionError, AssertionError):  # a divisor that is zero on this path
                 break
+            if expression == before:
+                break
         return int(expression) if isinstance(expression, sympy.Integer) else expression
+
+    def _is_fragile(self, division: sympy.Expr) -> bool:
+        """torch rewrites a division as if its divisor were positive: `n // 2 // -2` becomes `n // -4`."""
+        may_be_negative = self.bounds(division.args[1])[0] < 0
+        return may_be_negative and not all(isinstance(self.simplify(part), int) for part in division.args)
 
     def bounds(self, expression: Expression) -> Bounds:
         expression = self.simplify(expression)
