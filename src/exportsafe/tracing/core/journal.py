@@ -138,9 +138,7 @@ class Contents(Place):
             (set.update if self.base is set else self.base.extend)(self.container, value)
 
     def same(self, old: Any, new: Any) -> bool:
-        if isinstance(old, dict):
-            return old.keys() == new.keys() and all(old[key] is new[key] for key in old)
-        return same_items(old, new)
+        return same_items(old, new) and (not isinstance(old, dict) or same_items(old.values(), new.values()))
 
 
 class Elements(Place):
