@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from exportsafe.tracing.control.slots import Mismatch, Slot, Slots
+from exportsafe.tracing.control.slots import Mismatch, Slot, Slots, exactly
 from exportsafe.tracing.control.snapshots import (
     ClobberedSnapshot,
     ContainerSnapshot,
@@ -172,7 +172,7 @@ class Merger:
             slot = self.slots.add(Slot(scalars.DTYPES[kind], (), self._sources(values, scalars.DTYPES[kind])))
             return lambda: scalars.to_number(self.trace, slot.value, *bounds)
 
-        return self._share((kind, expressions), merge)
+        return self._share((kind, tuple(map(exactly, expressions))), merge)
 
     def _tensors(self, values: Sequence[Snapshot], live: list[Any]) -> Builder:
         tensors = [value for value in live if isinstance(value, TensorSnapshot)]

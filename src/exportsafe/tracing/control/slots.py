@@ -18,6 +18,11 @@ from exportsafe.tracing.core.trace import Trace
 Source = Callable[[], Value]
 
 
+def exactly(number: Any) -> Hashable:
+    """A key that tells 0.0 from -0.0, as `==` does not."""
+    return number.hex() if isinstance(number, float) else number
+
+
 class Mismatch(Exception):
     """The values on two paths have no common form."""
 
@@ -73,7 +78,9 @@ class Slots:
 
     def common(self, expressions: Sequence[Any]) -> bool:
         first = expressions[0]
-        return self.visible(first) and all(type(x) is type(first) and x == first for x in expressions)
+        return self.visible(first) and all(
+            type(x) is type(first) and exactly(x) == exactly(first) for x in expressions
+        )
 
     def varying(self, key: Hashable, filled: bool = False) -> Varying:
         return self._varying.setdefault((key, filled), Varying(len(self._varying), filled))

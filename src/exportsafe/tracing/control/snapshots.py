@@ -72,7 +72,9 @@ class ContainerSnapshot(Snapshot):
 
     def form(self) -> tuple[Any, ...]:
         keys = tuple(self.items) if isinstance(self.items, dict) else len(self.items or ())
-        return type(self.source), keys, tuple(self.attributes)
+        factory = self.source.default_factory if isinstance(self.source, collections.defaultdict) else None
+        # By its code, since each path makes a lambda anew.
+        return type(self.source), keys, tuple(self.attributes), getattr(factory, "__code__", factory)
 
     def rebuild(self, parts: list[Any]) -> Any:
         """A new container like this one. `parts` may be longer or shorter if it is a sequence."""
