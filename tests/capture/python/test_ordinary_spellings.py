@@ -72,3 +72,13 @@ def test_an_axis_that_a_squeeze_may_remove_is_a_check():
         return kept * kept.shape[1]
 
     support.round_trip(model, [ROWS[0], ROWS[2]], ANY_ROWS)
+
+
+def test_negative_divisors():
+    def model(x):
+        n = len(x)
+        return torch.tensor(
+            [n // 2 // -2, (-n - 3) % -2, -(n // -3), n // 2 // (2 * n - 7), -n % (2 * n - 7)]
+        )
+
+    support.round_trip(model, [(torch.ones(n),) for n in (5, 0, 1, 2, 3, 4, 9)], ({0: "n"},))

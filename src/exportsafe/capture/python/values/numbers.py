@@ -80,10 +80,18 @@ def arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         return through_tensors(function, a, b)
     if function in (operator.floordiv, operator.mod):
         require(b != 0, "integer division or modulo by zero", ZeroDivisionError)
+        if not primitives.known(b > 0):  # torch simplifies these as if the divisor were positive
+            return _by_any_divisor(function, a, b)
     if function in _EXACT_ON_SIZES or (function is operator.pow and isinstance(b, int)):
         result = function(a, b)
         return truth(result) if isinstance(result, torch.SymBool) else result
     return through_tensors(function, a, b, dtype=torch.int64)
+
+
+def _by_any_divisor(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    if not primitives.known(b < 0):
+        return through_tensors(function, a, b, dtype=torch.int64)
+    return -a // -b if function is operator.floordiv else -(-a % -b)
 
 
 def to_int(thing: object = 0, *base: Any) -> Any:
