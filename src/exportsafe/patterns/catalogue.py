@@ -1,7 +1,5 @@
 """Finds the patterns, and puts their rules in the order in which they are asked."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil

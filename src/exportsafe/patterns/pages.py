@@ -1,7 +1,5 @@
 """A pattern's recipe as a Markdown page. Its code is cut from the module that the tests run."""
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import inspect

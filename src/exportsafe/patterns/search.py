@@ -1,7 +1,5 @@
 """Finds the patterns that an error message, or a few words, are about."""
 
-from __future__ import annotations
-
 import collections
 import itertools
 import re

@@ -2,7 +2,14 @@
 
 from exportsafe.errors import ExportError
 from exportsafe.rules.pattern import Pattern, Recipe, Tier
-from exportsafe.tracing.aten.rules import decline, operator_name
+from exportsafe.tracing.aten.rules import called_operator, decline, operator_name
+from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.tracing.aten.weights import rearranged
+from exportsafe.tracing.control.segments import has_segment as has_run_time_length
+from exportsafe.tracing.core.program import Integer, Number, argument_leaves, map_arguments
+from exportsafe.tracing.core.tensors import known_data
+from exportsafe.tracing.functions.lists import build_tensor, concatenate
+from exportsafe.tracing.functions.lists import computed as computed_list
 from exportsafe.tracing.primitives import (
     assume,
     broadcast,
@@ -18,6 +25,8 @@ from exportsafe.tracing.primitives import (
     onnx_outputs,
     opset,
     produced_by,
+    recall,
+    remember,
     result_shapes,
     same_value,
     target,
@@ -26,18 +35,28 @@ from exportsafe.tracing.primitives import (
 
 __all__ = [
     "ExportError",
+    "Integer",
+    "Number",
     "Pattern",
     "Recipe",
     "Tier",
+    "argument_leaves",
     "assume",
     "broadcast",
+    "build_tensor",
+    "called_operator",
     "check",
+    "computed_list",
+    "concatenate",
     "cond",
     "constant_value",
     "decline",
     "for_loop",
+    "has_run_time_length",
     "is_static",
     "known",
+    "known_data",
+    "map_arguments",
     "new_size",
     "note",
     "onnx_op",
@@ -45,8 +64,12 @@ __all__ = [
     "operator_name",
     "opset",
     "produced_by",
+    "rearranged",
+    "recall",
+    "remember",
     "result_shapes",
     "same_value",
     "target",
     "while_loop",
+    "wrap_dim",
 ]

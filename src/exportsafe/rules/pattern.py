@@ -25,10 +25,10 @@ class Tier(enum.IntEnum):
 
     FIRST = 200  # what no other rule may be given, such as a draw that must repeat torch's numbers
     COMPLEX = 100  # gets only calls with something complex in them
-    IDIOM = 10  # recognises the call together with those that made its arguments
+    IDIOM = 10  # recognises a way of writing, by where the arguments came from
     SPECIAL = 1  # takes some arguments of an operator that has a general rule too
-    GENERAL = 0
-    FALLBACK = -1
+    GENERAL = 0  # the default
+    FALLBACK = -1  # takes what the general rule declines
     GRADIENT = -100  # for `intercepts`: gets only calls that autograd follows, which no other tier gets
 
 
@@ -98,6 +98,8 @@ class Pattern:
         self.module = sys._getframe(2).f_globals.get("__name__")
         earlier = PATTERNS.get(self.id, self)
         if earlier.module != self.module and (earlier.is_built_in or self.is_built_in):
+            if not earlier.is_built_in:  # ours load at the first export, and must be able to at the next
+                del PATTERNS[self.id]
             raise ValueError(f"there is already a pattern {self.id!r} in exportsafe; give yours another id")
         PATTERNS[self.id] = self
 

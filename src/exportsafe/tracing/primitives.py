@@ -22,14 +22,8 @@ from exportsafe.tracing.core.trace import SYMBOLIC, current, running, unwrap
 
 T = TypeVar("T")
 Shape = Sequence[Any]
-_CARRY_COMPLEX = {
-    "Identity",
-    "Gather",
-    "Concat",
-    "Slice",
-    "Split",
-    "Compress",
-}  # along an axis before the last
+# Along an axis before the last.
+_CARRY_COMPLEX = {"Identity", "Gather", "Concat", "Slice", "Split", "Compress"}
 
 
 def _input(thing: object) -> Value | None:
@@ -102,6 +96,7 @@ def known(condition: bool | torch.SymBool) -> bool:
 
 
 def is_static(*numbers: Any) -> bool:
+    """Whether none of them is a number that is known only at run time."""
     return not any(isinstance(number, SYMBOLIC) for number in numbers)
 
 
@@ -130,6 +125,23 @@ def same_value(a: torch.Tensor, b: torch.Tensor) -> bool:
     return value_of(a).id == value_of(b).id
 
 
+def _memo_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return ("rule", *(value_of(x).id if isinstance(x, torch.Tensor) else x for x in key))
+
+
+def remember(*key: Any, result: Any) -> Any:
+    """Keeps a result for `recall`, on this path only, and returns it. Tensors count by their values now."""
+    kept = map_arguments(lambda x: value_of(x) if isinstance(x, torch.Tensor) else x, result)
+    current().remember(_memo_key(key), kept)
+    return recall(*key)
+
+
+def recall(*key: Any) -> Any:
+    """What `remember` kept under this key on the way here, or None."""
+    kept = current().memo.get(_memo_key(key))
+    return map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, kept)
+
+
 def note(kind: str, text: str) -> None:
     """Tells of a loss (kind "precision"), or of a result that is unique only up to sign ("unstable")."""
     log = current().log
@@ -137,10 +149,12 @@ def note(kind: str, text: str) -> None:
 
 
 def opset() -> int:
+    """The opset of the file that is being made."""
     return current().settings.opset
 
 
 def target() -> str:
+    """The runtime that the file is made for, such as "cpu"."""
     return current().settings.target
 
 
@@ -153,6 +167,7 @@ def check(condition: Number | torch.Tensor, message: str) -> None:
 
 
 def cond(condition: Number | torch.Tensor, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`if_true() if condition else if_false()`, as one ONNX If where only the run can tell."""
     if running() is None:
         return if_true() if condition else if_false()
     test = truth(condition)

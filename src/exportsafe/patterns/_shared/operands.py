@@ -1,6 +1,4 @@
-"""What the rules of this family share: torch's type promotion, and reductions as single ONNX nodes."""
-
-from __future__ import annotations
+"""What all families share: torch's type promotion, and reductions as single ONNX nodes."""
 
 import functools
 import math
@@ -10,38 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.rules import Pattern
-from exportsafe.tracing import onnx_op
+from exportsafe.rules import onnx_op
 from exportsafe.tracing.aten.intrinsics import default_dtype
-from exportsafe.tracing.aten.promotion import common_dtype
-from exportsafe.tracing.core.program import argument_leaves
+from exportsafe.tracing.aten.promotion import common_dtype as common_dtype
+from exportsafe.tracing.core.tensors import as_tensor
+from exportsafe.tracing.core.trace import current
 
 HALVES = (torch.float16, torch.bfloat16)
 Function = Callable[..., Any]
-
-
-def _is_complex(thing: Any) -> bool:
-    dtype = thing.dtype if isinstance(thing, Tensor) else thing
-    return dtype.is_complex if isinstance(dtype, torch.dtype) else isinstance(thing, complex)
-
-
-def rule(
-    pattern: Pattern, overloads: str, priority: int = 0, named: bool = False
-) -> Callable[[Function], Function]:
-    """Registers a rule for real arguments. With `named`, it first gets the name of the operator."""
-
-    def run(function: Function, *args: Any, **kwargs: Any) -> Any:
-        if any(map(_is_complex, argument_leaves((args, kwargs)))):
-            return NotImplemented
-        return function(*args, **kwargs)
-
-    def register(function: Function) -> Function:
-        for overload in overloads.split():
-            name = [overload.partition(".")[0]] * named
-            pattern.rewrites(f"aten::{overload}", priority=priority)(functools.partial(run, function, *name))
-        return function
-
-    return register
 
 
 def has_axes(operand: Any) -> bool:
@@ -62,6 +36,16 @@ def as_dtype(operand: Any, dtype: torch.dtype) -> Tensor:
         kind = default_dtype(operand)
         operand = torch.scalar_tensor(operand, dtype=torch.float64 if kind.is_floating_point else kind)
     return operand.to(dtype)
+
+
+def as_number(thing: Any) -> Any:
+    """The number in a tensor, as torch's argument parser reads it; anything else as it is."""
+    return thing.item() if isinstance(thing, Tensor) else thing
+
+
+def as_constant(data: Tensor) -> Tensor:
+    """A real tensor as a constant of the graph."""
+    return as_tensor(current().constant(data))
 
 
 def floating(function: Function) -> Function:

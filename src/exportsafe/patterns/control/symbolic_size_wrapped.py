@@ -1,17 +1,15 @@
 """vmap wraps a number in a tensor to promote it, and torch hands that back as the number."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
-from exportsafe import tracing
 from exportsafe.patterns.control.symbolic_size import PATTERN
+from exportsafe.rules import Tier, decline, is_static
 
 
-@PATTERN.rewrites(torch.ops.aten._to_copy.default, priority=200)
+@PATTERN.rewrites("_to_copy", priority=Tier.FIRST)
 def cast_number(number: Any, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> Any:
-    if tracing.is_static(number):
-        return NotImplemented
+    if is_static(number):
+        return decline("it casts a tensor, not a run-time number")
     return torch.scalar_tensor(number, dtype=dtype, device=device)

@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import as_dtype, common_dtype, rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, onnx_op
+from exportsafe.patterns._shared.operands import as_dtype, common_dtype
+from exportsafe.rules import Pattern, broadcast, decline, onnx_op, operator_name
 
 PATTERN = Pattern(
     "bit-shift",
@@ -22,18 +19,18 @@ _OVERLOADS = " ".join(
 )
 
 
-@rule(PATTERN, _OVERLOADS, named=True)
-def shift(name: str, x: Any, amount: Any) -> Any:
+@PATTERN.rewrites(_OVERLOADS)
+def shift(x: Any, amount: Any) -> Any:
     dtype = common_dtype(x, amount)
     if dtype.is_floating_point or dtype == torch.bool:
-        return NotImplemented
+        return decline("only integers can be shifted")
     width = torch.iinfo(dtype).bits
     if isinstance(x, Tensor) and x.dtype.is_signed and isinstance(amount, int) and 0 <= amount < width:
-        return NotImplemented
+        return decline("torch.onnx is right for a signed tensor and a fixed amount in range")
     x, amount = as_dtype(x, dtype).long(), as_dtype(amount, dtype).long()
     in_range = (amount >= 0) & (amount < width)
     amount, shape = torch.where(in_range, amount, 63), broadcast(x, amount)[0].shape
-    if name in ("bitwise_left_shift", "__lshift__"):
+    if operator_name() in ("bitwise_left_shift", "__lshift__"):
         one = torch.ones_like(amount, dtype=torch.uint64)
         power = onnx_op("BitShift", one, amount.to(torch.uint64), direction="LEFT").long()
         return (x * (power * in_range)).to(dtype)

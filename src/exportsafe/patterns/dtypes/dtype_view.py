@@ -1,21 +1,25 @@
-from __future__ import annotations
-
-import dataclasses
 import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.operands import as_constant
 from exportsafe.patterns.dtypes import float8_cast
 from exportsafe.patterns.dtypes._shared.float_encoding import SIGNED, decode, encode, look_up
-from exportsafe.rules import Pattern
-from exportsafe.tracing.core.program import argument_leaves, map_arguments
-from exportsafe.tracing.core.tensors import as_tensor, known_data, meta_of, value_of
-from exportsafe.tracing.core.trace import current
+from exportsafe.patterns.dtypes._shared.views import is_moved_view, laid_out_like
+from exportsafe.rules import (
+    ExportError,
+    Pattern,
+    check,
+    known_data,
+    map_arguments,
+    note,
+    produced_by,
+    recall,
+    remember,
+)
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -26,52 +30,25 @@ PATTERN = Pattern(
     'shows the sign or payload of a NaN, so one that the graph is given or computes is read as float("nan").',
 )
 _BYTE_FLOAT_SHIFT = 20  # as a float32, each of their values has only zeros in this many low bits
-_FARTHEST_SOURCE = 32
-# These only move elements, so they do the same to floats as to their bits.
-_MOVERS = {
-    *(aten.alias, aten.clone, aten.detach, aten.expand, aten.squeeze, aten.unsqueeze, aten.view),
-    *(aten.flip, aten.permute, aten.repeat, aten.roll, aten.t, aten.transpose),
-    *(aten.cat, aten.gather, aten.index, aten.index_select, aten.select, aten.slice, aten.stack),
-    *(aten.index_copy, aten.index_put, aten.select_scatter, aten.slice_scatter),
-}
-
-
-def _constant(data: Tensor) -> Tensor:
-    return as_tensor(current().constant(data))
 
 
 def _encode_byte(x: Tensor) -> Tensor:
     with dispatch.real_tensors():
         leading = torch.arange(2 ** (32 - _BYTE_FLOAT_SHIFT)) << _BYTE_FLOAT_SHIFT
         codes = leading.int().view(torch.float32).to(x.dtype).view(torch.int8)
-    return look_up(_constant(codes), encode(x.float()) >> _BYTE_FLOAT_SHIFT)
+    return look_up(as_constant(codes), encode(x.float()) >> _BYTE_FLOAT_SHIFT)
 
 
 def _decode_byte(bits: Tensor, dtype: torch.dtype) -> Tensor:
     with dispatch.real_tensors():
         values = torch.arange(256, dtype=torch.uint8).view(dtype).float()
-    return look_up(_constant(values), bits.int()).to(dtype)
-
-
-def _is_moved_view(x: Tensor, visited: set[Any]) -> bool:
-    """Whether some of its elements come unchanged from a `view(dtype)`."""
-    op, args, _ = tracing.produced_by(x)
-    if op is aten.view.dtype:
-        return True
-    step = op, value_of(x).id  # an operator that changes nothing passes its argument's id on
-    if op is None or op.overloadpacket not in _MOVERS or step in visited or len(visited) > _FARTHEST_SOURCE:
-        return False
-    visited.add(step)
-    data = [y for y in argument_leaves(args) if isinstance(y, Tensor) and y.is_floating_point()]
-    accumulates = op.overloadpacket is aten.index_put and any(args[3:])
-    is_plain = not accumulates and all(y.dtype == x.dtype for y in data)
-    return is_plain and any(_is_moved_view(y, visited) for y in data)
+    return look_up(as_constant(values), bits.int()).to(dtype)
 
 
 def _bits(x: Tensor) -> Tensor:
     """A real tensor as signed integers of its own width."""
     signed = SIGNED[x.element_size()]
-    op, args, kwargs = tracing.produced_by(x)
+    op, args, kwargs = produced_by(x)
     # Bits that only pass through floats may spell any NaN, so they are taken from where they came from.
     if op is aten.view.dtype:
         return view(args[0], signed)
@@ -79,14 +56,12 @@ def _bits(x: Tensor) -> Tensor:
         return x.to(signed)
     if known_data(x) is not None:
         return view(x, signed)
-    if _is_moved_view(x, set()):
-
-        def move() -> Any:
+    if is_moved_view(x, set()):
+        if (moved := recall("moved bits", x)) is None:
             sources = map_arguments(lambda y: _bits(y) if getattr(y, "dtype", None) == x.dtype else y, args)
-            return value_of(op(*sources, **kwargs))
-
-        return as_tensor(current().once(("moved bits", value_of(x).id), move))
-    tracing.note(
+            moved = remember("moved bits", x, result=op(*sources, **kwargs))
+        return moved
+    note(
         "precision",
         'view(dtype) reads every NaN as the bits of float("nan"), whatever its sign and payload; '
         "all other values are exact",
@@ -117,25 +92,17 @@ def _regrouped(bits: Tensor, size: int) -> Tensor:
 def _shape(x: Tensor, dtype: torch.dtype) -> list[Any]:
     if dtype.itemsize == x.element_size():
         return list(x.shape)
-    tracing.check(x.ndim > 0, "view(dtype): a 0-dim tensor cannot be viewed as a type of another size")
+    check(x.ndim > 0, "view(dtype): a 0-dim tensor cannot be viewed as a type of another size")
     length = x.shape[-1] * x.element_size()
-    tracing.check(length % dtype.itemsize == 0, "view(dtype): the last axis must hold whole elements")
+    check(length % dtype.itemsize == 0, "view(dtype): the last axis must hold whole elements")
     return [*x.shape[:-1], length // dtype.itemsize]
-
-
-def _laid_out_like(result: Tensor, x: Tensor) -> Tensor:
-    """Strides decide whether a later `reshape` or `contiguous` shares memory with `x`."""
-    strides, value = meta_of(x).strides, value_of(result)
-    if strides is not None and result.element_size() != x.element_size():
-        strides = (*(step * x.element_size() // result.element_size() for step in strides[:-1]), 1)
-    return as_tensor(value.retyped(dataclasses.replace(value.meta, strides=strides)))
 
 
 def _reinterpreted(x: Tensor, dtype: torch.dtype, shape: list[Any]) -> Tensor:
     if (data := known_data(x)) is not None:
         with dispatch.real_tensors():
             viewed = data.resolve_conj().flatten().clone().view(dtype).view(shape)
-        return _constant(viewed)
+        return as_constant(viewed)
     for kind in (x.dtype, dtype):
         if kind.is_floating_point and kind.itemsize == 1 and kind not in float8_cast.FORMATS:
             cure = "keep the values as uint8, and look them up in a table of 256 floats"
@@ -153,6 +120,6 @@ def _reinterpreted(x: Tensor, dtype: torch.dtype, shape: list[Any]) -> Tensor:
     return torch.view_as_complex(result.contiguous()) if dtype.is_complex else result
 
 
-@PATTERN.rewrites(aten.view.dtype, takes_complex=True)
+@PATTERN.rewrites("view.dtype", takes_complex=True)
 def view(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return x if dtype == x.dtype else _laid_out_like(_reinterpreted(x, dtype, _shape(x, dtype)), x)
+    return x if dtype == x.dtype else laid_out_like(_reinterpreted(x, dtype, _shape(x, dtype)), x)

@@ -1,14 +1,11 @@
-from __future__ import annotations
-
 import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.compat import dispatch
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, decline, onnx_op
 
 PATTERN = Pattern(
     "float8-cast",
@@ -27,13 +24,15 @@ def _saturates(dtype: torch.dtype) -> bool:
         return bool(torch.tensor(1e9, dtype=torch.float32, device="cpu").to(dtype).float().isfinite())
 
 
-@PATTERN.rewrites(torch.ops.aten._to_copy.default)
+@PATTERN.rewrites("_to_copy")
 def to_float8(x: Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
-    if dtype not in FORMATS or dtype == x.dtype or _saturates(dtype):
-        return NotImplemented
+    if dtype not in FORMATS or dtype == x.dtype:
+        return decline("it is no cast to float8")
+    if _saturates(dtype):
+        return decline("this torch saturates as ONNX does")
     source = x.to(device or x.device, torch.float32)
     # ONNX Runtime makes NaN of an e5m2 that rounds up to infinity, so such values are infinite beforehand.
     # The product also keeps this Cast from being merged with another, which would saturate.
     overflows = source.abs() >= _E5M2_OVERFLOW
     source = source * torch.where(overflows, torch.inf, source.new_ones(()))
-    return tracing.onnx_op("Cast", source, dtype=dtype, to=dtype, saturate=0, version=19)
+    return onnx_op("Cast", source, dtype=dtype, to=dtype, saturate=0, version=19)

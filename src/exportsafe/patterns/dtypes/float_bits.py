@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,18 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.errors import ExportError
 from exportsafe.patterns._shared.operands import (
     as_dtype,
     axes_of,
     common_dtype,
     floating,
     is_negative,
-    rule,
     sign_factor,
 )
 from exportsafe.patterns.dtypes._shared.float_encoding import encode
-from exportsafe.rules import Pattern
+from exportsafe.rules import ExportError, Pattern, decline
 
 PATTERN = Pattern(
     "float-bits",
@@ -28,12 +24,12 @@ PATTERN = Pattern(
 )
 
 
-@rule(PATTERN, "signbit")
+@PATTERN.rewrites("signbit")
 def signbit(x: Tensor) -> Any:
-    return is_negative(x) if x.is_floating_point() else NotImplemented
+    return is_negative(x) if x.is_floating_point() else decline("the tensor holds no floats")
 
 
-@rule(PATTERN, "copysign.Tensor copysign.Scalar")
+@PATTERN.rewrites("copysign.Tensor copysign.Scalar")
 @floating
 def copysign(x: Tensor, sign: Tensor) -> Tensor:
     return x.abs() * sign_factor(sign)
@@ -54,13 +50,13 @@ def _split(x: Tensor) -> tuple[Tensor, Tensor]:
     return _scaled(x, -exponent), exponent
 
 
-@rule(PATTERN, "frexp.Tensor")
+@PATTERN.rewrites("frexp.Tensor")
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     mantissa, exponent = _split(x.double())
     return mantissa.to(x.dtype), exponent.int()
 
 
-@rule(PATTERN, "nextafter")
+@PATTERN.rewrites("nextafter")
 def nextafter(x: Tensor, goal: Tensor) -> Tensor:
     dtype = common_dtype(x, goal)
     limits = torch.finfo(dtype)
@@ -73,7 +69,7 @@ def nextafter(x: Tensor, goal: Tensor) -> Tensor:
     return torch.where((x != goal) & ~goal.isnan(), moved, goal).to(dtype)
 
 
-@rule(PATTERN, "hash_tensor")
+@PATTERN.rewrites("hash_tensor")
 def hash_tensor(x: Tensor, dim: Sequence[int], *, keepdim: bool = False, mode: int = 0) -> Tensor:
     """The exclusive or of the elements' bits: each bit of the result is the parity of a count."""
     if mode != 0:

@@ -1,17 +1,15 @@
 """Every sparse tensor is traced as a dense one, so its operators only need their dense meaning."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError
-from exportsafe.rules import Pattern
-from exportsafe.tracing.core.tensors import Traced, value_of
+from exportsafe.patterns.foreign._shared.weights import is_sparse_weight
+from exportsafe.rules import ExportError, Pattern, called_operator
 
-Tensor = torch.Tensor
-
+_READERS = ("indices", "values", "crow_indices", "col_indices", "_indices", "_values", "_nnz")
 PATTERN = Pattern(
     "sparse-matrix",
     title="A sparse matrix",
@@ -20,23 +18,17 @@ PATTERN = Pattern(
 )
 
 
-def _is_sparse_weight(x: Tensor) -> bool:
-    return not isinstance(x, Traced) and x.layout != torch.strided
-
-
-@PATTERN.rewrites("aten::_sparse_mm", "aten::smm", "aten::hspmm")
+@PATTERN.rewrites("_sparse_mm smm hspmm")
 def product(matrix: Tensor, other: Tensor) -> Tensor:
     return matrix @ other
 
 
-@PATTERN.rewrites("aten::_sparse_addmm")
+@PATTERN.rewrites("_sparse_addmm")
 def add_product(x: Tensor, matrix: Tensor, other: Tensor, **scales: Any) -> Tensor:
     return torch.addmm(x, matrix, other, **scales)
 
 
-@PATTERN.rewrites(
-    "aten::_sparse_sum", "aten::_sparse_sum.dtype", "aten::_sparse_sum.dim", "aten::_sparse_sum.dim_dtype"
-)
+@PATTERN.rewrites("_sparse_sum _sparse_sum.dtype _sparse_sum.dim _sparse_sum.dim_dtype")
 def total(x: Tensor, dim: Any = None, *, dtype: torch.dtype | None = None) -> Tensor:
     return x.sum(dim, dtype=dtype)
 
@@ -53,7 +45,7 @@ def to_sparse(x: Tensor, *args: Any, **options: Any) -> Tensor:
 
 @PATTERN.intercepts(Tensor.coalesce)
 def coalesce(x: Tensor) -> Tensor:
-    if _is_sparse_weight(x) and value_of(x).id < 0:
+    if is_sparse_weight(x):
         with dispatch.real_tensors(), dispatch.autograd_dispatch(True):
             return x.coalesce()
     return x
@@ -67,16 +59,11 @@ def from_entries(indices: Any, values: Any, size: Any = None, *, dtype: Any = No
     return values.new_zeros(size).index_put(tuple(indices), values, accumulate=True)
 
 
-def _entries(read: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Any]:
-    def rule(x: Tensor) -> Any:
-        if not (_is_sparse_weight(x) and value_of(x).id < 0):
-            cause = "which entries a sparse tensor stores is known only for the model's own weights"
-            raise ExportError(cause, "keep its indices and values as tensors of their own", PATTERN.id)
-        with dispatch.real_tensors(), dispatch.autograd_dispatch(True):
-            return read(x)
-
-    return rule
-
-
-for _name in ("indices", "values", "crow_indices", "col_indices", "_indices", "_values", "_nnz"):
-    PATTERN.intercepts(getattr(Tensor, _name))(_entries(getattr(Tensor, _name)))
+@PATTERN.intercepts(*(getattr(Tensor, name) for name in _READERS))
+def entries(x: Tensor) -> Any:
+    if not is_sparse_weight(x):
+        cause = "which entries a sparse tensor stores is known only for the model's own weights"
+        raise ExportError(cause, "keep its indices and values as tensors of their own", PATTERN.id)
+    read = called_operator()
+    with dispatch.real_tensors(), dispatch.autograd_dispatch(True):
+        return read(x)

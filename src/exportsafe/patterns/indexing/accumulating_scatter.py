@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +6,7 @@ import torch
 from exportsafe.patterns.indexing._shared import combining
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, decline, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,16 +18,16 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.index_put.default, "aten::_unsafe_index_put")
+@PATTERN.rewrites("index_put _unsafe_index_put")
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
     if not accumulate:
-        return NotImplemented
+        return decline("it overwrites, and does not accumulate")
     return combining.accumulate(select(x, indices), values, "sum")
 
 
-@PATTERN.rewrites(aten.index_add.default)
+@PATTERN.rewrites("index_add")
 def index_add(
     x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, *, alpha: Any = 1
 ) -> torch.Tensor:
@@ -40,7 +37,7 @@ def index_add(
     return aten.index_put(torch.atleast_1d(x), entries, source, True).reshape(x.shape)
 
 
-@PATTERN.rewrites(aten.index_reduce.default)
+@PATTERN.rewrites("index_reduce")
 def index_reduce(
     x: torch.Tensor,
     dim: int,

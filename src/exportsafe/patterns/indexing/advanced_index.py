@@ -1,25 +1,20 @@
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
 
 import torch
 
+from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.indexing._shared.layout import (
     along,
     expanded_here,
     flat,
     gather,
     is_expanded,
-    replaced,
-    steps,
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import MASKS, read, require_mask, select, select_rows
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, check, is_static, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, broadcast, check, decline, is_static, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -40,7 +35,7 @@ def _under_mask(x: torch.Tensor, axis: int, mask: torch.Tensor) -> torch.Tensor:
     )
 
 
-@PATTERN.rewrites(aten.index.Tensor, "aten::_unsafe_index.Tensor")
+@PATTERN.rewrites("index.Tensor _unsafe_index.Tensor")
 def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
     if not given:
@@ -51,27 +46,27 @@ def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tens
     leading = given[-1][0] == len(given) - 1 and all(entry.dtype == torch.int64 for _, entry in given)
     sizes = [*x.shape, *(size for _, entry in given for size in entry.shape)]
     if leading and is_static(*sizes) and all(sizes) and (x.ndim > 1 or not worth_tuning(entry.numel())):
-        return NotImplemented
+        return decline("torch.onnx is right for leading indices of fixed sizes")
     return read(select(x, indices))
 
 
-@PATTERN.rewrites(aten.masked_select.default)
+@PATTERN.rewrites("masked_select")
 def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     x, mask = broadcast(torch.atleast_1d(x), mask)
     return _under_mask(x, 0, mask)
 
 
-@PATTERN.rewrites(aten.take.default)
+@PATTERN.rewrites("take")
 def take(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return gather(flat(x), 0, index)
 
 
-@PATTERN.rewrites(aten.index_select.default)
+@PATTERN.rewrites("index_select")
 def index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
     dim = wrap_dim(dim, x.ndim)
     elements = math.prod(replaced(x.shape, dim, index.numel()))
     if x.ndim == 0 or dim < x.ndim - 1 or not worth_tuning(elements):
-        return NotImplemented
+        return decline("only a large selection on the last axis has a quicker form")
     return gather(x, dim, flat(index))
 
 
@@ -81,18 +76,18 @@ def _along_axis(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
     return onnx_op("GatherElements", x, expanded_here(index).long(), axis=dim, shape=index.shape)
 
 
-@PATTERN.rewrites(aten.gather.default)
+@PATTERN.rewrites("gather")
 def gather_elements(
     x: torch.Tensor, dim: int, index: torch.Tensor, sparse_grad: bool = False
 ) -> torch.Tensor:
     if known(index.numel() == 0):  # torch lets an empty index have any rank
         return x.new_zeros(index.shape)
-    if x.ndim != index.ndim or not x.ndim or not worth_tuning(index.numel()):
-        return NotImplemented
-    return _along_axis(x, wrap_dim(dim, x.ndim), index) if is_expanded(index) else NotImplemented
+    if x.ndim != index.ndim or not x.ndim or not worth_tuning(index.numel()) or not is_expanded(index):
+        return decline("only a large, expanded index has a quicker form")
+    return _along_axis(x, wrap_dim(dim, x.ndim), index)
 
 
-@PATTERN.rewrites(aten.take_along_dim.default)
+@PATTERN.rewrites("take_along_dim")
 def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> torch.Tensor:
     if dim is None:
         return gather(flat(x), 0, flat(index))
@@ -105,10 +100,12 @@ def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> tor
     return _along_axis(x, dim, index)
 
 
-@PATTERN.rewrites(aten.combinations.default)
+@PATTERN.rewrites("combinations")
 def combinations(x: torch.Tensor, length: int, with_replacement: bool) -> torch.Tensor:
-    if x.ndim != 1 or length < 1 or is_static(*x.shape):
-        return NotImplemented
+    if x.ndim != 1 or length < 1:
+        return decline("it takes a vector, and a length of at least 1")
+    if is_static(*x.shape):
+        return decline("the length is fixed")
     places = [along(steps(x.shape[0], x), axis, length) for axis in range(length)]
     ordered = places[0] >= 0
     for earlier, later in itertools.pairwise(places):

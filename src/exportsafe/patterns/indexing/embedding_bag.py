@@ -1,14 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.combining import combine
-from exportsafe.patterns.indexing._shared.layout import flat, steps
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, known, onnx_op
+from exportsafe.patterns.indexing._shared.layout import flat
+from exportsafe.rules import Pattern, check, decline, known, onnx_op
 
 PATTERN = Pattern(
     "embedding-bag",
@@ -40,7 +38,7 @@ def embedding_bag(
 ) -> torch.Tensor:
     valid = input.ndim == (2 if offsets is None else 1) and weight.ndim == 2 and not input.is_floating_point()
     if not valid or mode not in ("sum", "mean", "max") or (per_sample_weights is not None and mode != "sum"):
-        return NotImplemented  # torch says what is wrong
+        return decline("torch rejects these arguments")
     rows = F.embedding(input, weight, max_norm=max_norm, norm_type=norm_type)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.unsqueeze(-1)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +5,7 @@ import torch
 
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along, write
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, decline, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -20,19 +17,19 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.index_put.default, "aten::_unsafe_index_put")
+@PATTERN.rewrites("index_put _unsafe_index_put")
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
-    return NotImplemented if accumulate else write(select(x, indices), values)
+    return decline("it accumulates") if accumulate else write(select(x, indices), values)
 
 
-@PATTERN.rewrites(aten.put.default)
+@PATTERN.rewrites("put")
 def put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool) -> torch.Tensor:
     return aten.index_put(flat(x), [flat(index)], flat(source), accumulate).reshape(x.shape)
 
 
-@PATTERN.rewrites(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+@PATTERN.rewrites("index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
     value = value.to(x.dtype) if isinstance(value, torch.Tensor) else x.new_full((), value)
     dim, rows = wrap_dim(dim, x.ndim), torch.atleast_1d(x)

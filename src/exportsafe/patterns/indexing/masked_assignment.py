@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,20 +5,30 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.patterns._shared.axes import replaced
 from exportsafe.patterns.indexing._shared.arithmetic import peel
 from exportsafe.patterns.indexing._shared.layout import (
     flat,
     is_single,
     may_be_wide,
     origin,
-    replaced,
     same_shape,
     unexpanded,
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import MASKS, require_mask
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, check, cond, constant_value, known, onnx_op, same_value
+from exportsafe.rules import (
+    Pattern,
+    Tier,
+    broadcast,
+    check,
+    cond,
+    constant_value,
+    decline,
+    known,
+    onnx_op,
+    same_value,
+)
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -104,14 +112,14 @@ def _everywhere(values: Any, mask: torch.Tensor, rank: int, depth: int = _DEEPES
     op, args, kwargs = origin(values)
     # Integer operators can fail on the elements that the mask leaves out.
     if op is None or not depth or not values.is_floating_point() or not _is_pointwise(op):
-        return NotImplemented
+        return decline("the values are no pointwise function of floats under the same mask")
     if any(isinstance(option, torch.Tensor) for option in kwargs.values()):
-        return NotImplemented
+        return decline("the values come from a call with a tensor as a keyword")
     operands = []
     for argument in args:
         operands.append(_everywhere(argument, mask, rank, depth - 1))
         if operands[-1] is NotImplemented:
-            return NotImplemented
+            return operands[-1]
     return op(*operands, **kwargs)
 
 
@@ -133,32 +141,34 @@ def _scaled(x: torch.Tensor, mask: torch.Tensor, values: torch.Tensor) -> torch.
     return onnx_op(name, x, factor)
 
 
-@PATTERN.rewrites(aten.index_put.default, priority=1)
+@PATTERN.rewrites("index_put", priority=Tier.SPECIAL)
 def index_put(
     x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
 ) -> torch.Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
     if accumulate or len(given) != 1 or given[0][1].dtype not in MASKS:
-        return NotImplemented
+        return decline("it is no plain assignment under one mask")
     axis, mask = given[0][0], given[0][1].bool()
     require_mask(x, axis, mask)
     row, rank = x.shape[axis + mask.ndim :], x.ndim - mask.ndim + 1
-    if values.ndim > rank or (may_be_wide(row) and worth_tuning(x.numel())):
-        return NotImplemented
+    if values.ndim > rank:
+        return decline("the values have more axes than the selection")
+    if may_be_wide(row) and worth_tuning(x.numel()):
+        return decline("whole rows are quicker to scatter")
     spread = mask.reshape([*[1] * axis, *mask.shape, *[1] * len(row)])
     shape = [*[1] * (rank - values.ndim), *values.shape]
     if known(shape[axis] == 1):
         value = values.reshape(replaced(shape, axis, *[1] * mask.ndim)) if values.ndim else values
         return _fill(x, spread, value.to(x.dtype))
     if mask.ndim != x.ndim:
-        return NotImplemented
+        return decline("the mask selects rows, and each gets its own values")
     if (scaled := _scaled(x, mask, values)) is not None:
         return scaled
     whole = _everywhere(values, mask, x.ndim)
-    return NotImplemented if whole is NotImplemented else _fill(x, mask, whole.to(x.dtype))
+    return whole if whole is NotImplemented else _fill(x, mask, whole.to(x.dtype))
 
 
-@PATTERN.rewrites(aten.masked_scatter.default)
+@PATTERN.rewrites("masked_scatter")
 def masked_scatter(x: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     small = unexpanded(mask)
     x, _ = broadcast(x, mask)

@@ -1,14 +1,11 @@
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from exportsafe.patterns.indexing._shared.layout import gather, require_shape, steps, with_layout
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import as_number
+from exportsafe.patterns.indexing._shared.layout import gather, require_shape, with_layout
+from exportsafe.rules import Pattern, check, decline, is_static, onnx_op, operator_name, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -29,7 +26,7 @@ def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.
     return x.reshape(*batch, height * width), steps(length, x) * (width + 1) + (top * width + left)
 
 
-@PATTERN.rewrites(aten.diagonal.default, aten.diagonal_copy.default)
+@PATTERN.rewrites("diagonal diagonal_copy")
 def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     *batch, down, right = x.movedim((dim1, dim2), (-2, -1)).stride()
@@ -37,7 +34,7 @@ def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor
     return with_layout(gather(rows, rows.ndim - 1, positions), [*batch, down + right], start)
 
 
-@PATTERN.rewrites(aten.diagonal_scatter.default)
+@PATTERN.rewrites("diagonal_scatter")
 def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     require_shape(
@@ -61,29 +58,24 @@ def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> t
     return input
 
 
-def _triangle(upper: bool, in_place: bool) -> Callable[..., torch.Tensor]:
-    def rule(input: torch.Tensor, diagonal: Any = 0, *, out: Any = None) -> torch.Tensor:
-        diagonal = diagonal.item() if isinstance(diagonal, torch.Tensor) else diagonal
-        if is_static(diagonal) or out is not None or input.is_complex():
-            return NotImplemented
-        result = onnx_op("Trilu", input, diagonal, upper=int(upper))
-        return input.copy_(result) if in_place else result
-
-    return rule
-
-
-def _triangle_indices(upper: bool) -> Callable[..., torch.Tensor]:
-    def rule(row: Any, col: Any, offset: Any = 0, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-        if is_static(row, col, offset):
-            return NotImplemented
-        distance = torch.arange(col, device=device) - torch.arange(row, device=device)[:, None]
-        inside = distance >= offset if upper else distance <= offset
-        return inside.nonzero().T.to(dtype or torch.int64).contiguous()
-
-    return rule
+@PATTERN.intercepts(torch.tril, torch.Tensor.tril, torch.Tensor.tril_)
+@PATTERN.intercepts(torch.triu, torch.Tensor.triu, torch.Tensor.triu_)
+def triangle(input: torch.Tensor, diagonal: Any = 0, *, out: Any = None) -> torch.Tensor:
+    name, diagonal = operator_name(), as_number(diagonal)
+    if is_static(diagonal):
+        return decline("the diagonal is fixed")
+    if out is not None or input.is_complex():
+        return decline("a run-time diagonal is taken only for a real tensor, without `out`")
+    result = onnx_op("Trilu", input, diagonal, upper=int(name.startswith("triu")))
+    return input.copy_(result) if name.endswith("_") else result
 
 
-for _name, _upper in (("tril", False), ("triu", True)):
-    PATTERN.intercepts(getattr(torch, _name), getattr(torch.Tensor, _name))(_triangle(_upper, False))
-    PATTERN.intercepts(getattr(torch.Tensor, f"{_name}_"))(_triangle(_upper, True))
-    PATTERN.intercepts(getattr(torch, f"{_name}_indices"))(_triangle_indices(_upper))
+@PATTERN.intercepts(torch.tril_indices, torch.triu_indices)
+def triangle_indices(
+    row: Any, col: Any, offset: Any = 0, *, dtype: Any = None, device: Any = None, **_: Any
+) -> Any:
+    if is_static(row, col, offset):
+        return decline("the sizes and the offset are fixed")
+    distance = torch.arange(col, device=device) - torch.arange(row, device=device)[:, None]
+    inside = distance >= offset if operator_name() == "triu_indices" else distance <= offset
+    return inside.nonzero().T.to(dtype or torch.int64).contiguous()

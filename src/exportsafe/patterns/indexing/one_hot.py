@@ -1,12 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
-from exportsafe.patterns.indexing._shared.layout import gather, origin, steps, worth_tuning
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import as_number
+from exportsafe.patterns.indexing._shared.layout import gather, origin, worth_tuning
+from exportsafe.rules import Pattern, check, decline, is_static
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -28,14 +27,14 @@ def _encode(labels: torch.Tensor, classes: Any, dtype: torch.dtype) -> torch.Ten
 
 @PATTERN.intercepts(torch.nn.functional.one_hot)
 def one_hot_of_run_time_width(input: torch.Tensor, num_classes: Any = -1) -> torch.Tensor:
-    classes: Any = num_classes.item() if isinstance(num_classes, torch.Tensor) else num_classes
+    classes: Any = as_number(num_classes)
     if is_static(classes):
-        return NotImplemented
+        return decline("the number of classes is fixed")
     check(classes >= 0, "one_hot() needs a number of classes, or a fixed -1")
     return _encode(input, classes, torch.int64)
 
 
-@PATTERN.rewrites(aten.one_hot.default)
+@PATTERN.rewrites("one_hot")
 def one_hot(labels: torch.Tensor, classes: Any) -> torch.Tensor:
     check(labels.dtype == torch.int64, "one_hot() takes int64 labels")
     if is_static(classes) and classes == -1:
@@ -45,9 +44,11 @@ def one_hot(labels: torch.Tensor, classes: Any) -> torch.Tensor:
     return _encode(labels, classes, torch.int64)
 
 
-@PATTERN.rewrites(aten._to_copy.default)
+@PATTERN.rewrites("_to_copy")
 def converted(x: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
     if x.dtype != torch.int64 or dtype is None or dtype.is_complex or device not in (None, x.device):
-        return NotImplemented
+        return decline("it is no cast of int64 to a real dtype on one device")
     op, args, _ = origin(x)
-    return _encode(args[0], x.shape[-1], dtype) if op is aten.one_hot.default else NotImplemented
+    if op is aten.one_hot.default:
+        return _encode(args[0], x.shape[-1], dtype)
+    return decline("the tensor does not come from one_hot()")

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -8,9 +6,7 @@ import torch
 from exportsafe.patterns.indexing._shared.combining import accumulate, combine
 from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import select_rows, write
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, check, decline, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -59,19 +55,21 @@ def _is_plain(x: torch.Tensor, index: torch.Tensor, src: Any) -> bool:
     return not worth_tuning(index.numel()) or not is_expanded(index)
 
 
-@PATTERN.rewrites(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+@PATTERN.rewrites("scatter.src scatter.value scatter.reduce scatter.value_reduce")
 def scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, *, reduce: str | None = None) -> Any:
     if reduce is None and _is_plain(x, index, src):
-        return NotImplemented
+        return decline("one ScatterElements says it")
     return _scatter(x, dim, index, src, reduce)
 
 
-@PATTERN.rewrites(aten.scatter_add.default)
+@PATTERN.rewrites("scatter_add")
 def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
-    return NotImplemented if _is_plain(x, index, src) else _scatter(x, dim, index, src, "sum")
+    if _is_plain(x, index, src):
+        return decline("one ScatterElements says it")
+    return _scatter(x, dim, index, src, "sum")
 
 
-@PATTERN.rewrites(aten.scatter_reduce.two)
+@PATTERN.rewrites("scatter_reduce.two")
 def scatter_reduce(
     x: torch.Tensor,
     dim: int,
@@ -87,11 +85,13 @@ def scatter_reduce(
 _SEGMENT_REDUCTIONS = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf, "prod": 1.0}
 
 
-@PATTERN.rewrites(aten.segment_reduce.default)
+@PATTERN.rewrites("segment_reduce")
 def segment_reduce(x: torch.Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
     lengths, offsets = given.get("lengths"), given.get("offsets")
-    if axis != 0 or (initial is not None and reduce == "mean"):
-        return NotImplemented
+    if axis != 0:
+        return decline("the segments must lie along axis 0")
+    if initial is not None and reduce == "mean":
+        return decline("a mean cannot take an initial value")
     if lengths is None:
         x, lengths = x[offsets[0] : offsets[-1]], offsets.diff()  # type: ignore[index, union-attr]
     check(lengths.sum() == x.shape[0], "the segments' lengths must add up to the size of the data")

@@ -1,26 +1,20 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.axes import replaced, steps
+from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.indexing._shared.layout import (
     along,
     flat,
+    flat_memory,
     gather,
     is_single,
-    replaced,
-    steps,
     with_layout,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, known
-from exportsafe.tracing.aten.memory_order import order_of
-from exportsafe.tracing.aten.views import wrap_dim
-from exportsafe.tracing.core.tensors import Traced, memory_of, meta_of
+from exportsafe.rules import Pattern, check, decline, is_static, known, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -30,16 +24,6 @@ PATTERN = Pattern(
     "it, and windows are gathered one element at a time.",
     cure="The strides address the tensor that owns the memory, and windows are gathered in blocks.",
 )
-
-
-def _memory(x: torch.Tensor) -> torch.Tensor:
-    """A flat view of all the memory that `x` is a view of."""
-    owner: torch.Tensor = Traced(memory_of(x))
-    owner = owner.permute(order_of(meta_of(owner)))
-    if not owner.is_contiguous() or owner.dtype != x.dtype:
-        cause = "as_strided() reads memory whose layout is not known"
-        raise ExportError(cause, "call clone() on the tensor first", PATTERN.id)
-    return flat(owner)
 
 
 def _addresses(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
@@ -53,25 +37,25 @@ def _addresses(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offs
 def view_of_memory(input: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
     """The result is a view of the owner, so that writes reach the elements outside `input` too."""
     offset = input.storage_offset() if storage_offset is None else storage_offset
-    return aten.as_strided(_memory(input), size, stride, offset)
+    return aten.as_strided(flat_memory(input), size, stride, offset)
 
 
-@PATTERN.rewrites(aten.as_strided.default, aten.as_strided_copy.default)
+@PATTERN.rewrites("as_strided as_strided_copy")
 def as_strided(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
     offset = x.storage_offset() if offset is None else offset
-    return with_layout(gather(_memory(x), 0, _addresses(x, size, stride, offset)), stride, offset)
+    return with_layout(gather(flat_memory(x), 0, _addresses(x, size, stride, offset)), stride, offset)
 
 
-@PATTERN.rewrites(aten.as_strided_scatter.default, takes_complex=True)
+@PATTERN.rewrites("as_strided_scatter", takes_complex=True)
 def as_strided_scatter(
     x: torch.Tensor, src: torch.Tensor, size: Any, stride: Any, offset: Any
 ) -> torch.Tensor:
     addresses = _addresses(x, size, stride, 0 if offset is None else offset)
-    memory = aten.index_put(_memory(x), [flat(addresses)], flat(src.to(x.dtype)))
+    memory = aten.index_put(flat_memory(x), [flat(addresses)], flat(src.to(x.dtype)))
     return as_strided(memory, x.shape, x.stride(), x.storage_offset())
 
 
-@PATTERN.rewrites(aten.unfold.default, aten.unfold_copy.default)
+@PATTERN.rewrites("unfold unfold_copy")
 def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
     dim, strides = wrap_dim(dim, x.ndim), x.stride()
     check((size >= 0) & (step > 0), "unfold() needs a size of at least 0 and a step of at least 1")
@@ -97,9 +81,9 @@ def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
 @PATTERN.intercepts(torch.Tensor.unfold)
 def unfold_by_run_time_window(input: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Tensor:
     """torch's parser would fix the numbers. as_strided says the same, and is a view too."""
-    size, step = (n.item() if isinstance(n, torch.Tensor) else n for n in (size, step))
+    size, step = (as_number(n) for n in (size, step))
     if is_static(size, step) or input.ndim == 0:
-        return NotImplemented
+        return decline("the window is fixed, or the tensor has no axis")
     dim, strides = wrap_dim(dimension, input.ndim), input.stride()
     check((size >= 0) & (step > 0) & (size <= input.shape[dim]), "unfold(): the window does not fit")
     shape = [*replaced(input.shape, dim, (input.shape[dim] - size) // step + 1), size]

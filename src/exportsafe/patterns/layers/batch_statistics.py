@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import as_dtype, count_of, rule, widened
-from exportsafe.rules import Pattern
-from exportsafe.tracing import known, onnx_op
+from exportsafe.patterns._shared.operands import as_dtype, count_of, widened
+from exportsafe.rules import Pattern, decline, known, onnx_op, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -57,7 +54,7 @@ def _statistics_dtype(x: Tensor, *parameters: MaybeTensor) -> torch.dtype:
     return next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
 
 
-@rule(PATTERN, "native_batch_norm _native_batch_norm_legit")
+@PATTERN.rewrites("native_batch_norm _native_batch_norm_legit")
 def batch_norm(
     x: Tensor,
     weight: MaybeTensor,
@@ -69,7 +66,7 @@ def batch_norm(
     eps: float,
 ) -> Any:
     if not training:
-        return NotImplemented
+        return decline("it uses the running statistics")
     axes = [0, *range(2, x.ndim)]
     result, mean, variance, factor = _standardize(x, axes, eps)
     _update(running_mean, mean.flatten(), momentum, x)
@@ -79,12 +76,12 @@ def batch_norm(
     return result, mean.flatten().to(dtype), factor.flatten().to(dtype)
 
 
-@rule(PATTERN, "_native_batch_norm_legit.no_stats")
+@PATTERN.rewrites("_native_batch_norm_legit.no_stats")
 def untracked_batch_norm(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, *settings: Any) -> Any:
     return batch_norm(x, weight, bias, None, None, *settings)
 
 
-@rule(PATTERN, "batch_norm")
+@PATTERN.rewrites("batch_norm")
 def public_batch_norm(*args: Any) -> Any:
     if known(args[0].numel() == 0):
         return args[0].clone()
@@ -96,12 +93,12 @@ def public_batch_norm(*args: Any) -> Any:
 def frozen_batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     """On the CPU it returns empty statistics unless it computed them."""
     if input.device.type != "cpu" or (args[4] if len(args) > 4 else kwargs["training"]):
-        return NotImplemented
+        return decline("the statistics are computed, or not on the CPU")
     result, mean, _ = aten.native_batch_norm.default(input, *args, **kwargs)
     return result, input.new_zeros(0, dtype=mean.dtype), input.new_zeros(0, dtype=mean.dtype)
 
 
-@rule(PATTERN, "instance_norm")
+@PATTERN.rewrites("instance_norm")
 def instance_norm(
     x: Tensor,
     weight: MaybeTensor,
@@ -116,7 +113,7 @@ def instance_norm(
     if not use_input_stats:
         return F.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     if running_mean is None and running_var is None and _statistics_dtype(x, weight, bias) == x.dtype:
-        return NotImplemented
+        return decline("torch.onnx is right for one dtype and no running statistics")
     axes = range(2, x.ndim)
     result, mean, variance, _ = _standardize(x, list(axes), eps)
     _update(running_mean, mean.mean(0).flatten(), momentum, x)
@@ -124,15 +121,16 @@ def instance_norm(
     return _affine(result, weight, bias, _per_channel(x)).to(x.dtype)
 
 
-@rule(PATTERN, "layer_norm native_layer_norm", named=True)
+@PATTERN.rewrites("layer_norm native_layer_norm")
 def layer_norm(
-    name: str, x: Tensor, shape: Sequence[Any], weight: MaybeTensor, bias: MaybeTensor, eps: float, *rest: Any
+    x: Tensor, shape: Sequence[Any], weight: MaybeTensor, bias: MaybeTensor, eps: float, *rest: Any
 ) -> Any:
     """LayerNormalization takes no empty axis and no mixed dtypes, and its statistics are float32."""
+    name = operator_name()
     dtype, axes = _statistics_dtype(x, weight, bias), range(x.ndim - len(shape), x.ndim)
     fits = dtype == x.dtype and (name == "layer_norm" or dtype == torch.float32)
     if fits and not known(count_of(x, axes) == 0):
-        return NotImplemented
+        return decline("one LayerNormalization says it")
     result, mean, _, factor = _standardize(x, list(axes), eps)
     result = _affine(result, weight, bias, shape).to(x.dtype)
     if known(count_of(x, axes) == 0):
@@ -140,17 +138,17 @@ def layer_norm(
     return result if name == "layer_norm" else (result, mean.to(dtype), factor.to(dtype))
 
 
-@rule(PATTERN, "group_norm")
+@PATTERN.rewrites("group_norm")
 def group_norm(x: Tensor, groups: int, weight: MaybeTensor, bias: MaybeTensor, eps: float, *rest: Any) -> Any:
     """The stock lowering reshapes with -1, which fails on an empty batch."""
     if known(x.numel() > 0):
-        return NotImplemented
+        return decline("the input is never empty")
     grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups * math.prod(x.shape[2:]))
     result = onnx_op("InstanceNormalization", grouped, x.new_ones(groups), x.new_zeros(groups), epsilon=eps)
     return _affine(result.view(x.shape), weight, bias, _per_channel(x)).to(x.dtype)
 
 
-@rule(PATTERN, "native_group_norm")
+@PATTERN.rewrites("native_group_norm")
 def native_group_norm(
     x: Tensor,
     weight: MaybeTensor,
@@ -162,20 +160,18 @@ def native_group_norm(
     eps: float,
 ) -> Any:
     if known(x.numel() > 0) and x.dtype == torch.float32:
-        return NotImplemented
+        return decline("the input is float32 and never empty")
     result, mean, _, factor = _standardize(x.reshape(batch, groups, channels // groups * area), [2], eps)
-    result, dtype = (
-        _affine(result.view(x.shape), weight, bias, _per_channel(x)),
-        _statistics_dtype(x, weight, bias),
-    )
+    result = _affine(result.view(x.shape), weight, bias, _per_channel(x))
+    dtype = _statistics_dtype(x, weight, bias)
     return result.to(x.dtype), mean.squeeze(2).to(dtype), factor.squeeze(2).to(dtype)
 
 
-@rule(PATTERN, "rms_norm")
+@PATTERN.rewrites("rms_norm")
 def rms_norm(x: Tensor, shape: Sequence[Any], weight: MaybeTensor, eps: float | None) -> Any:
     """From opset 23 on, the lowering takes the default eps of float32 for every dtype."""
     if x.dtype != torch.float64:
-        return NotImplemented
+        return decline("torch.onnx is right for all but float64")
     power = (x * x).mean(list(range(-len(shape), 0)), keepdim=True)
     return _affine(
         x * (power + (torch.finfo(x.dtype).eps if eps is None else eps)).rsqrt(), weight, None, shape

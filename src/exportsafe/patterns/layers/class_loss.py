@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -7,9 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import as_dtype, rule, widened
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.patterns._shared.operands import as_dtype, widened
+from exportsafe.rules import Pattern, decline, is_static
 
 PATTERN = Pattern(
     "class-loss",
@@ -44,7 +41,7 @@ def _picked(x: Tensor, target: Tensor, weight: Tensor | None, ignored: Any) -> t
     return torch.where(counts, losses * weights, 0), counts, torch.where(counts, weights, 0).sum()
 
 
-@rule(PATTERN, "nll_loss_forward nll_loss2d_forward")
+@PATTERN.rewrites("nll_loss_forward nll_loss2d_forward")
 def nll_loss_forward(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any
 ) -> tuple[Tensor, Tensor]:
@@ -54,10 +51,10 @@ def nll_loss_forward(
     return _reduced(losses, reduction, total_weight).to(x.dtype), reported.to(x.dtype)
 
 
-@rule(PATTERN, "nll_loss_nd nll_loss nll_loss2d")
+@PATTERN.rewrites("nll_loss_nd nll_loss nll_loss2d")
 def nll_loss(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any) -> Any:
     if _fits_one_node(x, target, ignored):
-        return NotImplemented
+        return decline("one ONNX loss node says it")
     return nll_loss_forward(x, target, weight, reduction, ignored)[0]
 
 
@@ -65,12 +62,12 @@ def _fits_one_node(x: Tensor, target: Tensor, ignored: Any) -> bool:
     return x.ndim == 2 and x.dtype == torch.float32 and target.dtype == torch.int64 and is_static(ignored)
 
 
-@rule(PATTERN, "cross_entropy_loss")
+@PATTERN.rewrites("cross_entropy_loss")
 def cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Any, smoothing: float
 ) -> Any:
     if _fits_one_node(x, target, ignored) and not smoothing:
-        return NotImplemented
+        return decline("one ONNX loss node says it")
     axis = _class_axis(x)
     logs, classes = widened(x).log_softmax(axis), x.shape[axis]
     share = smoothing / as_dtype(classes, logs.dtype)
@@ -85,7 +82,7 @@ def cross_entropy(
     return _reduced(losses, reduction, total_weight).to(x.dtype)
 
 
-@rule(PATTERN, "multi_margin_loss")
+@PATTERN.rewrites("multi_margin_loss")
 def multi_margin(
     x: Tensor, target: Tensor, p: Any, margin: Any, weight: Tensor | None, reduction: int
 ) -> Tensor:
@@ -104,4 +101,4 @@ if hasattr(F, "linear_cross_entropy"):
     @PATTERN.intercepts(F.linear_cross_entropy)
     def linear_cross_entropy(*args: Any, options: Any = None, **kwargs: Any) -> Any:
         """The options only trade memory against rounding, through an operator that has no lowering."""
-        return NotImplemented if options is None else F.linear_cross_entropy(*args, **kwargs)
+        return decline("it has no options") if options is None else F.linear_cross_entropy(*args, **kwargs)

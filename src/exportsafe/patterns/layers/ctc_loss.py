@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import rule
 from exportsafe.patterns.layers.class_loss import MEAN, SUM
-from exportsafe.rules import Pattern
-from exportsafe.tracing import for_loop
+from exportsafe.rules import Pattern, for_loop
 
 PATTERN = Pattern(
     "ctc-loss",
@@ -51,7 +47,7 @@ def _losses(logs: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank
     return -torch.logaddexp(gaps, _shifted(hits, -math.inf)).gather(1, lengths[:, None]).squeeze(1)
 
 
-@rule(PATTERN, "ctc_loss.Tensor ctc_loss.IntList")
+@PATTERN.rewrites("ctc_loss.Tensor ctc_loss.IntList")
 def ctc_loss(
     logs: Tensor, targets: Tensor, frames: Any, lengths: Any, blank: int, reduction: int, zero_infinity: bool
 ) -> Tensor:

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import string
 from collections import Counter
 from collections.abc import Sequence
@@ -7,10 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from exportsafe.errors import ExportError
-from exportsafe.patterns._shared.operands import rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, known, onnx_op
+from exportsafe.rules import ExportError, Pattern, broadcast, decline, known, onnx_op
 
 PATTERN = Pattern(
     "einsum-broadcast",
@@ -81,12 +76,12 @@ def _is_plain(
     )
 
 
-@rule(PATTERN, "einsum")
+@PATTERN.rewrites("einsum")
 def einsum(equation: str, operands: Sequence[Tensor], *, path: Any = None) -> Any:
     equation = "".join(equation.split())
     terms, result = _parse(equation, operands)
     if _is_plain(equation, terms, result, operands):
-        return NotImplemented
+        return decline("one Einsum says it")
     sizes = _sizes(terms, operands)
     if len(sizes) > len(string.ascii_lowercase):
         raise ExportError("this einsum has more than 26 axes", "split it in two", PATTERN.id)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import known
+from exportsafe.patterns._shared.axes import spatial_rank
+from exportsafe.rules import Pattern, decline, known, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -24,8 +21,9 @@ Sizes = Sequence[Any]
 _BAG_MEAN, _BAG_MAXIMUM = 1, 2
 
 
-def _each(values: Sizes, rank: int) -> list[Any]:
-    return list(values) * rank if len(values) == 1 else list(values)
+def per_axis(value: Any, rank: int) -> list[Any]:
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
+    return values * rank if len(values) == 1 else values
 
 
 def _cropped(x: Tensor, starts: Sizes, sizes: Sizes) -> Tensor:
@@ -49,7 +47,7 @@ def _weight_gradient(
     return _cropped(sums.transpose(0, 1), zeros, weight.shape[2:])
 
 
-@rule(PATTERN, "convolution_backward")
+@PATTERN.rewrites("convolution_backward")
 def convolution(
     grad: Tensor,
     x: Tensor,
@@ -64,7 +62,7 @@ def convolution(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
     rank, zeros = x.ndim - 2, [0] * (x.ndim - 2)
-    stride, padding, dilation = (_each(values, rank) for values in (stride, padding, dilation))
+    stride, padding, dilation = (per_axis(values, rank) for values in (stride, padding, dilation))
 
     def of_input() -> Tensor:
         early, late = (padding, zeros) if transposed else (zeros, padding)
@@ -81,14 +79,12 @@ def convolution(
     return tuple(part() if needed else None for part, needed in zip(parts, wanted, strict=True))
 
 
-@rule(
-    PATTERN,
-    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward "
-    "adaptive_max_pool2d_backward adaptive_max_pool3d_backward",
-    named=True,
+@PATTERN.rewrites(
+    "max_pool2d_with_indices_backward max_pool3d_with_indices_backward adaptive_max_pool2d_backward",
+    "adaptive_max_pool3d_backward",
 )
-def max_pool(name: str, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
-    first = -2 if "2d" in name else -3
+def max_pool(grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    first = -spatial_rank()
     zeros = torch.zeros_like(x).flatten(first)
     return zeros.scatter_add(-1, rest[-1].flatten(first), grad.flatten(first)).view(x.shape)
 
@@ -102,9 +98,8 @@ def _transposed(grad: Tensor, sizes: Sizes, along: Callable[[Tensor, int], Tenso
     return grad
 
 
-@rule(PATTERN, "avg_pool2d_backward avg_pool3d_backward", named=True)
+@PATTERN.rewrites("avg_pool2d_backward avg_pool3d_backward")
 def average_pool(
-    name: str,
     grad: Tensor,
     x: Tensor,
     kernel: Sizes,
@@ -114,8 +109,10 @@ def average_pool(
     count_padding: bool,
     divisor: int | None,
 ) -> Tensor:
-    rank = 2 if "2d" in name else 3
-    windows = list(zip(*(_each(values, rank) for values in (kernel, stride or kernel, padding)), strict=True))
+    rank = spatial_rank()
+    windows = list(
+        zip(*(per_axis(values, rank) for values in (kernel, stride or kernel, padding)), strict=True)
+    )
 
     def along(rows: Tensor, index: int) -> Tensor:
         means = aten.avg_pool1d(rows, *([n] for n in windows[index]), ceil_mode, count_padding)
@@ -124,9 +121,9 @@ def average_pool(
     return _transposed(grad / (divisor or 1), x.shape[-rank:], along)
 
 
-@rule(PATTERN, "_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", named=True)
-def adaptive_average_pool(name: str, grad: Tensor, x: Tensor) -> Tensor:
-    rank = 2 if "2d" in name else 3
+@PATTERN.rewrites("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+def adaptive_average_pool(grad: Tensor, x: Tensor) -> Tensor:
+    rank = spatial_rank()
     return _transposed(
         grad, x.shape[-rank:], lambda rows, index: F.adaptive_avg_pool1d(rows, [grad.shape[index - rank]])
     )
@@ -144,24 +141,24 @@ _RESIZES = {
 }
 
 
-@rule(PATTERN, " ".join(_RESIZES), named=True)
-def resize(name: str, grad: Tensor, sizes: Sizes, input_shape: Sizes, *rest: Any) -> Tensor:
+@PATTERN.rewrites(*_RESIZES)
+def resize(grad: Tensor, sizes: Sizes, input_shape: Sizes, *rest: Any) -> Tensor:
     corners, scales = rest[: -len(sizes)], rest[-len(sizes) :]
 
     def along(rows: Tensor, index: int) -> Tensor:
-        forward = getattr(aten, _RESIZES[name]).default
+        forward = getattr(aten, _RESIZES[operator_name()]).default
         return forward(rows[None], [rows.shape[1], sizes[index]], *corners, None, scales[index])[0]
 
     return _transposed(grad, input_shape[2:], along)
 
 
-@rule(PATTERN, "hardtanh_backward")
+@PATTERN.rewrites("hardtanh_backward")
 def hardtanh(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
     """The stock lowering lets the gradient through at the bounds themselves."""
     return torch.where((x <= low) | (x >= high), 0, grad)
 
 
-@rule(PATTERN, "_cdist_backward")
+@PATTERN.rewrites("_cdist_backward")
 def cdist(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Tensor:
     differences, distances = a.unsqueeze(-2) - b.unsqueeze(-3), distances.unsqueeze(-1)
     sizes = differences.abs()
@@ -169,7 +166,7 @@ def cdist(grad: Tensor, a: Tensor, b: Tensor, p: float, distances: Tensor) -> Te
     return (torch.where(differences == 0, 0, differences.sign() * slopes) * grad.unsqueeze(-1)).sum(-2)
 
 
-@rule(PATTERN, "_scaled_dot_product_flash_attention_for_cpu_backward")
+@PATTERN.rewrites("_scaled_dot_product_flash_attention_for_cpu_backward")
 def attention(
     grad: Tensor,
     query: Tensor,
@@ -196,7 +193,7 @@ def attention(
     return of_scores @ key, *(x if sharing == 1 else x.unflatten(1, [heads, sharing]).sum(2) for x in shared)
 
 
-@rule(PATTERN, "_embedding_bag_backward")
+@PATTERN.rewrites("_embedding_bag_backward")
 def embedding_bag(
     grad: Tensor,
     indices: Tensor,
@@ -211,8 +208,10 @@ def embedding_bag(
     factors: Tensor | None,
     padding: int,
 ) -> Any:
-    if by_frequency or mode == _BAG_MAXIMUM:
-        return NotImplemented
+    if by_frequency:
+        return decline("the gradient is scaled by frequency")
+    if mode == _BAG_MAXIMUM:
+        return decline("the mode is 'max'")
     bags = torch.searchsorted(offsets.long(), torch.arange(indices.shape[0]), right=True) - 1
     shares = (indices != padding).to(grad.dtype) * (1 if factors is None else factors)
     if mode == _BAG_MEAN:
@@ -220,7 +219,7 @@ def embedding_bag(
     return grad.new_zeros(rows, grad.shape[1]).index_add(0, indices, grad[bags] * shares[:, None])
 
 
-@rule(PATTERN, "_weight_norm_interface_backward")
+@PATTERN.rewrites("_weight_norm_interface_backward")
 def weight_norm(
     grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
 ) -> tuple[Tensor, ...]:

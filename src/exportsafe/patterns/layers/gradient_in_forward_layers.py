@@ -1,10 +1,7 @@
 """Layers in plain torch calls, for when autograd follows them. torch's own kernels fix the batch size."""
 
-from __future__ import annotations
-
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,20 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError
 from exportsafe.patterns.layers import gradient_in_forward
-from exportsafe.patterns.layers.gradient_in_forward import PATTERN
-from exportsafe.rules import Tier
-from exportsafe.tracing import is_static
-from exportsafe.tracing.core.trace import current
+from exportsafe.patterns.layers._shared.tracer import resumer
+from exportsafe.patterns.layers.gradient_in_forward import PATTERN, per_axis
+from exportsafe.patterns.sequences._shared.recurrence import KINDS
+from exportsafe.rules import ExportError, Tier, decline, is_static, operator_name
 
 aten = torch.ops.aten
-Cell = Callable[..., tuple[Tensor, ...]]
-
-
-def _each(value: Any, rank: int) -> list[Any]:
-    values = list(value) if isinstance(value, (list, tuple)) else [value]
-    return values * rank if len(values) == 1 else values
 
 
 @PATTERN.intercepts(F.interpolate, priority=Tier.GRADIENT)
@@ -41,15 +31,17 @@ def interpolate(
     rank = input.ndim - 2
     name = f"upsample_{mode.replace('-', '_')}{rank}d{'_aa' * antialias}"
     name = f"_{name}" if antialias or mode == "nearest-exact" else name
-    if not hasattr(aten, name) or (size is None) == (scale_factor is None):
-        return NotImplemented
-    scales = _each(scale_factor, rank)
+    if not hasattr(aten, name):
+        return decline("torch has no upsampling operator for this mode and rank")
+    if (size is None) == (scale_factor is None):
+        return decline("it needs either a size or a scale")
+    scales = per_axis(scale_factor, rank)
     if size is None:
         pairs = zip(input.shape[2:], scales, strict=True)
         size = [n * int(scale) if scale == int(scale) else math.floor(n * scale) for n, scale in pairs]
     corners = [] if mode.startswith("nearest") else [bool(align_corners)]
     return getattr(aten, name).default(
-        input, _each(size, rank), *corners, *([] if recompute_scale_factor else scales)
+        input, per_axis(size, rank), *corners, *([] if recompute_scale_factor else scales)
     )
 
 
@@ -59,20 +51,18 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, options: Any) -> Tensor:
         context.save_for_backward(x, weight)
-        context.options, context.trace = options, current()
+        context.options, context.resume = options, resumer()
         with dispatch.autograd_dispatch(False):
             return aten.convolution(x, weight, bias, *options)
 
     @staticmethod
     def backward(context: Any, *grad: Tensor) -> Any:
         arguments = *grad, *context.saved_tensors, None, *context.options, context.needs_input_grad[:3]
-        with context.trace.running(), context.trace.active(), dispatch.autograd_dispatch(False):
+        with context.resume(), dispatch.autograd_dispatch(False):
             return *gradient_in_forward.convolution(*arguments), None
 
 
-@PATTERN.intercepts(torch.conv1d, priority=Tier.GRADIENT)
-@PATTERN.intercepts(torch.conv2d, priority=Tier.GRADIENT)
-@PATTERN.intercepts(torch.conv3d, priority=Tier.GRADIENT)
+@PATTERN.intercepts(torch.conv1d, torch.conv2d, torch.conv3d, priority=Tier.GRADIENT)
 def convolution(
     input: Tensor,
     weight: Tensor,
@@ -82,10 +72,12 @@ def convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
-    if isinstance(padding, str) or input.ndim != weight.ndim or input.is_complex():
-        return NotImplemented
+    if isinstance(padding, str):
+        return decline("the padding is given by name")
+    if input.ndim != weight.ndim or input.is_complex():
+        return decline("the input is complex or has no batch axis")
     rank = input.ndim - 2
-    steps = (_each(value, rank) for value in (stride, padding, dilation))
+    steps = (per_axis(value, rank) for value in (stride, padding, dilation))
     return _Convolution.apply(input, weight, bias, (*steps, False, [0] * rank, groups))
 
 
@@ -100,8 +92,10 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Any:
-    if training != (running_mean is None) or input.dtype not in (torch.float32, torch.float64):
-        return NotImplemented
+    if training != (running_mean is None):
+        return decline("the running statistics are updated, or missing")
+    if input.dtype not in (torch.float32, torch.float64):
+        return decline("the input is neither float32 nor float64")
     x, others = input.movedim(1, -1), list(range(input.ndim - 1))
     x = x - (x.mean(others) if running_mean is None else running_mean)
     x = x * ((x.square().mean(others) if running_var is None else running_var) + eps).rsqrt()
@@ -114,32 +108,15 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return F.linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
 
 
-def _lstm(from_input: Tensor, from_state: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
-    write, keep, new, read = (from_input + from_state).chunk(4, -1)
-    memory = keep.sigmoid() * memory + write.sigmoid() * new.tanh()
-    return read.sigmoid() * memory.tanh(), memory
-
-
-def _gru(from_input: Tensor, from_state: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
-    inputs, states = from_input.chunk(3, -1), from_state.chunk(3, -1)
-    reset, keep = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
-    new = (inputs[2] + reset * states[2]).tanh()
-    return (new + keep * (hidden - new),)
-
-
-def _elman(activation: Any, from_input: Tensor, from_state: Tensor, hidden: Tensor) -> tuple[Tensor, ...]:
-    return (activation(from_input + from_state),)
-
-
-def _step(
-    cell: Cell, x: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None
-) -> Any:
-    states = [hx] if isinstance(hx, Tensor) else hx
-    new = cell(F.linear(x, w_ih, b_ih), F.linear(states[0], w_hh, b_hh), *states)
+@PATTERN.intercepts(*(getattr(torch, f"{name}_cell") for name in KINDS), priority=Tier.GRADIENT)
+def step(x: Tensor, hx: Any, w_ih: Tensor, w_hh: Tensor, b_ih: Any = None, b_hh: Any = None) -> Any:
+    kind, states = KINDS[operator_name().removesuffix("_cell")], [hx] if isinstance(hx, Tensor) else hx
+    new = kind.step(F.linear(x, w_ih, b_ih), F.linear(states[0], w_hh, b_hh), states)
     return new[0] if isinstance(hx, Tensor) else new
 
 
-def _layers(cell: Cell, x: Tensor, hx: Any, weights: Sequence[Tensor], *options: Any) -> Any:
+@PATTERN.intercepts(*(getattr(torch, name) for name in KINDS), priority=Tier.GRADIENT)
+def layers(x: Tensor, hx: Any, weights: Sequence[Tensor], *options: Any) -> Any:
     if not isinstance(options[0], bool):
         cause = "gradients through a recurrent layer on a packed sequence have no form in the graph"
         raise ExportError(cause, "run the layer on the padded batch", PATTERN.id)
@@ -155,23 +132,10 @@ def _layers(cell: Cell, x: Tensor, hx: Any, weights: Sequence[Tensor], *options:
             own = weights[number * per_run : (number + 1) * per_run]
             states, outputs = [state[number] for state in ([hx] if isinstance(hx, Tensor) else hx)], []
             for item in x.unbind()[::order]:
-                hidden, *rest = _step(cell, item, states, *own[: 2 + 2 * has_bias])
+                hidden, *rest = step(item, states, *own[: 2 + 2 * has_bias])
                 states = [F.linear(hidden, own[-1]) if per_run % 2 else hidden, *rest]  # with proj_size
                 outputs.append(states[0])
             runs.append(torch.stack(outputs[::order]))
             finals.append(states)
         x = torch.cat(runs, -1)
     return x.transpose(0, 1) if batch_first else x, *map(torch.stack, zip(*finals, strict=True))
-
-
-_CELLS: dict[str, Cell] = {
-    "lstm": _lstm,
-    "gru": _gru,
-    "rnn_tanh": functools.partial(_elman, torch.tanh),
-    "rnn_relu": functools.partial(_elman, torch.relu),
-}
-for _name, _cell in _CELLS.items():
-    PATTERN.intercepts(getattr(torch, _name), priority=Tier.GRADIENT)(functools.partial(_layers, _cell))
-    PATTERN.intercepts(getattr(torch, f"{_name}_cell"), priority=Tier.GRADIENT)(
-        functools.partial(_step, _cell)
-    )

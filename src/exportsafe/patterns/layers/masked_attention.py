@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -7,9 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import HALVES, as_dtype, reduce, rule, widened
-from exportsafe.rules import Pattern, Tier
-from exportsafe.tracing import check, is_static, known, opset, target
+from exportsafe.patterns._shared.operands import HALVES, as_dtype, reduce, widened
+from exportsafe.rules import Pattern, Tier, check, decline, is_static, known, opset, target
 
 PATTERN = Pattern(
     "masked-attention",
@@ -89,7 +86,7 @@ def _by_formula(
     return (F.dropout((scores + bias).softmax(-1), dropout) @ v * is_open).to(dtype)
 
 
-@rule(PATTERN, "scaled_dot_product_attention")
+@PATTERN.rewrites("scaled_dot_product_attention")
 def attention(
     q: Tensor,
     k: Tensor,
@@ -106,12 +103,9 @@ def attention(
     if ordinary and _fits_one_node(q, k, v, enable_gqa):
         options: dict[str, Any] = {"scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
         if mask is None:
-            same = options["enable_gqa"] == enable_gqa
-            return (
-                NotImplemented
-                if same
-                else F.scaled_dot_product_attention(q, k, v, None, 0.0, causal, **options)
-            )
+            if options["enable_gqa"] == enable_gqa:
+                return decline("the call fits ONNX's Attention as it is")
+            return F.scaled_dot_product_attention(q, k, v, None, 0.0, causal, **options)
         bias, is_open = _bias(mask, q.dtype)
         bias = bias.expand(*bias.shape[:-2], q.shape[2], k.shape[2])
         return F.scaled_dot_product_attention(q, k, v, bias, **options) * is_open
@@ -124,9 +118,9 @@ def attention(
         and (not enable_gqa or known(k.shape[1] == v.shape[1]))
         and q.dtype not in (torch.float64, *HALVES)
     )
-    return (
-        NotImplemented if stock_is_right else _by_formula(q, k, v, mask, dropout, causal, scale, enable_gqa)
-    )
+    if stock_is_right:
+        return decline("torch.onnx is right for plain attention without a mask")
+    return _by_formula(q, k, v, mask, dropout, causal, scale, enable_gqa)
 
 
 @PATTERN.intercepts(F.scaled_dot_product_attention)
@@ -145,5 +139,5 @@ def unfused_attention(
     """For a scale that is known only at run time, and for gradients, which a fused kernel would hide."""
     differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in (query, key, value))
     if not differentiated and is_static(scale) and not isinstance(scale, Tensor):
-        return NotImplemented
+        return decline("the scale is fixed and no gradient is taken")
     return _by_formula(query, key, value, attn_mask, dropout_p, bool(is_causal), scale, enable_gqa)

@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import rule
 from exportsafe.patterns.numerics.ignored_argument import norm
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, known, onnx_op
+from exportsafe.rules import Pattern, decline, is_static, known, onnx_op
 
 PATTERN = Pattern(
     "pairwise-distance",
@@ -28,7 +24,7 @@ def _by_product(a: Tensor, b: Tensor) -> Tensor:
     return (lengths - (a * 2) @ b.transpose(-1, -2)).to(dtype).relu().sqrt()
 
 
-@rule(PATTERN, "_cdist_forward")
+@PATTERN.rewrites("_cdist_forward")
 def by_differences(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> Tensor:
     differences = a.unsqueeze(-2) - b.unsqueeze(-3)
     if p == 0:
@@ -37,16 +33,18 @@ def by_differences(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> T
     return distances.relu() if p == math.inf else distances  # the maximum of nothing is -inf
 
 
-@rule(PATTERN, "cdist")
+@PATTERN.rewrites("cdist")
 def cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Any:
     counts = a.shape[-2], b.shape[-2]
     few = all(known(count <= _FEW_POINTS) for count in counts)
     if p != 2 or mode == _BY_DIFFERENCES or (few and mode != _BY_PRODUCT) or a.dtype == torch.float64:
         return by_differences(a, b, p)
-    return NotImplemented if is_static(*a.shape, *b.shape) and a.numel() * b.numel() else _by_product(a, b)
+    if is_static(*a.shape, *b.shape) and a.numel() * b.numel():
+        return decline("torch.onnx is right for fixed sizes")
+    return _by_product(a, b)
 
 
-@rule(PATTERN, "pdist _pdist_forward")
+@PATTERN.rewrites("pdist _pdist_forward")
 def pdist(x: Tensor, p: float) -> Tensor:
     count = x.shape[0]
     steps = torch.arange(count, device=x.device)

@@ -1,17 +1,13 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import cofactors, stacks
 from exportsafe.patterns.linalg._shared.elimination import substitute, zero_pivot
 from exportsafe.patterns.linalg._shared.stacks import line
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, cond, for_loop, is_static, known, target
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "cholesky",
     title="cholesky, cholesky_solve and cholesky_inverse",
@@ -38,7 +34,7 @@ def _by_columns(a: Tensor) -> tuple[Tensor, Tensor]:
         return torch.where(columns == k, column, a), torch.where(going & ~positive, k + 1, info)
 
     info = a.new_zeros(a.shape[0], 1, 1, dtype=torch.int64)
-    factor, info = tracing.for_loop(a.shape[1], step, (stacks.triangle(a, upper=False), info))
+    factor, info = for_loop(a.shape[1], step, (stacks.triangle(a, upper=False), info))
     return factor, info.view(a.shape[0]).int()
 
 
@@ -56,17 +52,17 @@ def _unrolled(a: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack([x for row in factor for x in row]).t().reshape(a.shape), (factor[-1][-1] > 0).all()
 
 
-@PATTERN.rewrites(aten.linalg_cholesky_ex.default, takes_complex=True)
+@PATTERN.rewrites("linalg_cholesky_ex", takes_complex=True)
 def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    if tracing.known(a.shape[-1] == 0):
+    if known(a.shape[-1] == 0):
         return a.clone(), a.new_zeros(a.shape[:-2], dtype=torch.int32)
     stack = stacks.stacked(a.mT if upper else a, square=True)
     count, size = stack.shape[:2]
-    small = tracing.is_static(size) and 0 < size <= _LARGEST_UNROLLED and not a.is_complex()
-    if small and tracing.target() == "cpu" and not tracing.known(count <= _SMALL_BATCH):
+    small = is_static(size) and 0 < size <= _LARGEST_UNROLLED and not a.is_complex()
+    if small and target() == "cpu" and not known(count <= _SMALL_BATCH):
         quick, exists = _unrolled(stack)
         no_faults = a.new_zeros(count, dtype=torch.int32)
-        factor, info = tracing.cond(exists, lambda: (quick, no_faults), lambda: _by_columns(stack))
+        factor, info = cond(exists, lambda: (quick, no_faults), lambda: _by_columns(stack))
     else:
         factor, info = _by_columns(stack)
     if check_errors:
@@ -74,12 +70,12 @@ def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -
     return stacks.like(factor.mT if upper else factor, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_cholesky.default, "aten::cholesky", takes_complex=True)
+@PATTERN.rewrites("linalg_cholesky cholesky", takes_complex=True)
 def cholesky(a: Tensor, upper: bool = False) -> Tensor:
     return cholesky_ex(a, upper=upper, check_errors=True)[0]
 
 
-@PATTERN.rewrites(aten.cholesky_solve.default, takes_complex=True)
+@PATTERN.rewrites("cholesky_solve", takes_complex=True)
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     batch = stacks.common_batch(factor, b)
     lower = stacks.stacked(factor.mH if upper else factor, batch, square=True)
@@ -87,7 +83,7 @@ def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Tensor:
     return stacks.unstacked(substitute(lower.mH, halfway, upper=True), batch, b.dtype)
 
 
-@PATTERN.rewrites(aten.cholesky_inverse.default, takes_complex=True)
+@PATTERN.rewrites("cholesky_inverse", takes_complex=True)
 def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
     lower = stacks.stacked(factor.mH if upper else factor, square=True)
     stacks.check_info(zero_pivot(lower), "cholesky_inverse: the input matrix is singular")

@@ -1,13 +1,9 @@
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import cofactors, elimination, stacks
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, decline, known, target
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "determinant",
     title="det, logdet and slogdet",
@@ -26,17 +22,17 @@ def _signed_pivots(a: Tensor) -> Tensor:
     return torch.where(swaps == torch.arange(size, device=a.device), pivots, -pivots)
 
 
-@PATTERN.rewrites(aten.linalg_det.default, aten.det.default, takes_complex=True)
+@PATTERN.rewrites("linalg_det det", takes_complex=True)
 def det(a: Tensor) -> Tensor:
     stack = stacks.stacked(a, square=True)
     if cofactors.suits(stack, a.dtype):
         return stacks.like(cofactors.determinant(stack), a)
-    if a.dtype == torch.float32 and tracing.target() != "cuda" and tracing.known(a.shape[-1] > 0):
-        return NotImplemented
+    if a.dtype == torch.float32 and target() != "cuda" and known(a.shape[-1] > 0):
+        return decline("one Det says it")
     return stacks.like(_signed_pivots(stack).prod(1), a)
 
 
-@PATTERN.rewrites(aten.linalg_slogdet.default, aten.slogdet.default, takes_complex=True)
+@PATTERN.rewrites("linalg_slogdet slogdet", takes_complex=True)
 def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
     stack = stacks.stacked(a, square=True)
     small = cofactors.suits(stack, a.dtype)
@@ -44,7 +40,7 @@ def slogdet(a: Tensor) -> tuple[Tensor, Tensor]:
     return stacks.like(terms.sgn().prod(1), a), stacks.like(terms.abs().log().sum(1), a)
 
 
-@PATTERN.rewrites(aten.logdet.default, takes_complex=True)
+@PATTERN.rewrites("logdet", takes_complex=True)
 def logdet(a: Tensor) -> Tensor:
     sign, logarithm = slogdet(a)
     return sign.log() + logarithm if a.is_complex() else torch.where(sign < 0, torch.nan, logarithm)

@@ -1,13 +1,8 @@
-from __future__ import annotations
-
-import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import bands, householder, jacobi, stacks, tridiagonal
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check, cond, note
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "eigenvalues",
     title="eigh and eigvalsh",
@@ -19,13 +14,11 @@ PATTERN = Pattern(
 
 
 def _symmetric(a: Tensor, triangle: str) -> Tensor:
-    tracing.check(
-        triangle.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {triangle}"
-    )
+    check(triangle.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {triangle}")
     return stacks.mirrored(stacks.stacked(a, square=True), triangle.upper() == "U")
 
 
-@PATTERN.rewrites(aten.linalg_eigvalsh.default)
+@PATTERN.rewrites("linalg_eigvalsh")
 def eigvalsh(a: Tensor, triangle: str) -> Tensor:
     return stacks.like(jacobi.eigenpairs(_symmetric(a, triangle), a.dtype)[0], a)
 
@@ -38,13 +31,13 @@ def _hermitian(a: Tensor, stack: Tensor, triangle: str) -> tuple[Tensor, Tensor]
     return stacks.like(values, a), stacks.like(basis @ vectors.to(basis.dtype), a)
 
 
-@PATTERN.rewrites(aten.linalg_eigh.default, takes_complex=True)
+@PATTERN.rewrites("linalg_eigh", takes_complex=True)
 def eigh(a: Tensor, triangle: str) -> tuple[Tensor, Tensor]:
-    tracing.note("unstable", "eigh")
+    note("unstable", "eigh")
     stack = _symmetric(a, triangle)
     if a.is_complex():
         return _hermitian(a, stack, triangle)
-    values, vectors = tracing.cond(
+    values, vectors = cond(
         bands.follows_lapack(stack.shape[1]),
         lambda: tridiagonal.eigenpairs(stack, triangle.upper() == "U", a.dtype),
         lambda: jacobi.eigenpairs(stack, a.dtype),

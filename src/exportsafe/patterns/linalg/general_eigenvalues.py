@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import balancing, householder, schur, stacks
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check, cond, for_loop, note
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "general-eigenvalues",
     title="eig and eigvals",
@@ -65,7 +61,7 @@ def _back_substituted(form: Tensor, values: Tensor) -> Tensor:
         row = stacks.line(above, 1, k) @ x / torch.where(stacks.size_of(gap) < floor, floor, gap)
         return (torch.where((rows == k) & (columns > k), row, x) / stacks.size_of(row).clamp(min=1),)
 
-    return tracing.for_loop(size, step, (stacks.identity(form, size, size),))[0]
+    return for_loop(size, step, (stacks.identity(form, size, size),))[0]
 
 
 def _normalized(vectors: Tensor, values: Tensor, is_real: bool) -> Tensor:
@@ -103,17 +99,17 @@ def _eigenpairs(stack: Tensor, eps: float, with_vectors: bool) -> tuple[Tensor, 
 
 
 def _decompose(a: Tensor, with_vectors: bool) -> list[Tensor]:
-    tracing.note("unstable", "eig")
-    tracing.note(
+    note("unstable", "eig")
+    note(
         "precision",
         "torch does not define the order of the eigenvalues of eig and eigvals, or the sign of an "
         "eigenvector, and the graph's may differ from eager's; sort the eigenvalues if what follows depends "
         "on their order",
     )
     stack = stacks.stacked(a, square=True)
-    tracing.check(stack.isfinite().all(), "linalg.eig: the input should not contain infs or NaNs")
+    check(stack.isfinite().all(), "linalg.eig: the input should not contain infs or NaNs")
     shapes = [stack.shape[:2], stack.shape][: 1 + with_vectors]
-    results = tracing.cond(
+    results = cond(
         stack.numel() == 0,
         lambda: tuple(stack.new_zeros(shape, dtype=torch.complex128) for shape in shapes),
         lambda: _eigenpairs(stack, torch.finfo(a.dtype).eps, with_vectors),
@@ -121,11 +117,11 @@ def _decompose(a: Tensor, with_vectors: bool) -> list[Tensor]:
     return [stacks.like(x.reshape(shape), a) for x, shape in zip(results, shapes, strict=True)]
 
 
-@PATTERN.rewrites(aten.linalg_eigvals.default, "aten::_linalg_eigvals", takes_complex=True)
+@PATTERN.rewrites("linalg_eigvals _linalg_eigvals", takes_complex=True)
 def eigvals(a: Tensor) -> Tensor:
     return _decompose(a, with_vectors=False)[0]
 
 
-@PATTERN.rewrites(aten.linalg_eig.default, takes_complex=True)
+@PATTERN.rewrites("linalg_eig", takes_complex=True)
 def eig(a: Tensor) -> tuple[Tensor, ...]:
     return tuple(_decompose(a, with_vectors=True))

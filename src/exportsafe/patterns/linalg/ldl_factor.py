@@ -1,17 +1,13 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor, where
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.elimination import swap
 from exportsafe.patterns.linalg._shared.stacks import largest, line, take_rows
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, for_loop
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "ldl-factor",
     title="ldl_factor and ldl_solve",
@@ -55,11 +51,11 @@ def _factor(a: Tensor) -> tuple[Tensor, Tensor]:
         return a - u * x.mT - v * y.mT, packed, pivots, double
 
     pivots, rests = columns.expand(a.shape[0], 1, size), a.new_zeros(a.shape[0], 1, 1, dtype=torch.bool)
-    _, packed, pivots, _ = tracing.for_loop(size, step, (a, a, pivots, rests))
+    _, packed, pivots, _ = for_loop(size, step, (a, a, pivots, rests))
     return stacks.triangle(packed, upper=False), pivots.squeeze(1)
 
 
-@PATTERN.rewrites(aten.linalg_ldl_factor_ex.default)
+@PATTERN.rewrites("linalg_ldl_factor_ex")
 def ldl_factor_ex(a: Tensor, *, hermitian: bool = False, check_errors: bool = False) -> tuple[Tensor, ...]:
     packed, pivots = _factor(stacks.mirrored(stacks.stacked(a, square=True), upper=False))
     info = stacks.first_failure((stacks.diagonal(packed) == 0) & (pivots > 0))
@@ -68,12 +64,12 @@ def ldl_factor_ex(a: Tensor, *, hermitian: bool = False, check_errors: bool = Fa
     return stacks.like(packed, a), stacks.like(pivots.int(), a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_ldl_factor.default)
+@PATTERN.rewrites("linalg_ldl_factor")
 def ldl_factor(a: Tensor, *, hermitian: bool = False) -> Any:
     return ldl_factor_ex(a, check_errors=True)[:2]
 
 
-@PATTERN.rewrites(aten.linalg_ldl_solve.default)
+@PATTERN.rewrites("linalg_ldl_solve")
 def ldl_solve(factors: Tensor, pivots: Tensor, b: Tensor, *, hermitian: bool = False) -> Tensor:
     batch = stacks.common_batch(factors, b)
     packed = stacks.stacked(factors, batch, square=True)
@@ -96,11 +92,11 @@ def ldl_solve(factors: Tensor, pivots: Tensor, b: Tensor, *, hermitian: bool = F
         k = size - 1 - index
         return (swapped(where(rows == k, x - line(lower, 2, k).mT @ x, x), k),)
 
-    (x,) = tracing.for_loop(size, forward, (stacks.right_hand_side(b, batch, packed),))
+    (x,) = for_loop(size, forward, (stacks.right_hand_side(b, batch, packed),))
     partner = where(opens, moved, columns - paired.long())
     own = stacks.diagonal(packed).reshape(pivots.shape)
     corner = torch.maximum(partner, columns) * size + torch.minimum(partner, columns)
     off = where(paired, packed.flatten(1).gather(1, corner), 0.0).unsqueeze(2)
     far = where(paired, own.gather(1, partner), 1.0).unsqueeze(2)
     x = (far * x - off * take_rows(x, partner)) / (own.unsqueeze(2) * far - off * off)
-    return stacks.unstacked(tracing.for_loop(size, backward, (x,))[0], batch, b.dtype)
+    return stacks.unstacked(for_loop(size, backward, (x,))[0], batch, b.dtype)

@@ -1,17 +1,13 @@
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import jacobi, stacks
 from exportsafe.patterns.linalg.singular_values import checked
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, cond, known
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "least-squares",
     title="pinv, lstsq and matrix_rank",
@@ -21,7 +17,7 @@ PATTERN = Pattern(
 )
 
 
-def _default_rtol(a: Tensor) -> Tensor:
+def default_rtol(a: Tensor) -> Tensor:
     return torch.scalar_tensor(torch.sym_max(*a.shape[-2:]), dtype=torch.float64) * torch.finfo(a.dtype).eps
 
 
@@ -34,7 +30,7 @@ def _kept(values: Tensor, a: Tensor, atol: Any, rtol: Any) -> Tensor:
         ]
 
     floor = column(0.0 if atol is None else atol)
-    share = torch.where(floor > 0, 0.0, _default_rtol(a)) if rtol is None else column(rtol)
+    share = torch.where(floor > 0, 0.0, default_rtol(a)) if rtol is None else column(rtol)
     return values > torch.maximum(floor, share * stacks.largest(values, values.ndim - 1))
 
 
@@ -46,16 +42,14 @@ def _pseudo_inverse(
     weights = torch.where(keep(values).reshape(values.shape), 1 / values, 0.0).unsqueeze(2)
     inverse = (w * weights).mT @ (rotation * weights)
     count, rows, columns = stack.shape
-    return tracing.cond(rows < columns, lambda: inverse, lambda: inverse.mT).reshape(
-        count, columns, rows
-    ), values
+    return cond(rows < columns, lambda: inverse, lambda: inverse.mT).reshape(count, columns, rows), values
 
 
 def _input(a: Tensor, hermitian: bool) -> Tensor:
     return stacks.mirrored(stacks.stacked(a, square=True), upper=False) if hermitian else checked(a)
 
 
-@PATTERN.rewrites(aten.linalg_pinv.atol_rtol_tensor, aten.linalg_pinv.atol_rtol_float)
+@PATTERN.rewrites("linalg_pinv.atol_rtol_tensor linalg_pinv.atol_rtol_float")
 def pinv(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
     def keep(values: Tensor) -> Tensor:
         return _kept(stacks.unstacked(values, a.shape[:-2], torch.float64), a, atol, rtol)
@@ -63,23 +57,23 @@ def pinv(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = Fal
     return stacks.like(_pseudo_inverse(_input(a, hermitian), a.dtype, keep)[0], a)
 
 
-@PATTERN.rewrites(aten.linalg_pinv.default, aten.linalg_pinv.rcond_tensor, aten.pinverse.default)
+@PATTERN.rewrites("linalg_pinv linalg_pinv.rcond_tensor pinverse")
 def pinv_with_rcond(a: Tensor, rcond: Any, hermitian: bool = False) -> Tensor:
     return pinv(a, rtol=rcond, hermitian=hermitian)
 
 
-@PATTERN.rewrites(aten.linalg_matrix_rank.atol_rtol_tensor, aten.linalg_matrix_rank.atol_rtol_float)
+@PATTERN.rewrites("linalg_matrix_rank.atol_rtol_tensor linalg_matrix_rank.atol_rtol_float")
 def matrix_rank(a: Tensor, *, atol: Any = None, rtol: Any = None, hermitian: bool = False) -> Tensor:
     values = jacobi.singular_values(_input(a, hermitian), a.dtype)
     return _kept(stacks.unstacked(values, a.shape[:-2], torch.float64), a, atol, rtol).sum(-1)
 
 
-@PATTERN.rewrites(aten.linalg_matrix_rank.default, aten.linalg_matrix_rank.tol_tensor)
+@PATTERN.rewrites("linalg_matrix_rank linalg_matrix_rank.tol_tensor")
 def matrix_rank_with_tol(a: Tensor, tol: Any, hermitian: bool) -> Tensor:
     return matrix_rank(a, atol=tol, rtol=0.0, hermitian=hermitian)
 
 
-@PATTERN.rewrites(aten.linalg_lstsq.default)
+@PATTERN.rewrites("linalg_lstsq")
 def lstsq(a: Tensor, b: Tensor, rcond: float | None, *, driver: str | None = None) -> Any:
     return solve_least_squares(a, b, rcond, driver, is_vector=stacks.is_vector(a, b))
 
@@ -98,7 +92,7 @@ def solve_least_squares(a: Tensor, b: Tensor, rcond: Any, driver: str | None, *,
     x, rank = inverse @ targets, _kept(values, a, None, rcond).sum(1)
     solution, residuals = stacks.unstacked(x, batch, a.dtype), a.new_zeros(0)
     rows, columns = stack.shape[1:]
-    if driver != "gelsy" and not tracing.known(rows <= columns):
+    if driver != "gelsy" and not known(rows <= columns):
         residuals = stacks.unstacked((stack @ x - targets).square().sum(1), batch, a.dtype)
         given = torch.scalar_tensor(rows > columns, dtype=torch.bool) & (
             (rank == columns).all() | (driver == "gels")

@@ -1,17 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
-from exportsafe.errors import ExportError
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.elimination import eliminate, row_order, substitute, zero_pivot
-from exportsafe.rules import Pattern
+from exportsafe.rules import ExportError, Pattern, check
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "lu-factor",
     title="lu, lu_factor, lu_solve and lu_unpack",
@@ -20,7 +15,7 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.linalg_lu_factor_ex.default, takes_complex=True)
+@PATTERN.rewrites("linalg_lu_factor_ex", takes_complex=True)
 def lu_factor_ex(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, ...]:
     if not pivot:
         raise ExportError("LU without pivoting has no ONNX form", "pass pivot=True", PATTERN.id)
@@ -31,12 +26,12 @@ def lu_factor_ex(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     return stacks.like(factors, a), stacks.like(pivots.int() + 1, a), stacks.like(info, a)
 
 
-@PATTERN.rewrites(aten.linalg_lu_factor.default, takes_complex=True)
+@PATTERN.rewrites("linalg_lu_factor", takes_complex=True)
 def lu_factor(a: Tensor, *, pivot: bool = True) -> Any:
     return lu_factor_ex(a, pivot=pivot, check_errors=True)[:2]
 
 
-@PATTERN.rewrites(aten.linalg_lu.default, takes_complex=True)
+@PATTERN.rewrites("linalg_lu", takes_complex=True)
 def lu(a: Tensor, *, pivot: bool = True) -> Any:
     factors, pivots, _ = lu_factor_ex(a, pivot=pivot)
     return lu_unpack(factors, pivots, True, True)
@@ -44,13 +39,11 @@ def lu(a: Tensor, *, pivot: bool = True) -> Any:
 
 def _order(pivots: Tensor, batch: Any, stack: Tensor) -> Tensor:
     count = pivots.shape[-1]
-    tracing.check(
-        ((pivots > 0) & (pivots <= stack.shape[1])).all(), "the pivots must be between 1 and LU.size(-2)"
-    )
+    check(((pivots > 0) & (pivots <= stack.shape[1])).all(), "the pivots must be between 1 and LU.size(-2)")
     return row_order(pivots.long().expand(*batch, count).reshape(stack.shape[0], count) - 1, stack.shape[1])
 
 
-@PATTERN.rewrites(aten.lu_unpack.default, takes_complex=True)
+@PATTERN.rewrites("lu_unpack", takes_complex=True)
 def lu_unpack(factors: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: bool) -> Any:
     stack, count = stacks.stacked(factors), torch.sym_min(*factors.shape[-2:])
     permutation = lower = upper = factors.new_zeros(0)
@@ -65,7 +58,7 @@ def lu_unpack(factors: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots:
     return permutation, lower, upper
 
 
-@PATTERN.rewrites(aten.linalg_lu_solve.default, takes_complex=True)
+@PATTERN.rewrites("linalg_lu_solve", takes_complex=True)
 def lu_solve(
     factors: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:

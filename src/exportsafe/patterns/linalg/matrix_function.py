@@ -1,16 +1,12 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import stacks
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, while_loop
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "matrix-function",
     title="matrix_exp",
@@ -19,7 +15,7 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.linalg_matrix_exp.default)
+@PATTERN.rewrites("linalg_matrix_exp")
 def matrix_exp(a: Tensor) -> Tensor:
     stack = stacks.stacked(a.float() if a.element_size() == 2 and a.is_floating_point() else a, square=True)
     norm = stacks.largest(stack.abs().sum(1, keepdim=True), 2)
@@ -33,4 +29,4 @@ def matrix_exp(a: Tensor) -> Tensor:
     def square(left: Tensor, x: Tensor) -> tuple[Any, ...]:
         return left - 1, torch.where(left > 0, x @ x, x)
 
-    return stacks.like(tracing.while_loop(lambda left, _: (left > 0).any(), square, (halvings, series))[1], a)
+    return stacks.like(while_loop(lambda left, _: (left > 0).any(), square, (halvings, series))[1], a)

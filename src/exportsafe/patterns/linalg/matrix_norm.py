@@ -1,14 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import stacks
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, check, cond, decline, is_static, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -22,7 +18,7 @@ _ORDERS = ("fro", "nuc", 1, -1, 2, -2, torch.inf, -torch.inf)
 
 
 def _norm(a: Tensor, order: Any) -> Tensor:
-    tracing.check(order in _ORDERS, f"linalg.matrix_norm: order {order} is not supported")
+    check(order in _ORDERS, f"linalg.matrix_norm: order {order} is not supported")
     if order == "fro":
         return torch.linalg.vector_norm(a, 2, (-2, -1))
     if order == "nuc":
@@ -35,24 +31,24 @@ def _norm(a: Tensor, order: Any) -> Tensor:
     )
 
 
-@PATTERN.rewrites(aten.linalg_matrix_norm.default, aten.linalg_matrix_norm.str_ord)
+@PATTERN.rewrites("linalg_matrix_norm linalg_matrix_norm.str_ord")
 def matrix_norm(a: Tensor, order: Any, dim: Any, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
-    if order == "fro" or (order not in ("nuc", 2, -2) and tracing.is_static(*a.shape)):
-        return NotImplemented
+    if order == "fro" or (order not in ("nuc", 2, -2) and is_static(*a.shape)):
+        return decline("torch.onnx is right for this order at these sizes")
     axes = [wrap_dim(axis, a.ndim) for axis in dim]
     norm = _norm(a.to(dtype or a.dtype).movedim(axes, [-2, -1]), order)
     return norm.reshape([1 if axis in axes else n for axis, n in enumerate(a.shape)]) if keepdim else norm
 
 
-@PATTERN.rewrites(aten.linalg_norm.default, aten.linalg_norm.ord_str)
+@PATTERN.rewrites("linalg_norm linalg_norm.ord_str")
 def norm(a: Tensor, order: Any, dim: Any, keepdim: bool, **options: Any) -> Any:
     if order is None or (a.ndim if dim is None else len(dim)) != 2:
-        return NotImplemented
+        return decline("it is no matrix norm of a given order")
     return matrix_norm(a, order, (0, 1) if dim is None else dim, keepdim, **options)
 
 
-@PATTERN.rewrites(aten.linalg_cond.default, aten.linalg_cond.p_str)
-def cond(a: Tensor, order: Any) -> Tensor:
+@PATTERN.rewrites("linalg_cond linalg_cond.p_str")
+def condition_number(a: Tensor, order: Any) -> Tensor:
     def ratio() -> Tensor:
         if order in (None, 2, -2, "nuc"):
             values = torch.linalg.svdvals(a)
@@ -65,4 +61,4 @@ def cond(a: Tensor, order: Any) -> Tensor:
 
     if order not in (None, 2, -2):
         stacks.stacked(a, square=True)
-    return tracing.cond(torch.sym_min(*a.shape[-2:]) > 0, ratio, lambda: a.new_zeros(a.shape[:-2]))
+    return cond(torch.sym_min(*a.shape[-2:]) > 0, ratio, lambda: a.new_zeros(a.shape[:-2]))

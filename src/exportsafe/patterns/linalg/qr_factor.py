@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import householder, stacks
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "qr-factor",
     title="qr, geqrf, householder_product and ormqr",
@@ -18,14 +14,14 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.geqrf.default, takes_complex=True)
+@PATTERN.rewrites("geqrf", takes_complex=True)
 def geqrf(a: Tensor) -> Any:
     return tuple(stacks.like(x, a) for x in householder.factor(stacks.stacked(a)))
 
 
-@PATTERN.rewrites(aten.linalg_qr.default, takes_complex=True)
+@PATTERN.rewrites("linalg_qr", takes_complex=True)
 def qr(a: Tensor, mode: str) -> tuple[Tensor, Tensor]:
-    tracing.check(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode {mode!r}")
+    check(mode in ("reduced", "complete", "r"), f"qr received unrecognized mode {mode!r}")
     packed, taus = householder.factor(stacks.stacked(a))
     rows = packed.shape[1]
     kept = rows if mode == "complete" else taus.shape[1]
@@ -37,18 +33,18 @@ def qr(a: Tensor, mode: str) -> tuple[Tensor, Tensor]:
 
 def _reflectors(a: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
     packed, count = stacks.stacked(a), tau.shape[-1]
-    tracing.check(count <= torch.sym_min(*a.shape[-2:]), "there are more values of tau than reflectors")
+    check(count <= torch.sym_min(*a.shape[-2:]), "there are more values of tau than reflectors")
     return packed, stacks.widest(tau).reshape(packed.shape[0], count)
 
 
-@PATTERN.rewrites(aten.linalg_householder_product.default, takes_complex=True)
+@PATTERN.rewrites("linalg_householder_product", takes_complex=True)
 def householder_product(a: Tensor, tau: Tensor) -> Tensor:
-    tracing.check(a.shape[-2] >= a.shape[-1], "householder_product: the input has more columns than rows")
+    check(a.shape[-2] >= a.shape[-1], "householder_product: the input has more columns than rows")
     packed, taus = _reflectors(a, tau)
     return stacks.like(householder.multiply(packed, taus, stacks.identity(packed, *a.shape[-2:])), a)
 
 
-@PATTERN.rewrites(aten.ormqr.default, takes_complex=True)
+@PATTERN.rewrites("ormqr", takes_complex=True)
 def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Tensor:
     packed, taus = _reflectors(a, tau)
     x = stacks.right_hand_side(other, a.shape[:-2], packed, left)

@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import bands, bidiagonal, householder, jacobi, stacks
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check, cond, for_loop, note
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "singular-values",
     title="svd and svdvals",
@@ -22,7 +18,7 @@ PATTERN = Pattern(
 
 def checked(a: Tensor) -> Tensor:
     stack = stacks.stacked(a)
-    tracing.check((stack == stack).all(), "linalg.svd: the input matrix contained non-finite values")
+    check((stack == stack).all(), "linalg.svd: the input matrix contained non-finite values")
     return stack
 
 
@@ -50,35 +46,35 @@ def _complex_svd(a: Tensor, stack: Tensor, full: bool) -> Any:
         return householder.reflect_rows(v, tau, x), left, householder.reflect_rows(v, tau, right)
 
     start = stack, stacks.identity(stack, rows, rows), stacks.identity(stack, columns, columns)
-    band, left, right = tracing.for_loop(torch.sym_min(rows, columns), step, start)
+    band, left, right = for_loop(torch.sym_min(rows, columns), step, start)
     u, values, vh = svd(band.real, full)
     return tuple(stacks.like(x, a) for x in (left @ u.to(left.dtype), values, vh.to(left.dtype) @ right.mH))
 
 
-@PATTERN.rewrites(aten.linalg_svdvals.default)
+@PATTERN.rewrites("linalg_svdvals")
 def svdvals(a: Tensor, *, driver: str | None = None) -> Tensor:
     return stacks.like(jacobi.singular_values(checked(a), a.dtype), a)
 
 
-@PATTERN.rewrites(aten.linalg_svd.default, takes_complex=True)
+@PATTERN.rewrites("linalg_svd", takes_complex=True)
 def svd(a: Tensor, full: bool, *, driver: str | None = None) -> Any:
-    tracing.note("unstable", "svd")
+    note("unstable", "svd")
     stack = checked(a)
     if a.is_complex():
         return _complex_svd(a, stack, full)
     count, rows, columns = stack.shape
     tall, least = stacks.upright(stack), torch.sym_min(rows, columns)
-    left, values, right = tracing.cond(
+    left, values, right = cond(
         bands.follows_lapack(least),
         lambda: bidiagonal.decompose(tall, rows < columns, full, a.dtype),
         lambda: _by_jacobi(tall, full, a.dtype),
     )
-    u, v = tracing.cond(rows < columns, lambda: (right, left), lambda: (left, right))
+    u, v = cond(rows < columns, lambda: (right, left), lambda: (left, right))
     u, v = (x.reshape(count, size, size if full else least) for x, size in ((u, rows), (v, columns)))
     return stacks.like(u, a), stacks.like(values.reshape(count, least), a), stacks.like(v.mT, a)
 
 
-@PATTERN.rewrites(aten.svd.default, takes_complex=True)
+@PATTERN.rewrites("svd", takes_complex=True)
 def legacy_svd(a: Tensor, some: bool, compute_uv: bool) -> Any:
     if compute_uv:
         u, values, vh = svd(a, not some)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -14,12 +12,10 @@ from exportsafe.patterns._shared.operands import (
     floating,
     has_axes,
     is_negative,
-    rule,
     sign_factor,
     widened,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import constant_value, is_static, onnx_op
+from exportsafe.rules import Pattern, constant_value, decline, is_static, onnx_op, operator_name
 
 PATTERN = Pattern(
     "edge-values",
@@ -30,7 +26,7 @@ PATTERN = Pattern(
 )
 
 
-@rule(PATTERN, "atan2")
+@PATTERN.rewrites("atan2")
 @floating
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     rise, run = y.abs(), x.abs()
@@ -38,43 +34,43 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
     return torch.where(is_negative(x), math.pi - acute, acute) * sign_factor(y)
 
 
-@rule(PATTERN, "angle")
+@PATTERN.rewrites("angle")
 @floating
 def angle(x: Tensor) -> Tensor:
     negative = is_negative(x) if angle_reads_sign_bit() else x < 0
     return torch.where(x.isnan(), x, negative.to(x.dtype) * math.pi)
 
 
-@rule(PATTERN, "sign sgn")
+@PATTERN.rewrites("sign sgn")
 def sign(x: Tensor) -> Any:
-    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
+    if x.is_floating_point():
+        return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    return decline("integers have no NaN")
 
 
-@rule(PATTERN, "heaviside")
+@PATTERN.rewrites("heaviside")
 def heaviside(x: Tensor, values: Tensor) -> Tensor:
     return torch.where(x == 0, values, (x > 0).to(x.dtype))
 
 
-@rule(PATTERN, "xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
+@PATTERN.rewrites("xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other")
 @floating
 def xlogy(x: Tensor, y: Tensor) -> Tensor:
     return torch.where((x == 0) & ~y.isnan(), 0, x * y.log())
 
 
-@rule(PATTERN, "isinf isposinf isneginf isnan isfinite", named=True)
-def classify(name: str, x: Tensor) -> Any:
+@PATTERN.rewrites("isinf isposinf isneginf isnan isfinite")
+def classify(x: Tensor) -> Any:
+    name = operator_name()
     if not x.is_floating_point():
         return torch.full_like(x, name == "isfinite", dtype=torch.bool)
     if x.dtype != torch.float64 or name in ("isnan", "isfinite"):
-        return NotImplemented
-    signs: dict[str, Any] = {
-        "detect_negative": int(name != "isposinf"),
-        "detect_positive": int(name != "isneginf"),
-    }
-    return onnx_op("IsInf", x, dtype=torch.bool, **signs)
+        return decline("only a test for infinity in float64 needs mending")
+    negative, positive = int(name != "isposinf"), int(name != "isneginf")
+    return onnx_op("IsInf", x, dtype=torch.bool, detect_negative=negative, detect_positive=positive)
 
 
-@rule(PATTERN, "isclose")
+@PATTERN.rewrites("isclose")
 def isclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     same = a == b
     if not a.is_floating_point():
@@ -94,11 +90,12 @@ def _may_be_nan(bound: Any) -> bool:
     return isinstance(bound, torch.SymFloat) or (bound is not None and is_static(bound) and math.isnan(bound))
 
 
-@rule(PATTERN, "clamp clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor", named=True)
-def clamp(name: str, x: Tensor, *bounds: Any) -> Any:
+@PATTERN.rewrites("clamp clamp_min clamp_max clamp_min.Tensor clamp_max.Tensor")
+def clamp(x: Tensor, *bounds: Any) -> Any:
     """Clip takes a bound of NaN for no bound."""
+    name = operator_name()
     if any(has_axes(bound) for bound in bounds) or not any(map(_may_be_nan, bounds)):
-        return NotImplemented
+        return decline("no single-number bound can be NaN")
     dtype = common_dtype(x, *(bound for bound in bounds if bound is not None))
     x = x.to(dtype)
     for limit, bound in zip((torch.maximum, torch.minimum)[name == "clamp_max" :], bounds, strict=False):
@@ -106,17 +103,17 @@ def clamp(name: str, x: Tensor, *bounds: Any) -> Any:
     return x
 
 
-@rule(PATTERN, "pow.Tensor_Scalar")
+@PATTERN.rewrites("pow.Tensor_Scalar")
 def root(x: Tensor, exponent: Any) -> Any:
     """torch takes these for square roots, which differ from powers at -inf and -0.0."""
     if not is_static(exponent) or abs(exponent) != 0.5 or x.dtype == torch.float16:
-        return NotImplemented
+        return decline("torch takes no square root here")
     return x.sqrt() if exponent > 0 else x.rsqrt()
 
 
-@rule(PATTERN, "round.decimals")
+@PATTERN.rewrites("round.decimals")
 def round_to(x: Tensor, *, decimals: int) -> Any:
     if not x.is_floating_point() or (decimals >= 0 and x.dtype not in HALVES):
-        return NotImplemented
+        return decline("torch.onnx is right for this dtype and these decimals")
     wide, unit = widened(x), 10.0 ** abs(decimals)
     return ((wide / unit).round() * unit if decimals < 0 else (wide * unit).round() / unit).to(x.dtype)

@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import axes_of, count_of, reduce, rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import known
+from exportsafe.patterns._shared.operands import axes_of, count_of, reduce
+from exportsafe.rules import Pattern, decline, known, operator_name
 
 PATTERN = Pattern(
     "empty-reduction",
@@ -17,11 +14,12 @@ PATTERN = Pattern(
 )
 
 
-@rule(PATTERN, "any any.dim any.dims all all.dim all.dims", named=True)
-def any_or_all(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+@PATTERN.rewrites("any any.dim any.dims all all.dim all.dims")
+def any_or_all(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    name = operator_name()
     axes = [] if dim is not None and not isinstance(dim, int) and not dim else axes_of(x, dim)
     if axes and x.dtype != torch.uint8 and (name == "all" or known(count_of(x, axes) > 0)):
-        return NotImplemented
+        return decline("torch.onnx is right for these axes and this dtype")
     result = x.bool()
     if axes:
         result = (
@@ -30,6 +28,6 @@ def any_or_all(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> 
     return result.to(torch.uint8) if x.dtype == torch.uint8 else result
 
 
-@rule(PATTERN, "prod.dim_int")
+@PATTERN.rewrites("prod.dim_int")
 def product(x: Tensor, dim: int, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
-    return NotImplemented if axes_of(x, dim) else x.prod(dtype=dtype)
+    return decline("the tensor has an axis") if axes_of(x, dim) else x.prod(dtype=dtype)

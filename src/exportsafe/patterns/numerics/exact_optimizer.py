@@ -1,14 +1,10 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import constant_value
+from exportsafe.rules import Pattern, Tier, called_operator, constant_value, decline, operator_name
 
 PATTERN = Pattern(
     "exact-optimizer",
@@ -31,11 +27,11 @@ def _passes_for(neutral: int, operand: Any) -> bool:
     )
 
 
-@rule(PATTERN, " ".join(f"{name}.Tensor" for name in _NEUTRAL), priority=2, named=True)
-def keep(name: str, a: Any, b: Any, **options: Any) -> Any:
+@PATTERN.rewrites(" ".join(f"{name}.Tensor" for name in _NEUTRAL), priority=Tier.IDIOM)
+def keep(a: Any, b: Any, **options: Any) -> Any:
     """The graph layer keeps the operation anyway; accepting tells the user where it would have been lost."""
-    if not any(
-        _passes_for(_NEUTRAL[name], operand) for operand in ((a, b) if name in ("add", "mul") else (b,))
-    ):
-        return NotImplemented
-    return getattr(torch.ops.aten, name).Tensor(a, b, **options)
+    name = operator_name()
+    operands = (a, b) if name in ("add", "mul") else (b,)
+    if not any(_passes_for(_NEUTRAL[name], operand) for operand in operands):
+        return decline("no operand is a constant near 0 or 1")
+    return called_operator()(a, b, **options)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import as_dtype, axes_of, rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static
+from exportsafe.patterns._shared.operands import as_dtype, axes_of
+from exportsafe.rules import Pattern, check, decline, is_static
 
 PATTERN = Pattern(
     "fixed-size-kernel",
@@ -23,7 +20,7 @@ def _all_static(*tensors: Tensor) -> bool:
     return all(is_static(*x.shape) for x in tensors)
 
 
-@rule(PATTERN, "cov")
+@PATTERN.rewrites("cov")
 def covariance(
     x: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
@@ -49,7 +46,7 @@ def covariance(
     return result.view([]) if rows.shape[0] == 1 else result
 
 
-@rule(PATTERN, "corrcoef")
+@PATTERN.rewrites("corrcoef")
 def correlation(x: Tensor) -> Tensor:
     matrix = covariance(x)
     if not matrix.ndim:
@@ -58,10 +55,10 @@ def correlation(x: Tensor) -> Tensor:
     return (matrix / deviations[:, None] / deviations).clamp(-1, 1)
 
 
-@rule(PATTERN, "kron")
+@PATTERN.rewrites("kron")
 def kron(a: Tensor, b: Tensor) -> Any:
     if _all_static(a, b):
-        return NotImplemented
+        return decline("the sizes are fixed")
     rank = max(a.ndim, b.ndim)
     left, right = ([1] * (rank - x.ndim) + list(x.shape) for x in (a, b))
     blocks = a.reshape([n for size in left for n in (size, 1)]) * b.reshape(
@@ -70,16 +67,16 @@ def kron(a: Tensor, b: Tensor) -> Any:
     return blocks.reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
-@rule(PATTERN, "linalg_multi_dot")
+@PATTERN.rewrites("linalg_multi_dot")
 def multi_dot(matrices: Sequence[Tensor]) -> Any:
     if _all_static(*matrices):
-        return NotImplemented
+        return decline("the sizes are fixed")
     if matrices[-1].ndim == 1:
         return functools.reduce(lambda product, matrix: matrix @ product, reversed(matrices))
     return functools.reduce(torch.matmul, matrices)
 
 
-@rule(PATTERN, "nonzero_static")
+@PATTERN.rewrites("nonzero_static")
 def nonzero_static(x: Tensor, *, size: Any, fill_value: int = -1) -> Tensor:
     found = x.nonzero()
     return torch.cat([found, found.new_full([size, x.ndim], fill_value)]).narrow(0, 0, size)
@@ -102,14 +99,13 @@ def _slope(y: Tensor, spacing: Any, order: int) -> Tensor:
     return torch.cat([first, inner, last], -1)
 
 
-@rule(
-    PATTERN,
-    "gradient.scalarint gradient.scalararray gradient.array gradient.scalarrayint gradient.scalarrayarray "
+@PATTERN.rewrites(
+    "gradient.scalarint gradient.scalararray gradient.array gradient.scalarrayint gradient.scalarrayarray",
     "gradient.tensorarrayint gradient.tensorarray",
 )
 def gradient(y: Tensor, *, spacing: Any = None, dim: Any = None, edge_order: int = 1) -> Any:
     if _all_static(y):
-        return NotImplemented
+        return decline("the sizes are fixed")
     axes = dim if isinstance(dim, (list, tuple)) else axes_of(y, dim)
     spacings = (
         spacing if isinstance(spacing, (list, tuple)) else [1 if spacing is None else spacing] * len(axes)

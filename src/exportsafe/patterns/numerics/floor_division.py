@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import HALVES, as_dtype, common_dtype, has_axes, rule, working_dtype
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, onnx_op, while_loop
+from exportsafe.patterns._shared.operands import HALVES, as_dtype, common_dtype, has_axes, working_dtype
+from exportsafe.rules import Pattern, broadcast, decline, onnx_op, operator_name, while_loop
 
 PATTERN = Pattern(
     "floor-division",
@@ -41,31 +38,31 @@ def _floor_quotient(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(b == 0, a / b, whole + (quotient - whole > 0.5).to(a.dtype))
 
 
-@rule(PATTERN, "floor_divide floor_divide.Scalar")
+@PATTERN.rewrites("floor_divide floor_divide.Scalar")
 def floor_divide(a: Any, b: Any) -> Any:
     if not common_dtype(a, b).is_floating_point:
-        return NotImplemented
+        return decline("torch.onnx is right for integers")
     a, b, dtype = _operands(a, b, exact_divisor=True)
     return _floor_quotient(a, b).to(dtype)
 
 
-@rule(PATTERN, "div.Tensor_mode div.Scalar_mode")
+@PATTERN.rewrites("div.Tensor_mode div.Scalar_mode")
 def divide(a: Any, b: Any, *, rounding_mode: str | None) -> Any:
     if rounding_mode not in ("floor", "trunc"):
-        return NotImplemented
+        return decline("it does not round")
     dtype = common_dtype(a, b)
     if rounding_mode == "trunc" and dtype.is_floating_point and (dtype not in HALVES or has_axes(b)):
-        return NotImplemented
+        return decline("torch.onnx is right for truncating these floats")
     a, b, dtype = _operands(a, b, exact_divisor=True)
     if rounding_mode == "floor":
         return torch.floor_divide(a, b).to(dtype)
     return (a / b).trunc().to(dtype) if dtype.is_floating_point else _binary("Div", a, b)
 
 
-@rule(PATTERN, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
+@PATTERN.rewrites("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(a: Any, b: Any) -> Any:
     if isinstance(a, Tensor) and not common_dtype(a, b).is_floating_point:
-        return NotImplemented
+        return decline("torch.onnx is right for an integer tensor")
     a, b, dtype = _operands(a, b)
     if not dtype.is_floating_point:
         return _binary("Mod", a, b)
@@ -73,11 +70,11 @@ def remainder(a: Any, b: Any) -> Any:
     return torch.where(_crosses_zero(rest, b), rest + b, rest).to(dtype)
 
 
-@rule(PATTERN, "fmod.Tensor fmod.Scalar")
+@PATTERN.rewrites("fmod.Tensor fmod.Scalar")
 def fmod(a: Any, b: Any) -> Any:
     """The kernel takes integers through float64."""
     if common_dtype(a, b) != torch.int64:
-        return NotImplemented
+        return decline("only int64 loses digits")
     a, b, _ = _operands(a, b)
     return a - _binary("Div", a, b) * b
 
@@ -92,9 +89,9 @@ def _euclid(a: Tensor, b: Tensor) -> Tensor:
     return result.view(start[0].shape).abs()
 
 
-@rule(PATTERN, "gcd lcm", named=True)
-def common_divisor(name: str, a: Tensor, b: Tensor) -> Tensor:
+@PATTERN.rewrites("gcd lcm")
+def common_divisor(a: Tensor, b: Tensor) -> Tensor:
     a, b, dtype = _operands(a, b)
     a, b = a.long(), b.long()
     divisor = _euclid(a, b)
-    return (divisor if name == "gcd" else (a // (divisor + (divisor == 0)) * b).abs()).to(dtype)
+    return (divisor if operator_name() == "gcd" else (a // (divisor + (divisor == 0)) * b).abs()).to(dtype)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -13,11 +11,9 @@ from exportsafe.patterns._shared.operands import (
     axes_of,
     count_of,
     reduce,
-    rule,
     widened,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, known
+from exportsafe.rules import Pattern, Tier, decline, is_static, known, operator_name
 
 PATTERN = Pattern(
     "ignored-argument",
@@ -39,12 +35,13 @@ def _times(x: Tensor, factor: Any) -> Tensor:
     return x if known(factor == 1) else x * as_dtype(factor, x.dtype)
 
 
-@rule(PATTERN, " ".join(_PRODUCTS), named=True)
-def add_product(name: str, x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+@PATTERN.rewrites(*_PRODUCTS)
+def add_product(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    name = operator_name()
     if is_static(alpha, beta) and x.dtype == a.dtype == b.dtype != torch.bool:
         plain = alpha == beta == 1 and (name == "addmm" or x.dtype not in HALVES)
         if plain or (x.dtype == torch.float32 and beta != 0 and alpha != 0):
-            return NotImplemented
+            return decline("torch.onnx is right for these factors and dtypes")
     dtype = torch.promote_types(x.dtype, torch.promote_types(a.dtype, b.dtype))
     x, a, b = (widened(operand.to(dtype)) for operand in (x, a, b))
     product = _times(_PRODUCTS[name](a, b), alpha)
@@ -53,25 +50,25 @@ def add_product(name: str, x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, al
     return (product + torch.where(as_dtype(beta != 0, torch.bool), _times(x, beta), False)).to(dtype)
 
 
-@rule(PATTERN, "softmax.int log_softmax.int", priority=1, named=True)
-def softmax(name: str, x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
+@PATTERN.rewrites("softmax.int log_softmax.int", priority=Tier.SPECIAL)
+def softmax(x: Tensor, dim: int, dtype: torch.dtype | None) -> Any:
     if dtype is None or (dtype == x.dtype and dtype != torch.float64):
-        return NotImplemented
-    return getattr(torch, name)(x.to(dtype), dim)
+        return decline("it asks for no other dtype")
+    return getattr(torch, operator_name())(x.to(dtype), dim)
 
 
-@rule(PATTERN, "mean.dim", priority=1)
+@PATTERN.rewrites("mean.dim", priority=Tier.SPECIAL)
 def mean(x: Tensor, dim: Any, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
     if dim and dtype in (None, x.dtype):
-        return NotImplemented
+        return decline("it names its axes, and asks for no other dtype")
     source = x if dtype in HALVES and x.is_floating_point() else x.to(dtype or x.dtype)
     return (source.mean(axes_of(x, dim), keepdim) if x.ndim else source).to(dtype or x.dtype)
 
 
-@rule(PATTERN, "linalg_vector_norm")
+@PATTERN.rewrites("linalg_vector_norm")
 def vector_norm(x: Tensor, order: Any, dim: Any, keepdim: bool, *, dtype: torch.dtype | None = None) -> Any:
     if is_static(order) and order in (1, 2) and x.ndim and (dim or (dim is None and not keepdim)):
-        return NotImplemented
+        return decline("torch.onnx is right for orders 1 and 2 on these axes")
     dtype, axes = dtype or x.dtype, axes_of(x, dim)
     return norm(widened(x.to(dtype)), order, axes, keepdim).to(dtype)
 
@@ -88,13 +85,14 @@ def norm(x: Tensor, order: Any, axes: list[int], keepdim: bool = False) -> Tenso
     return x.abs().pow(order).sum(axes, keepdim).pow(1 / order)
 
 
-@rule(PATTERN, "var.correction std.correction var_mean.correction std_mean.correction", named=True)
-def spread(name: str, x: Tensor, dim: Any, *, correction: Any = None, keepdim: bool = False) -> Any:
+@PATTERN.rewrites("var.correction std.correction var_mean.correction std_mean.correction")
+def spread(x: Tensor, dim: Any, *, correction: Any = None, keepdim: bool = False) -> Any:
     """With no degree of freedom left, torch divides by 0 and not by a negative number."""
+    name = operator_name()
     axes, correction = axes_of(x, dim), 1 if correction is None else correction
     count = count_of(x, axes)
     if x.ndim and is_static(correction, count) and correction < count < 2**14 and x.dtype == torch.float32:
-        return NotImplemented
+        return decline("torch.onnx is right for a short, fixed float32 axis")
     wide = widened(x)
     centre = wide.mean(axes, keepdim=True)
     deviation = wide - centre

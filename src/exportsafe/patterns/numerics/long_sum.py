@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import HALVES, axes_of, count_of, reduce, rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, known, onnx_op, target
+from exportsafe.patterns._shared.operands import HALVES, axes_of, count_of, reduce
+from exportsafe.rules import Pattern, decline, is_static, known, onnx_op, operator_name, target
 
 PATTERN = Pattern(
     "long-sum",
@@ -32,18 +29,22 @@ def _may_be_long(x: Tensor, axes: list[int]) -> bool:
     return is_static(count) or known(results <= _FEW_RESULTS)
 
 
-@rule(PATTERN, "sum sum.dim_IntList mean mean.dim", named=True)
-def total(name: str, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+@PATTERN.rewrites("sum sum.dim_IntList mean mean.dim")
+def total(x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     dtype, axes = dtype or x.dtype, axes_of(x, dim)
-    if dtype not in (torch.float32, *HALVES) or not axes or target() == "cuda" or not _may_be_long(x, axes):
-        return NotImplemented
-    op_type = "ReduceSum" if name == "sum" else "ReduceMean"
+    if dtype not in (torch.float32, *HALVES) or target() == "cuda":
+        return decline("the runtime's sum is accurate for this dtype and target")
+    if not axes or not _may_be_long(x, axes):
+        return decline("the reduced axes are not taken to be long")
+    op_type = "ReduceSum" if operator_name() == "sum" else "ReduceMean"
     return reduce(op_type, x.to(dtype).double(), axes, keepdim).to(dtype)
 
 
-@rule(PATTERN, "cumsum")
+@PATTERN.rewrites("cumsum")
 def running_total(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
     dtype, axes = dtype or x.dtype, axes_of(x, dim)
-    if dtype != torch.float32 or not axes or target() == "cuda" or known(count_of(x, axes) <= _SHORT_SCAN):
-        return NotImplemented
+    if dtype != torch.float32 or target() == "cuda":
+        return decline("only float32 on the CPU is widened")
+    if not axes or known(count_of(x, axes) <= _SHORT_SCAN):
+        return decline("the axis is short")
     return onnx_op("CumSum", x.float().double(), axes[0]).float()

@@ -10,7 +10,7 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(torch.ops.aten.trace.default)
+@PATTERN.rewrites("trace")
 def trace(x: torch.Tensor) -> torch.Tensor:
     steps = torch.arange(torch.sym_min(*x.shape), device=x.device)
     return x.flatten()[steps * (x.shape[1] + 1)].sum()

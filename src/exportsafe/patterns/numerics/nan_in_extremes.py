@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import axes_of, common_dtype, reduce, reduced_shape, rule
-from exportsafe.rules import Pattern
-from exportsafe.tracing import cond, is_static, onnx_op, target
+from exportsafe.patterns._shared.operands import axes_of, common_dtype, reduce, reduced_shape
+from exportsafe.rules import Pattern, cond, decline, is_static, onnx_op, operator_name, target
 
 PATTERN = Pattern(
     "nan-in-extremes",
@@ -55,29 +52,35 @@ def _position(name: str, x: Tensor, dim: int, keepdim: bool) -> Tensor:
     )
 
 
-@rule(PATTERN, "amax amin max min", named=True)
-def value(name: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+@PATTERN.rewrites("amax amin max min")
+def value(x: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    name = operator_name()
     if x.ndim and not x.is_floating_point() and (dim or not name.startswith("a")):  # torch.onnx needs a dim
-        return NotImplemented
+        return decline("integers have no NaN")
     return extreme(name, x, axes_of(x, dim), keepdim)
 
 
-@rule(PATTERN, "max.dim min.dim", named=True)
-def value_and_position(name: str, x: Tensor, dim: int, keepdim: bool) -> Any:
+@PATTERN.rewrites("max.dim min.dim")
+def value_and_position(x: Tensor, dim: int, keepdim: bool) -> Any:
+    name = operator_name()
     if not x.is_floating_point():
-        return NotImplemented
+        return decline("integers have no NaN")
     return extreme(name, x, axes_of(x, dim), keepdim), _position(name, x, dim, keepdim)
 
 
-@rule(PATTERN, "argmax argmin", named=True)
-def position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Any:
+@PATTERN.rewrites("argmax argmin")
+def position(x: Tensor, dim: int | None, keepdim: bool) -> Any:
+    name = operator_name()
     if dim is None and (keepdim or x.is_floating_point()):
         return _position(name, x.flatten(), 0, False).view([1] * x.ndim if keepdim else [])
-    return _position(name, x, dim, keepdim) if dim is not None and x.is_floating_point() else NotImplemented
+    if dim is not None and x.is_floating_point():
+        return _position(name, x, dim, keepdim)
+    return decline("integers have no NaN")
 
 
-@rule(PATTERN, "fmax fmin", named=True)
-def skipping_nan(name: str, a: Tensor, b: Tensor) -> Tensor:
+@PATTERN.rewrites("fmax fmin")
+def skipping_nan(a: Tensor, b: Tensor) -> Tensor:
+    name = operator_name()
     dtype = common_dtype(a, b)
     a, b = a.to(dtype), b.to(dtype)
     if not dtype.is_floating_point:

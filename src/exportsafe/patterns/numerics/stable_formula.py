@@ -1,14 +1,11 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import axes_of, floating, reduce, rule, widened
-from exportsafe.rules import Pattern
-from exportsafe.tracing import onnx_op, produced_by
+from exportsafe.patterns._shared.operands import axes_of, floating, reduce, widened
+from exportsafe.rules import Pattern, decline, onnx_op, produced_by
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -25,7 +22,7 @@ def softplus(x: Tensor) -> Tensor:
     return x.relu() + onnx_op("Softplus", -x.abs())
 
 
-@rule(PATTERN, "log1p")
+@PATTERN.rewrites("log1p")
 @floating
 def log1p(x: Tensor) -> Tensor:
     """Adds back what the rounding of 1 + x dropped. That is exactly 0 at both ends of the clamp."""
@@ -34,7 +31,7 @@ def log1p(x: Tensor) -> Tensor:
     return (x + 1).log() + (near - (rounded - 1)) / rounded
 
 
-@rule(PATTERN, "expm1")
+@PATTERN.rewrites("expm1")
 @floating
 def expm1(x: Tensor) -> Tensor:
     power = x.exp()
@@ -45,35 +42,35 @@ def _gap(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(a == b, 0, -(a - b).abs())  # two equal infinities would give NaN
 
 
-@rule(PATTERN, "logaddexp")
+@PATTERN.rewrites("logaddexp")
 @floating
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:
     return torch.maximum(a, b) + onnx_op("Softplus", _gap(a, b))
 
 
-@rule(PATTERN, "logaddexp2")
+@PATTERN.rewrites("logaddexp2")
 @floating
 def logaddexp2(a: Tensor, b: Tensor) -> Tensor:
     return torch.maximum(a, b) + _gap(a, b).exp2().log1p() / math.log(2)
 
 
-@rule(PATTERN, "log_sigmoid")
+@PATTERN.rewrites("log_sigmoid")
 @floating
 def log_sigmoid(x: Tensor) -> Tensor:
     return -softplus(-x)
 
 
-@rule(PATTERN, "log_sigmoid_forward")
+@PATTERN.rewrites("log_sigmoid_forward")
 def log_sigmoid_forward(x: Tensor) -> tuple[Tensor, Tensor]:
     return log_sigmoid(x), (-x.abs()).exp()
 
 
-@rule(PATTERN, "log")
+@PATTERN.rewrites("log")
 def log_of_sigmoid(x: Tensor) -> Any:
     """The Sigmoid kernel is exact to 1e-7 absolute, which the logarithm magnifies."""
     op, args, _ = produced_by(x)
     if op is not aten.sigmoid.default or x.dtype != torch.float32:
-        return NotImplemented
+        return decline("the argument is no float32 sigmoid")
     return ((-args[0].float()).exp() + 1).reciprocal().log()
 
 
@@ -86,19 +83,19 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     return torch.where(torch.pow(float(base), whole) == x, whole, quotient)
 
 
-@rule(PATTERN, "log2")
+@PATTERN.rewrites("log2")
 @floating
 def log2(x: Tensor) -> Tensor:
     return _logarithm(x, 2)
 
 
-@rule(PATTERN, "log10")
+@PATTERN.rewrites("log10")
 @floating
 def log10(x: Tensor) -> Tensor:
     return _logarithm(x, 10)
 
 
-@rule(PATTERN, "hypot")
+@PATTERN.rewrites("hypot")
 @floating
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     infinite = (a.abs() == math.inf) | (b.abs() == math.inf)  # even beside a NaN
@@ -111,19 +108,19 @@ def hypot(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(infinite, math.inf, (a * a + b * b).sqrt().float())
 
 
-@rule(PATTERN, "_log_softmax log_softmax.int")
+@PATTERN.rewrites("_log_softmax log_softmax.int")
 def log_softmax(x: Tensor, dim: int, option: Any) -> Any:
     """The float64 kernel gives numbers in a row that holds NaN."""
     if x.dtype != torch.float64 or option:
-        return NotImplemented
+        return decline("only the plain float64 kernel loses NaN")
     shifted = x - reduce("ReduceMax", x, axes_of(x, dim), keepdim=True)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
-@rule(PATTERN, "logit")
+@PATTERN.rewrites("logit")
 def logit(x: Tensor, eps: float | None) -> Any:
     if eps is None:
-        return NotImplemented
+        return decline("it has no eps")
 
     @floating
     def clamped(p: Tensor) -> Tensor:

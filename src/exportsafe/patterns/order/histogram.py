@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.order._shared.bisection import bisect
 from exportsafe.patterns.order._shared.ranking import tally
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, assume, check, cond, decline, is_static, known
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "histogram",
     title="histc, histogram, histogramdd and a weighted bincount",
@@ -35,17 +31,15 @@ def _limits(
         return [torch.scalar_tensor(n, dtype=values.dtype, device=values.device) for n in pair]
 
     if given is None:
-        low, high = tracing.cond(
-            values.numel() > 0, lambda: [values.min(), values.max()], lambda: numbers(if_empty)
-        )
+        low, high = cond(values.numel() > 0, lambda: [values.min(), values.max()], lambda: numbers(if_empty))
     else:
         low, high = numbers(given)
-    tracing.check(low.isfinite() & high.isfinite() & (low <= high), "the histogram's range is not finite")
+    check(low.isfinite() & high.isfinite() & (low <= high), "the histogram's range is not finite")
     widening = (low == high).to(values.dtype) * margin
     return low - widening, high + widening
 
 
-@PATTERN.rewrites(aten.histc.default)
+@PATTERN.rewrites("histc")
 def histc(x: Tensor, bins: int, lowest: Any, highest: Any) -> Tensor:
     values = x.reshape(x.numel())
     low, high = _limits(values, None if lowest == highest else (lowest, highest), 1, (lowest, highest))
@@ -69,7 +63,7 @@ def _count(
     shape = [edge.shape[0] - 1 for edge in edges]
     cell, inside = torch.tensor(0), torch.tensor(True)
     for values, edge, bins in zip(columns, edges, shape, strict=True):
-        tracing.check(bins > 0, "a histogram needs at least one bin")
+        check(bins > 0, "a histogram needs at least one bin")
         cell = cell * bins + (bisect(edge, values, right=True) - 1).clamp(max=bins - 1)
         inside = inside & (values >= edge[0]) & (values <= edge[-1])
     cells = math.prod(shape)
@@ -83,17 +77,17 @@ def _count(
     return counts
 
 
-@PATTERN.rewrites(aten.histogram.bin_ct, aten.histogram.bins_tensor)
+@PATTERN.rewrites("histogram.bin_ct histogram.bins_tensor")
 def histogram(x: Tensor, bins: Any, *, range: Any = None, weight: Any = None, density: bool = False) -> Any:
     values = x.reshape(x.numel())
     edges = bins.clone() if isinstance(bins, Tensor) else _even_edges(values, bins, range)
     return _count([values], [edges], weight, density), edges
 
 
-@PATTERN.rewrites(aten.histogramdd.default, aten.histogramdd.int_bins, aten.histogramdd.TensorList_bins)
+@PATTERN.rewrites("histogramdd histogramdd.int_bins histogramdd.TensorList_bins")
 def histogramdd(x: Tensor, bins: Any, limits: Any, weight: Tensor | None, density: bool) -> Any:
     bins = [bins] * int(x.shape[-1]) if isinstance(bins, int) else bins
-    tracing.check(x.shape[-1] == len(bins), "histogramdd(): bins must have one entry for each coordinate")
+    check(x.shape[-1] == len(bins), "histogramdd(): bins must have one entry for each coordinate")
     columns = [x.select(-1, axis).flatten() for axis in range(len(bins))]
     edges = [
         n.clone()
@@ -104,16 +98,16 @@ def histogramdd(x: Tensor, bins: Any, limits: Any, weight: Tensor | None, densit
     return _count(columns, edges, weight, density), edges
 
 
-@PATTERN.rewrites(aten.bincount.default)
+@PATTERN.rewrites("bincount")
 def bincount(x: Tensor, weights: Tensor | None, least: Any) -> Any:
-    if weights is None and tracing.is_static(least):
-        return NotImplemented
-    tracing.check(x.ndim == 1 and (x >= 0).all(), "bincount only supports 1-d non-negative integral inputs")
-    if weights is None or tracing.known(x.shape[0] == 0):
+    if weights is None and is_static(least):
+        return decline("it has no weights, and a fixed least length")
+    check(x.ndim == 1 and (x >= 0).all(), "bincount only supports 1-d non-negative integral inputs")
+    if weights is None or known(x.shape[0] == 0):
         weights = None
     elif weights.dtype != torch.float32:
         weights = weights.double()
     bins = x.long()
     count = torch.cat([bins + 1, bins.new_full([1], least)]).max().item()
-    tracing.assume(count >= 0)
+    assume(count >= 0)
     return _sums(bins, count, weights)

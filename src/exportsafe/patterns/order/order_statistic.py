@@ -1,16 +1,12 @@
-from __future__ import annotations
-
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
-from exportsafe.patterns.order._shared.ranking import along, pick, ranking, resized, run_starts, tally
-from exportsafe.rules import Pattern
+from exportsafe.patterns._shared.axes import replaced
+from exportsafe.patterns.order._shared.ranking import along, pick, ranking, run_starts, tally
+from exportsafe.rules import Pattern, check, cond, onnx_op, operator_name
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "order-statistic",
     title="median, kthvalue, mode and quantile",
@@ -23,7 +19,7 @@ PATTERN = Pattern(
 
 def _lane(x: Tensor, dim: int) -> tuple[Tensor, int]:
     x, dim = along(x, dim)
-    tracing.check(x.shape[dim] > 0, f"Expected reduction dim {dim} to have non-zero size")
+    check(x.shape[dim] > 0, f"Expected reduction dim {dim} to have non-zero size")
     return x, dim
 
 
@@ -33,26 +29,27 @@ def _result(x: Tensor, dim: int, index: Tensor, keepdim: bool) -> tuple[Tensor, 
 
 
 def _first_largest(counts: Tensor, dim: int) -> Tensor:
-    return tracing.onnx_op("ArgMax", counts, dtype=torch.int64, shape=resized(counts, dim, 1), axis=dim)
+    return onnx_op("ArgMax", counts, dtype=torch.int64, shape=replaced(counts.shape, dim, 1), axis=dim)
 
 
 def _kth_index(x: Tensor, k: Any, dim: int) -> Tensor:
     return ranking(x, dim, k=k).select(dim, -1).unsqueeze(dim)
 
 
-@PATTERN.rewrites(aten.kthvalue.default)
+@PATTERN.rewrites("kthvalue")
 def kthvalue(x: Tensor, k: Any, dim: int, keepdim: bool) -> Any:
     lane, dim = _lane(x, dim)
-    tracing.check((k >= 1) & (k <= lane.shape[dim]), "kthvalue(): selected number k out of range")
+    check((k >= 1) & (k <= lane.shape[dim]), "kthvalue(): selected number k out of range")
     return _result(lane, dim, _kth_index(lane, k, dim), keepdim and x.ndim > 0)
 
 
-def _median(x: Tensor, dim: int, keepdim: bool, skips_nan: bool) -> tuple[Tensor, Tensor]:
+@PATTERN.rewrites("median.dim nanmedian.dim")
+def median(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     lane, dim = _lane(x, dim)
     size = lane.shape[dim]
     if not x.is_floating_point():
         index = _kth_index(lane, (size + 1) // 2, dim)
-    elif skips_nan:
+    elif operator_name() == "nanmedian":
         numbers = (lane == lane).sum(dim, keepdim=True)
         middle = torch.div(torch.where(numbers > 0, numbers, size) - 1, 2, rounding_mode="trunc")
         index = pick(ranking(lane, dim, k=(size + 1) // 2), dim, middle)
@@ -64,19 +61,13 @@ def _median(x: Tensor, dim: int, keepdim: bool, skips_nan: bool) -> tuple[Tensor
     return _result(lane, dim, index, keepdim and x.ndim > 0)
 
 
-def _median_of_all(x: Tensor, skips_nan: bool) -> Tensor:
+@PATTERN.rewrites("median nanmedian")
+def median_of_all(x: Tensor) -> Tensor:
     nothing = torch.nan if x.is_floating_point() else torch.iinfo(x.dtype).min * (x.element_size() >= 4)
-    return tracing.cond(
-        x.numel() > 0, lambda: _median(x.flatten(), 0, False, skips_nan)[0], lambda: x.new_full((), nothing)
-    )
+    return cond(x.numel() > 0, lambda: median(x.flatten(), 0, False)[0], lambda: x.new_full((), nothing))
 
 
-for _operator, _skips_nan in ((aten.median, False), (aten.nanmedian, True)):
-    PATTERN.rewrites(_operator.dim)(functools.partial(_median, skips_nan=_skips_nan))
-    PATTERN.rewrites(_operator.default)(functools.partial(_median_of_all, skips_nan=_skips_nan))
-
-
-@PATTERN.rewrites(aten.mode.default)
+@PATTERN.rewrites("mode")
 def mode(x: Tensor, dim: int, keepdim: bool) -> Any:
     """The smallest of the commonest values, at its last occurrence."""
     lane, dim = _lane(x, dim)

@@ -1,34 +1,29 @@
 """The quantiles among the order statistics."""
 
-from __future__ import annotations
-
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.compat.behaviour import quantile_ranks_in_float64
 from exportsafe.patterns.order._shared.ranking import along, pick, ranking
 from exportsafe.patterns.order.order_statistic import PATTERN
+from exportsafe.rules import check, operator_name
 
-aten = torch.ops.aten
 _ROUNDINGS = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}
 
 
-def _quantile(
-    x: Tensor, q: Any, dim: int | None, keepdim: bool, *, skips_nan: bool, interpolation: str = "linear"
-) -> Tensor:
+@PATTERN.rewrites("quantile quantile.scalar nanquantile nanquantile.scalar")
+def quantile(x: Tensor, q: Any, dim: int | None, keepdim: bool, *, interpolation: str = "linear") -> Tensor:
     if not isinstance(q, Tensor):
         q = torch.scalar_tensor(q, dtype=x.dtype, device=x.device)
-    tracing.check(
+    check(
         x.dtype in (torch.float32, torch.float64) and q.dtype == x.dtype and q.ndim <= 1,
         "quantile() takes float or double values, and a scalar or 1D q of the same dtype",
     )
-    tracing.check(interpolation in ("linear", "midpoint", *_ROUNDINGS), "quantile(): unknown interpolation")
-    tracing.check(x.numel() > 0, "quantile() input tensor must be non-empty")
-    tracing.check(((q >= 0) & (q <= 1)).all(), "quantile() q values must be in the range [0, 1]")
+    check(interpolation in ("linear", "midpoint", *_ROUNDINGS), "quantile(): unknown interpolation")
+    check(x.numel() > 0, "quantile() input tensor must be non-empty")
+    check(((q >= 0) & (q <= 1)).all(), "quantile() q values must be in the range [0, 1]")
     if dim is None or not x.ndim:
         lanes = x.reshape(*[1] * (x.ndim * keepdim), x.numel())
     else:
@@ -37,7 +32,7 @@ def _quantile(
     axis, last = lanes.ndim - 1, lanes.shape[-1] - 1
     ordered = pick(lanes, axis, ranking(lanes, axis))
     q = q.double() if quantile_ranks_in_float64() else q
-    if skips_nan:
+    if operator_name() == "nanquantile":
         ranks = (q * ((lanes == lanes).sum(-1, keepdim=True) - 1)).clamp(min=0)
     else:
         ranks = torch.where(ordered.select(-1, -1).unsqueeze(-1).isnan(), last, q * last)
@@ -49,7 +44,3 @@ def _quantile(
         weight, gap = weight.to(x.dtype), above - below
         result = torch.where(weight < 0.5, below + weight * gap, above - (1 - weight) * gap)
     return result.movedim(-1, 0) if q.ndim else result.squeeze(-1)
-
-
-for _operator, _skips_nan in ((aten.quantile, False), (aten.nanquantile, True)):
-    PATTERN.rewrites(_operator.default, _operator.scalar)(functools.partial(_quantile, skips_nan=_skips_nan))

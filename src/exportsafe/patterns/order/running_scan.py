@@ -1,17 +1,13 @@
-from __future__ import annotations
-
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
-from exportsafe.patterns.order._shared.ranking import along, positions, resized, unless_nan
-from exportsafe.rules import Pattern
+from exportsafe.patterns._shared.axes import replaced
+from exportsafe.patterns.order._shared.ranking import along, positions, unless_nan
+from exportsafe.rules import Pattern, decline, is_static, onnx_op, operator_name, while_loop
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "running-scan",
     title="cummax, cummin, cumprod and logcumsumexp",
@@ -28,33 +24,30 @@ def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
 
     def step(reach: Any, x: Tensor) -> tuple[Any, Tensor]:
         def part(start: Any, end: Any, length: Any) -> Tensor:
-            return tracing.onnx_op("Slice", x, [start], [end], [dim], shape=resized(x, dim, length))
+            return onnx_op("Slice", x, [start], [end], [dim], shape=replaced(x.shape, dim, length))
 
         rest = size - reach
         combined = combine(part(0, rest, rest), part(reach, size, rest))
-        return reach * 2, tracing.onnx_op("Concat", part(0, reach, reach), combined, shape=x.shape, axis=dim)
+        return reach * 2, onnx_op("Concat", part(0, reach, reach), combined, shape=x.shape, axis=dim)
 
-    if not tracing.is_static(size):
-        return tracing.while_loop(lambda reach, _: reach < size, step, (1, x))[1]
+    if not is_static(size):
+        return while_loop(lambda reach, _: reach < size, step, (1, x))[1]
     reach = 1
     while reach < size:
         reach, x = step(reach, x)
     return x
 
 
-def _running_extreme(x: Tensor, dim: int, combine: Combine) -> tuple[Tensor, Tensor]:
+@PATTERN.rewrites("cummax cummin")
+def running_extreme(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     lane, dim = along(x, dim)
-    values = scan(lane, dim, combine)
+    values = scan(lane, dim, torch.maximum if operator_name() == "cummax" else torch.minimum)
     records = (lane == values) | (lane != lane)  # torch reports the latest tie, and the latest NaN
     indices = scan(records * positions(lane, dim), dim, torch.maximum)
     return values.reshape(x.shape), indices.reshape(x.shape)
 
 
-PATTERN.rewrites(aten.cummax.default)(functools.partial(_running_extreme, combine=torch.maximum))
-PATTERN.rewrites(aten.cummin.default)(functools.partial(_running_extreme, combine=torch.minimum))
-
-
-@PATTERN.rewrites(aten.cumprod.default)
+@PATTERN.rewrites("cumprod")
 def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     dtype = dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64)
     lane, dim = along(x.to(dtype), dim)
@@ -70,7 +63,7 @@ def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
     return unless_nan(product, lambda: product.to(dtype), with_zeros_kept).reshape(x.shape)
 
 
-@PATTERN.rewrites(aten.vander.default)
+@PATTERN.rewrites("vander")
 def vander(x: Tensor, count: int | None, increasing: bool) -> Tensor:
     size = x.shape[0] if count is None else count
     factors = torch.where(torch.arange(size, device=x.device) == 0, torch.ones_like(x)[:, None], x[:, None])
@@ -82,9 +75,9 @@ def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
     return torch.maximum(a, b) + torch.exp(-gap).log1p()
 
 
-@PATTERN.rewrites(aten.logcumsumexp.default, aten._logcumsumexp.default)
+@PATTERN.rewrites("logcumsumexp _logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Any:
     if not x.is_floating_point():
-        return NotImplemented
+        return decline("it takes floats only")
     lane, dim = along(x, dim)
     return scan(lane.double(), dim, _log_add_exp).to(x.dtype).reshape(x.shape)

@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.order._shared.ranking import along, pick, ranking
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check, decline, is_static
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "sort-order",
     title="A stable sort, or sort and topk of values that may be NaN",
@@ -27,20 +23,20 @@ def _ranked(x: Tensor, k: Any, dim: int, descending: bool) -> tuple[Tensor, Tens
     return pick(values, dim, order), order
 
 
-@PATTERN.rewrites(aten.sort.stable)
+@PATTERN.rewrites("sort.stable")
 def stable_sort(x: Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     return _ranked(x, None, dim, descending)
 
 
-@PATTERN.rewrites(aten.sort.default)
+@PATTERN.rewrites("sort")
 def sort(x: Tensor, dim: int, descending: bool) -> Any:
-    return _ranked(x, None, dim, descending) if x.is_floating_point() else NotImplemented
+    return _ranked(x, None, dim, descending) if x.is_floating_point() else decline("integers have no NaN")
 
 
-@PATTERN.rewrites(aten.topk.default)
+@PATTERN.rewrites("topk")
 def topk(x: Tensor, k: Any, dim: int, largest: bool, in_order: bool) -> Any:
-    if x.ndim and tracing.is_static(k) and not x.is_floating_point():
-        return NotImplemented
+    if x.ndim and is_static(k) and not x.is_floating_point():
+        return decline("k is fixed, and integers have no NaN")
     size = x.shape[dim] if x.ndim else 1
-    tracing.check((k >= 0) & (k <= size), "topk(): selected index k out of range")
+    check((k >= 0) & (k <= size), "topk(): selected index k out of range")
     return _ranked(x, k, dim, largest)

@@ -1,16 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.order._shared.bisection import bisect
 from exportsafe.patterns.order._shared.ranking import pick, ranking
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, check, known
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "sorted-search",
     title="searchsorted, bucketize and isin",
@@ -29,7 +25,7 @@ def _promoted(a: Any, b: Any) -> list[Tensor]:
     return [x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype) for x in (a, b)]
 
 
-@PATTERN.rewrites(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+@PATTERN.rewrites("searchsorted.Tensor searchsorted.Scalar")
 def searchsorted(
     table: Tensor,
     values: Any,
@@ -42,26 +38,26 @@ def searchsorted(
     table, values = _promoted(table, values)
     if table.ndim != 1:
         message = "searchsorted(): the leading dimensions of the boundaries and the values must match"
-        tracing.check(table.ndim == values.ndim > 0, message)
+        check(table.ndim == values.ndim > 0, message)
         for have, want in zip(values.shape[:-1], table.shape[:-1], strict=True):
-            tracing.check(have == want, message)
+            check(have == want, message)
     if sorter is not None:
         table = table.gather(-1, sorter)
     found = bisect(table, values, right or side == "right")
     return found.int() if out_int32 else found
 
 
-@PATTERN.rewrites(aten.bucketize.Tensor, aten.bucketize.Scalar)
+@PATTERN.rewrites("bucketize.Tensor bucketize.Scalar")
 def bucketize(values: Any, boundaries: Tensor, **options: bool) -> Tensor:
-    tracing.check(boundaries.ndim == 1, "bucketize(): boundaries tensor must be 1 dimension")
+    check(boundaries.ndim == 1, "bucketize(): boundaries tensor must be 1 dimension")
     return searchsorted(boundaries, values, **options)  # type: ignore[arg-type]
 
 
-@PATTERN.rewrites(aten.isin.Tensor_Tensor, aten.isin.Tensor_Scalar, aten.isin.Scalar_Tensor)
+@PATTERN.rewrites("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
 def isin(elements: Any, tests: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     elements, tests = _promoted(elements, tests)
     tests, flat = tests.reshape(tests.numel()), elements.reshape(elements.numel())
-    if tracing.known(tests.numel() <= _FEW_TESTS) or tracing.known(flat.numel() <= _FEW_TESTS):
+    if known(tests.numel() <= _FEW_TESTS) or known(flat.numel() <= _FEW_TESTS):
         found = (tests.unsqueeze(1) == flat).any(0)
     else:
         ordered = pick(tests, 0, ranking(tests, 0))

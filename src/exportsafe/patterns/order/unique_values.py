@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.order._shared.ranking import pick, ranking, run_starts
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, check, decline, for_loop, onnx_op, target, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -25,11 +21,11 @@ def _runs(starts: Tensor, order: Tensor | None) -> tuple[Tensor, Tensor, Tensor]
     """Each run's first member, each member's run, and each run's length. `order` has sorted the members."""
     first = starts.nonzero()[:, 0]
     bounds = torch.cat([first, first.new_full([1], starts.shape[0])])
-    counts = tracing.onnx_op("Slice", bounds, [1], [2**62], shape=first.shape) - first
+    counts = onnx_op("Slice", bounds, [1], [2**62], shape=first.shape) - first
     run = starts.cumsum(0) - 1
     if order is None:
         return first, run, counts
-    return pick(order, 0, first), tracing.onnx_op("ScatterElements", run, order, run), counts
+    return pick(order, 0, first), onnx_op("ScatterElements", run, order, run), counts
 
 
 def _of_values(x: Tensor, sort: bool, wants_inverse: bool, wants_counts: bool) -> tuple[Tensor, ...]:
@@ -44,7 +40,7 @@ def _of_values(x: Tensor, sort: bool, wants_inverse: bool, wants_counts: bool) -
 def _of_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
     dim = wrap_dim(dim, x.ndim)
     count, width = x.shape[dim], math.prod(n for axis, n in enumerate(x.shape) if axis != dim)
-    tracing.check(width > 0, "unique(): there are 0 sized dimensions, and they aren't selected")
+    check(width > 0, "unique(): there are 0 sized dimensions, and they aren't selected")
     rows, order = x.movedim(dim, 0).reshape(count, width), None
     steps = torch.arange(count, device=x.device)
     if sort:
@@ -52,35 +48,35 @@ def _of_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
         def by_column(index: Any, order: Tensor) -> tuple[Tensor]:
             return (pick(order, 0, ranking(pick(rows.select(1, width - 1 - index), 0, order), 0)),)
 
-        (order,) = tracing.for_loop(width, by_column, (steps,))
+        (order,) = for_loop(width, by_column, (steps,))
         rows = rows.index_select(0, order)
     first, inverse, counts = _runs(run_starts(rows, 0).any(1), order)
     return x.index_select(dim, first), inverse, counts
 
 
-@PATTERN.rewrites(aten._unique2.default)
+@PATTERN.rewrites("_unique2")
 def unique(x: Tensor, in_order: bool, wants_inverse: bool, wants_counts: bool) -> Any:
-    if x.ndim and x.dtype == torch.int64 and tracing.target() != "cuda":
-        return NotImplemented
+    if x.ndim and x.dtype == torch.int64 and target() != "cuda":
+        return decline("one Unique says it")
     return _of_values(x, True, wants_inverse, wants_counts)
 
 
-@PATTERN.rewrites(aten._unique.default)
+@PATTERN.rewrites("_unique")
 def unique_without_counts(x: Tensor, in_order: bool, wants_inverse: bool) -> Any:
     return aten._unique2(x, in_order, wants_inverse, False)[:2]
 
 
-@PATTERN.rewrites(aten.unique_dim.default)
+@PATTERN.rewrites("unique_dim")
 def unique_slices(x: Tensor, dim: int, *wishes: bool) -> Any:
     return _of_slices(x, dim, sort=True)
 
 
-@PATTERN.rewrites(aten.unique_dim_consecutive.default)
+@PATTERN.rewrites("unique_dim_consecutive")
 def consecutive_slices(x: Tensor, dim: int, *wishes: bool) -> Any:
     return _of_slices(x, dim, sort=False)
 
 
-@PATTERN.rewrites(aten.unique_consecutive.default)
+@PATTERN.rewrites("unique_consecutive")
 def consecutive(x: Tensor, wants_inverse: bool, wants_counts: bool, dim: int | None) -> Any:
     if dim is None or (x.ndim == 1 and dim == 0):
         return _of_values(x, False, wants_inverse, wants_counts)

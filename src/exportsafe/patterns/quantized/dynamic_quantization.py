@@ -1,7 +1,5 @@
 """Layers with quantized weights that take floats, and quantize them anew on every call."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,15 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns.quantized._shared.grids import as_operand, choose_grid, dequantize, quantize, snap
-from exportsafe.patterns.quantized._shared.operands import named, once_for, operator, refuse
+from exportsafe.patterns.quantized._shared.operands import named, on_floats, once_for, refuse, spellings
 from exportsafe.patterns.quantized._shared.packing import Layer, is_qnnpack, unpack_linear
 from exportsafe.patterns.quantized.quantized_layer import convolution_of, convolve
 from exportsafe.patterns.sequences._shared import recurrence
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, for_loop, onnx_op
-from exportsafe.tracing.aten.weights import rearranged
-from exportsafe.tracing.functions import lists
-from exportsafe.tracing.functions.quantized import is_quantized
+from exportsafe.rules import Pattern, check, concatenate, for_loop, onnx_op, operator_name, rearranged
 
 aten = torch.ops.aten
 States = Sequence[Tensor]
@@ -33,13 +27,6 @@ PATTERN = Pattern(
     "A recurrent layer becomes a Loop of such products.",
 )
 
-_CELLS = {
-    "lstm": recurrence.LSTM,
-    "gru": recurrence.GRU,
-    "rnn_tanh": recurrence.TANH,
-    "rnn_relu": recurrence.RELU,
-}
-
 
 def _from_halves(weight: Tensor) -> Tensor:
     """Stored in float16. As in torch, the arithmetic is in float32."""
@@ -49,7 +36,7 @@ def _from_halves(weight: Tensor) -> Tensor:
 
 
 def _product(x: Tensor, layer: Layer, reduce_range: bool) -> Tensor:
-    if not is_quantized(layer.weight):
+    if not layer.is_quantized:
         return F.linear(x, _from_halves(layer.weight), layer.bias)
     source = choose_grid(x, torch.uint8, reduce_range and not is_qnnpack())
     rows, (levels, grid) = quantize(x, source), layer.levels()
@@ -61,35 +48,33 @@ def _product(x: Tensor, layer: Layer, reduce_range: bool) -> Tensor:
     return y if layer.bias is None else y + layer.bias
 
 
-@operator(PATTERN, "quantized::linear_dynamic quantized::linear_dynamic_fp16")
-def linear(x: Tensor, packed: Any, reduce_range: bool = False) -> Tensor:
-    return _product(x, unpack_linear(packed), reduce_range)
-
-
-@operator(PATTERN, "quantized::linear_relu_dynamic quantized::linear_relu_dynamic_fp16")
-def linear_relu(x: Tensor, packed: Any, reduce_range: bool = False) -> Tensor:
-    return linear(x, packed, reduce_range).relu()
-
-
-@operator(
-    PATTERN,
-    " ".join(f"quantized::conv{kind}{rank}d_dynamic" for kind in ("", "_transpose") for rank in (1, 2, 3)),
-    named=True,
+@PATTERN.intercepts(
+    *spellings("linear_dynamic linear_dynamic_fp16 linear_relu_dynamic linear_relu_dynamic_fp16")
 )
-def convolution(name: str, x: Tensor, packed: Any, reduce_range: bool) -> Tensor:
+@on_floats
+def linear(x: Tensor, packed: Any, reduce_range: bool = False) -> Tensor:
+    y = _product(x, unpack_linear(packed), reduce_range)
+    return y.relu() if "relu" in operator_name() else y
+
+
+@PATTERN.intercepts(*spellings("conv{}d_dynamic conv_transpose{}d_dynamic"))
+@on_floats
+def convolution(x: Tensor, packed: Any, reduce_range: bool) -> Tensor:
     """torch rounds the result to the grid that it chose for the input."""
-    layer, transposed = convolution_of(name, packed)
+    layer, transposed = convolution_of(operator_name(), packed)
     grid = choose_grid(x, torch.uint8, reduce_range and not is_qnnpack())
     return snap(convolve(snap(x, grid), dequantize(*layer.levels()), layer.bias, layer, transposed), grid)
 
 
-@operator(PATTERN, " ".join(f"quantized::quantized_{kind}_cell_dynamic" for kind in _CELLS), named=True)
-def cell(name: str, x: Tensor, states: Any, input_weights: Any, hidden_weights: Any, *biases: Any) -> Any:
+@PATTERN.intercepts(*spellings(" ".join(f"quantized_{kind}_cell_dynamic" for kind in recurrence.KINDS)))
+@on_floats
+def cell(x: Tensor, states: Any, input_weights: Any, hidden_weights: Any, *biases: Any) -> Any:
     """The biases that count are those packed with the weights."""
-    kind = _CELLS[name.removeprefix("quantized_").removesuffix("_cell_dynamic")]
+    kind = recurrence.KINDS[operator_name().removeprefix("quantized_").removesuffix("_cell_dynamic")]
     old = states if kind is recurrence.LSTM else [states]
     check(x.shape[0] == old[0].shape[0], "RuntimeError: Input batch size doesn't match hidden batch size")
-    new = kind.step(linear(x, input_weights, True), linear(old[0], hidden_weights, True), old)
+    from_input = _product(x, unpack_linear(input_weights), True)
+    new = kind.step(from_input, _product(old[0], unpack_linear(hidden_weights), True), old)
     return tuple(new) if kind is recurrence.LSTM else new[0]
 
 
@@ -118,7 +103,7 @@ def _float_parameters(packed: Sequence[Any]) -> list[Any] | None:
     """The parameters of the float layer, if the weights are only stored in float16."""
     parameters = []
     for layers, _ in map(_unpack_cell, packed):
-        if is_quantized(layers[0].weight):
+        if layers[0].is_quantized:
             return None
         parameters += [*(_from_halves(layer.weight) for layer in layers), *(layer.bias for layer in layers)]
     return parameters
@@ -141,7 +126,7 @@ def _scan(
         return [*outputs, masked(time, new[0], 0.0)], *map(functools.partial(masked, time), new, old)
 
     outputs, *finals = for_loop(x.shape[0], body, ([], *states))
-    return lists.concatenate(outputs, 0, new_axis=True), finals
+    return concatenate(outputs, 0, new_axis=True), finals
 
 
 def _layers(
@@ -163,10 +148,11 @@ def _layers(
     return x, *(torch.stack(column) for column in zip(*finals, strict=True))
 
 
-@operator(PATTERN, "aten::quantized_lstm aten::quantized_gru", named=True)
-def recurrent_layers(name: str, x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    name = name.removeprefix("quantized_")
-    kind = _CELLS[name]
+@PATTERN.intercepts(*spellings("aten::quantized_lstm aten::quantized_gru"))
+@on_floats
+def recurrent_layers(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    name = operator_name().removeprefix("quantized_")
+    kind = recurrence.KINDS[name]
     is_padded = isinstance(rest[2], bool)  # `has_biases`, which a packed sequence's batch sizes push back
     place = 1 if is_padded else 2
     if (parameters := _float_parameters(rest[place])) is not None:

@@ -1,18 +1,15 @@
 """Rounding to a grid in floating point, as quantization-aware training does."""
 
-from __future__ import annotations
-
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.patterns._shared.operands import as_dtype, rule, widened
+from exportsafe.patterns._shared.operands import as_dtype, widened
 from exportsafe.patterns.quantized._shared import grids
-from exportsafe.patterns.quantized._shared.operands import once_for, operator, refuse
-from exportsafe.rules import Pattern
-from exportsafe.tracing.core.tensors import known_data
+from exportsafe.patterns.quantized._shared.operands import on_floats, once_for, refuse, spellings
+from exportsafe.rules import Pattern, known_data
 
 PATTERN = Pattern(
     "fake-quantization",
@@ -56,12 +53,12 @@ def _quantize(
     return grids.dequantize(*grids.without_overflow(stored, grid)), inside
 
 
-@rule(PATTERN, "fake_quantize_per_tensor_affine_cachemask")
+@PATTERN.rewrites("fake_quantize_per_tensor_affine_cachemask")
 def per_tensor(x: Tensor, scale: Any, zero: Any, low: int, high: int) -> tuple[Tensor, Tensor]:
     return _quantize(x, scale, zero, low, high)
 
 
-@rule(PATTERN, "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+@PATTERN.rewrites("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
 def by_tensors(
     x: Tensor, scale: Tensor, zero: Tensor, enabled: Tensor, low: int, high: int
 ) -> tuple[Tensor, Tensor]:
@@ -72,7 +69,7 @@ def by_tensors(
     return torch.where(is_off, x, values), inside | is_off
 
 
-@rule(PATTERN, "fake_quantize_per_channel_affine_cachemask")
+@PATTERN.rewrites("fake_quantize_per_channel_affine_cachemask")
 def per_channel(
     x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int
 ) -> tuple[Tensor, Tensor]:
@@ -84,22 +81,22 @@ def per_channel(
     return ((levels.clamp(low, high) - zero) * scale).to(x.dtype), (levels >= low) & (levels <= high)
 
 
-@rule(PATTERN, "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams")
+@PATTERN.rewrites("fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams")
 def per_tensor_without_mask(x: Tensor, *options: Any) -> Tensor:
     return _quantize(x, *options)[0]
 
 
-@rule(PATTERN, "fake_quantize_per_channel_affine")
+@PATTERN.rewrites("fake_quantize_per_channel_affine")
 def per_channel_without_mask(x: Tensor, *options: Any) -> Tensor:
     return per_channel(x, *options)[0]
 
 
-@rule(PATTERN, "_fake_quantize_learnable_per_tensor_affine")
+@PATTERN.rewrites("_fake_quantize_learnable_per_tensor_affine")
 def learnable_per_tensor(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, *_: Any) -> Tensor:
     return _quantize(x, scale, zero.round().clamp(low, high).int(), low, high)[0]
 
 
-@rule(PATTERN, "_fake_quantize_learnable_per_channel_affine")
+@PATTERN.rewrites("_fake_quantize_learnable_per_channel_affine")
 def learnable_per_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, *rest: Any) -> Tensor:
     low, high = rest[:2]
     return _quantize(x, scale, zero.round().clamp(low, high).int(), low, high, axis)[0]
@@ -146,7 +143,8 @@ def _observe(x: Tensor, least: Tensor, greatest: Tensor, rate: float, axis: int 
         running.copy_(torch.where(running.isinf(), new, running + rate * (new - running)))
 
 
-@operator(PATTERN, "aten::fused_moving_avg_obs_fake_quant")
+@PATTERN.intercepts(*spellings("aten::fused_moving_avg_obs_fake_quant"))
+@on_floats
 def fused_with_observer(x: Tensor, *rest: Any) -> Tensor:
     tensors, options = list(rest[:6]), rest[6:]
     is_observing, is_enabled, least, greatest, scale, zero = tensors

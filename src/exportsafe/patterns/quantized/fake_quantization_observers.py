@@ -1,7 +1,5 @@
 """Observers that are still gathering statistics when the model is exported."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor
@@ -9,22 +7,22 @@ from torch.ao.quantization import observer
 
 from exportsafe.patterns.quantized._shared.operands import refuse
 from exportsafe.patterns.quantized.fake_quantization import PATTERN, refuse_unused_observer
-from exportsafe.tracing.core.trace import current
+from exportsafe.rules import decline, recall, remember
 
 
 @PATTERN.intercepts(observer.HistogramObserver.forward)
 def gather_histogram(self: Any, x_orig: Tensor) -> Tensor:
     """The histogram is left out: it matters only to a model that goes on to ask it for a scale."""
-    current().remember(("left out", id(self)), True)
+    remember("left out", id(self), result=True)
     return x_orig
 
 
 @PATTERN.intercepts(observer.HistogramObserver.calculate_qparams)
 def search_histogram(self: Any) -> Any:
-    if ("left out", id(self)) in current().memo:
+    if recall("left out", id(self)):
         cure = "switch it off first, with model.apply(torch.ao.quantization.disable_observer)"
         refuse("a HistogramObserver's search for a scale is not exported", cure, PATTERN.id)
-    return NotImplemented
+    return decline("the histogram is not updated in the graph")
 
 
 @PATTERN.intercepts(
@@ -33,4 +31,4 @@ def search_histogram(self: Any) -> Any:
 def gather_ranges(self: Any, x_orig: Tensor) -> Any:
     if not self.min_val.numel():
         refuse_unused_observer()
-    return NotImplemented
+    return decline("the observer's own code can be traced")

@@ -1,7 +1,5 @@
 """The operators that static quantization puts in place of layers: each is told its result's grid."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.compat import dispatch
+from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.quantized._shared.grids import Grid, dequantize, snap
 from exportsafe.patterns.quantized._shared.operands import (
     IN_FLOAT,
@@ -17,18 +16,17 @@ from exportsafe.patterns.quantized._shared.operands import (
     grid_after,
     grid_of,
     named,
+    on_floats,
     once_for,
     operand,
-    operator,
     refuse,
     requantized,
     result_grid,
+    spellings,
     traced,
 )
 from exportsafe.patterns.quantized._shared.packing import Layer, unpack_convolution, unpack_linear
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, onnx_op
-from exportsafe.tracing.core.tensors import known_data
+from exportsafe.rules import Pattern, is_static, known_data, onnx_op, operator_name
 
 PATTERN = Pattern(
     "quantized-layer",
@@ -39,12 +37,6 @@ PATTERN = Pattern(
 )
 
 _LARGEST_BIAS = 2**30  # leaves room in an int32 for the sum of products
-
-
-def _names(*templates: str) -> str:
-    """Operators of the `quantized` namespace, with each rank in place of {}."""
-    names = (template.format(rank) for template in templates for rank in (1, 2, 3))
-    return " ".join(dict.fromkeys(f"quantized::{name}" for name in names))
 
 
 def _activated(name: str, x: Tensor) -> Tensor:
@@ -99,20 +91,26 @@ def _convolution(name: str, x: Tensor, packed: Any, result: Grid) -> Tensor:
     return y
 
 
-@operator(PATTERN, _names("conv{}d", "conv{}d_relu", "conv_transpose{}d"), named=True)
-def convolution(name: str, x: Tensor, packed: Any, *rest: Any) -> Tensor:
+@PATTERN.intercepts(*spellings("conv{}d conv{}d_relu conv_transpose{}d"))
+@on_floats
+def convolution(x: Tensor, packed: Any, *rest: Any) -> Tensor:
+    name = operator_name()
     result = result_grid(x, *rest[-2:])  # an old overload repeats the packed options before these
     return requantized(_activated(name, _convolution(name, x, packed, result)), result)
 
 
-@operator(PATTERN, _names("conv2d_add", "conv2d_add_relu"), named=True)
-def convolution_and_sum(name: str, x: Tensor, other: Tensor, packed: Any, *parameters: Any) -> Tensor:
+@PATTERN.intercepts(*spellings("conv2d_add conv2d_add_relu"))
+@on_floats
+def convolution_and_sum(x: Tensor, other: Tensor, packed: Any, *parameters: Any) -> Tensor:
+    name = operator_name()
     result = result_grid(x, *parameters)
     return requantized(_activated(name, _convolution(name, x, packed, result) + operand(other)), result)
 
 
-@operator(PATTERN, _names("linear", "linear_relu", "linear_leaky_relu", "linear_tanh"), named=True)
-def linear(name: str, x: Tensor, packed: Any, scale: Any, zero_point: Any, slope: float = 0) -> Tensor:
+@PATTERN.intercepts(*spellings("linear linear_relu linear_leaky_relu linear_tanh"))
+@on_floats
+def linear(x: Tensor, packed: Any, scale: Any, zero_point: Any, slope: float = 0) -> Tensor:
+    name = operator_name()
     layer, source, result = unpack_linear(packed), grid_of(x), result_grid(x, scale, zero_point)
     # Only Gemm has an integer kernel that takes a bias, and it takes only matrices.
     rows = operand(x) if x.ndim == 2 else snap(traced(x).reshape(-1, x.shape[-1]), source)
@@ -130,34 +128,36 @@ def linear(name: str, x: Tensor, packed: Any, scale: Any, zero_point: Any, slope
     return y if x.ndim == 2 else requantized(y.view(*x.shape[:-1], y.shape[1]), result)
 
 
-@operator(PATTERN, _names("linear_prepack", "conv{}d_prepack"))
+@PATTERN.intercepts(*spellings("linear_prepack conv{}d_prepack"))
+@on_floats
 def pack(*parts: Any) -> Layer:
     """The functions of `torch.ao.nn.quantized.functional` pack their weights on every call."""
     return Layer(*parts)
 
 
-@operator(
-    PATTERN,
-    _names("linear_unpack", "linear_unpack_fp16", "conv{}d_unpack", "conv_transpose{}d_unpack"),
-    named=True,
-)
-def unpack(name: str, packed: Any) -> tuple[Tensor, Tensor | None]:
+@PATTERN.intercepts(*spellings("linear_unpack linear_unpack_fp16 conv{}d_unpack conv_transpose{}d_unpack"))
+@on_floats
+def unpack(packed: Any) -> tuple[Tensor, Tensor | None]:
+    name = operator_name()
     layer = unpack_linear(packed) if name.startswith("linear") else convolution_of(name, packed)[0]
     return layer.weight, layer.bias
 
 
-@operator(PATTERN, _names("add", "add_relu", "mul", "mul_relu", "matmul"), named=True)
-def arithmetic(name: str, a: Any, b: Any, *parameters: Any) -> Tensor:
+@PATTERN.intercepts(
+    *spellings("add add_relu mul mul_relu matmul add_scalar add_scalar_relu mul_scalar mul_scalar_relu")
+)
+@on_floats
+def arithmetic(a: Any, b: Any, *parameters: Any) -> Tensor:
+    name = operator_name()
     if not parameters:
-        return with_number(name, *((a, b) if isinstance(a, Tensor) else (b, a)))
+        return _with_number(name, *((a, b) if isinstance(a, Tensor) else (b, a)))
     function = getattr(torch, name.removesuffix("_relu"))
     return requantized(_activated(name, function(operand(a), operand(b))), result_grid(a, *parameters))
 
 
-@operator(PATTERN, _names("add_scalar", "add_scalar_relu", "mul_scalar", "mul_scalar_relu"), named=True)
-def with_number(name: str, x: Tensor, number: Any) -> Tensor:
+def _with_number(name: str, x: Tensor, number: Any) -> Tensor:
     """These keep the integers where they can, and move the grid instead."""
-    number = number.item() if isinstance(number, Tensor) else number
+    number = as_number(number)
     if not is_static(number):
         refuse("the result's scale would follow from a number that is computed at run time", IN_FLOAT)
     source = grid_of(x)
@@ -167,23 +167,24 @@ def with_number(name: str, x: Tensor, number: Any) -> Tensor:
     return requantized(_activated(name, operand(x) + round(number / source.scale) * source.scale), result)
 
 
-@operator(PATTERN, _names("cat", "cat_relu"), named=True)
-def concatenate(name: str, tensors: Any, dim: int, scale: Any, zero_point: Any) -> Tensor:
+@PATTERN.intercepts(*spellings("cat cat_relu"))
+@on_floats
+def concatenate(tensors: Any, dim: int, scale: Any, zero_point: Any) -> Tensor:
     first = grid_of(tensors[0])
     scale = first.scale if scale is None else scale
     zero_point = first.zero_point if zero_point is None else zero_point
     joined = call_torch(torch.cat, [operand(x) if isinstance(x, Tensor) else x for x in tensors], dim)
-    return requantized(_activated(name, joined), result_grid(tensors[0], scale, zero_point))
+    return requantized(_activated(operator_name(), joined), result_grid(tensors[0], scale, zero_point))
 
 
-@operator(PATTERN, _names("batch_norm", "batch_norm_relu", "batch_norm{}d", "batch_norm{}d_relu"), named=True)
-@operator(PATTERN, "aten::quantized_batch_norm", named=True)
-def batch_norm(
-    name: str, x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, *rest: Any
-) -> Tensor:
+@PATTERN.intercepts(
+    *spellings("batch_norm batch_norm_relu batch_norm{}d batch_norm{}d_relu aten::quantized_batch_norm")
+)
+@on_floats
+def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Tensor, variance: Tensor, *rest: Any) -> Tensor:
     eps, *parameters = rest
     y = F.batch_norm(operand(x), mean, variance, weight, bias, eps=eps)
-    return requantized(_activated(name, y), result_grid(x, *parameters))
+    return requantized(_activated(operator_name(), y), result_grid(x, *parameters))
 
 
 def _softmax(x: Tensor, dim: int) -> Tensor:
@@ -210,24 +211,28 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@operator(PATTERN, _names(*_FUNCTIONS), named=True)
-def function_of_values(name: str, x: Tensor, *rest: Any) -> Tensor:
-    return requantized(_FUNCTIONS[name](operand(x), *rest[:-2]), result_grid(x, *rest[-2:]))
+@PATTERN.intercepts(*spellings(" ".join(_FUNCTIONS)))
+@on_floats
+def function_of_values(x: Tensor, *rest: Any) -> Tensor:
+    return requantized(_FUNCTIONS[operator_name()](operand(x), *rest[:-2]), result_grid(x, *rest[-2:]))
 
 
-@operator(PATTERN, _names("elu", "celu"), named=True)
-def exponential_unit(name: str, x: Tensor, scale: Any, zero_point: Any, *options: Any) -> Tensor:
-    y = getattr(torch.ops.aten, name)(operand(x), *options)
+@PATTERN.intercepts(*spellings("elu celu"))
+@on_floats
+def exponential_unit(x: Tensor, scale: Any, zero_point: Any, *options: Any) -> Tensor:
+    y = getattr(torch.ops.aten, operator_name())(operand(x), *options)
     return requantized(y, result_grid(x, scale, zero_point))
 
 
-@operator(PATTERN, _names("clamp", "threshold", "max_pool1d", "max_pool2d"), named=True)
-@operator(PATTERN, " ".join(f"aten::quantized_max_pool{rank}d" for rank in (1, 2, 3)), named=True)
-def on_the_same_grid(name: str, x: Tensor, *options: Any) -> Tensor:
+@PATTERN.intercepts(*spellings("clamp threshold max_pool1d max_pool2d aten::quantized_max_pool{}d"))
+@on_floats
+def on_the_same_grid(x: Tensor, *options: Any) -> Tensor:
+    name = operator_name()
     return requantized(getattr(torch, name.removeprefix("quantized_"))(operand(x), *options), grid_of(x))
 
 
-@operator(PATTERN, _names("relu6"))
+@PATTERN.intercepts(*spellings("relu6"))
+@on_floats
 def relu6(x: Tensor, inplace: bool) -> Tensor:
     y = requantized(operand(x).clamp(0, 6), grid_of(x))
     return x.copy_(y) if inplace else y

@@ -1,16 +1,14 @@
 """Embedding tables with a scale and an offset for each row. Only the rows that are read are dequantized."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from exportsafe.patterns.quantized._shared.operands import named, once_for, operator, refuse
+from exportsafe.patterns.quantized._shared.operands import named, on_floats, once_for, refuse, spellings
 from exportsafe.patterns.quantized.quantized_layer import PATTERN
-from exportsafe.tracing import check
+from exportsafe.rules import check, operator_name
 
 
 def _take_apart(packed: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -32,13 +30,15 @@ def _rows(packed: Any, indices: Tensor, is_pruned: bool) -> Tensor:
     return levels.float() * scales + offsets
 
 
-@operator(PATTERN, "quantized::embedding_byte quantized::embedding_4bit")
+@PATTERN.intercepts(*spellings("embedding_byte embedding_4bit"))
+@on_floats
 def embedding(packed: Any, indices: Tensor, is_pruned: bool) -> Tensor:
     return _rows(packed, indices, is_pruned)
 
 
-@operator(PATTERN, "quantized::embedding_bag_byte quantized::embedding_bag_4bit", named=True)
-def embedding_bag(name: str, packed: Any, indices: Tensor, offsets: Tensor | None, *options: Any) -> Tensor:
+@PATTERN.intercepts(*spellings("embedding_bag_byte embedding_bag_4bit"))
+@on_floats
+def embedding_bag(packed: Any, indices: Tensor, offsets: Tensor | None, *options: Any) -> Tensor:
     """torch's quantized kernels always add, whatever the mode."""
     _, _, is_pruned, weights, _, include_last_offset = options
     rows = _rows(packed, indices, is_pruned)
@@ -46,7 +46,7 @@ def embedding_bag(name: str, packed: Any, indices: Tensor, offsets: Tensor | Non
         rows = rows * weights.reshape(indices.shape).unsqueeze(-1)
     if offsets is None:
         return rows.sum(1)
-    if name.endswith("4bit"):  # torch's kernel would read other rows than the offsets say
+    if operator_name().endswith("4bit"):  # torch's kernel would read other rows than the offsets say
         check((offsets[:1] == 0).all(), "the first offset of an embedding bag must be 0")
     positions = torch.arange(rows.shape[0])
     return F.embedding_bag(

@@ -1,18 +1,23 @@
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from exportsafe.compat.generators import identity
-from exportsafe.errors import ExportError
-from exportsafe.patterns._shared.operands import HALVES, Function, as_dtype, rule, widened, working_dtype
+from exportsafe.patterns._shared.operands import HALVES, Function, as_dtype, widened, working_dtype
 from exportsafe.patterns.randomness._shared import samplers, streams
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, check, is_static, onnx_outputs
+from exportsafe.rules import (
+    ExportError,
+    Pattern,
+    broadcast,
+    check,
+    decline,
+    is_static,
+    onnx_outputs,
+    operator_name,
+)
 
 PATTERN = Pattern(
     "random-sampling",
@@ -38,23 +43,20 @@ def _refuse(generator: torch.Generator | None) -> None:
         )
 
 
-def draws(overloads: str, named: bool = False) -> Callable[[Function], Function]:
-    """Registers a rule that never sees the keyword `generator`."""
+def _unseeded(rule: Function) -> Function:
+    """The rule never sees the keyword `generator`."""
 
-    def register(function: Function) -> Function:
-        def run(*args: Any, generator: torch.Generator | None = None, **kwargs: Any) -> Any:
-            _refuse(generator)
-            return function(*args, **kwargs)
+    def run(*args: Any, generator: torch.Generator | None = None, **options: Any) -> Any:
+        _refuse(generator)
+        return rule(*args, **options)
 
-        rule(PATTERN, overloads, named=named)(run)
-        return function
-
-    return register
+    return run
 
 
-@draws(_SEEDED, named=True)
-def without_generator(name: str, *args: Any, **options: Any) -> Tensor:
-    return getattr(torch.ops.aten, name)(*args, **options)
+@PATTERN.rewrites(_SEEDED)
+@_unseeded
+def without_generator(*args: Any, **options: Any) -> Tensor:
+    return getattr(torch.ops.aten, operator_name())(*args, **options)
 
 
 def _unit(shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
@@ -64,12 +66,14 @@ def _unit(shape: Sequence[Any], dtype: torch.dtype) -> Tensor:
     return ((numbers * steps).floor() / steps).to(dtype) if dtype in HALVES else numbers
 
 
-@draws("rand rand_like randn randn_like", named=True)
-def standard(name: str, like: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+@PATTERN.rewrites("rand rand_like randn randn_like")
+@_unseeded
+def standard(like: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+    name = operator_name()
     dtype = dtype or (like.dtype if isinstance(like, Tensor) else torch.get_default_dtype())
     if dtype == torch.float32 and isinstance(like, Tensor) and like.dtype == dtype:
         streams.before_free_draw()
-        return NotImplemented
+        return decline("torch.onnx is right for a draw like a float32 tensor")
     shape = like.shape if isinstance(like, Tensor) else like
     numbers = (
         samplers.normal(shape, working_dtype(dtype)) if name.startswith("randn") else _unit(shape, dtype)
@@ -77,68 +81,80 @@ def standard(name: str, like: Any, *, dtype: Any = None, device: Any = None, **o
     return numbers.to(device or getattr(like, "device", None), dtype)
 
 
-@draws("uniform")
+@PATTERN.rewrites("uniform")
+@_unseeded
 def uniform(x: Tensor, low: float, high: float) -> Tensor:
     return (widened(_unit(x.shape, x.dtype)) * (high - low) + low).to(x)
 
 
-@draws("normal_functional")
+@PATTERN.rewrites("normal_functional")
+@_unseeded
 def normal_like(x: Tensor, mean: float, std: float) -> Tensor:
     return (samplers.normal(x.shape, working_dtype(x.dtype)) * std + mean).to(x)
 
 
-@draws("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+@PATTERN.rewrites("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+@_unseeded
 def normal(mean: Any, std: Any) -> Tensor:
     like = broadcast(*(x for x in (mean, std) if isinstance(x, Tensor)))[0]
     return (normal_like(like, 0, 1) * std + mean).to(like.dtype)
 
 
-@draws("normal.float_float")
+@PATTERN.rewrites("normal.float_float")
+@_unseeded
 def normal_of_size(mean: float, std: float, size: Sequence[Any], **options: Any) -> Tensor:
     return normal_like(torch.zeros(size, **options), mean, std)
 
 
-@draws("bernoulli bernoulli.p bernoulli.Tensor")
+@PATTERN.rewrites("bernoulli bernoulli.p bernoulli.Tensor")
+@_unseeded
 def bernoulli(x: Tensor, p: Any = None) -> Tensor:
     p = x if p is None else p
     dtype = torch.float64 if getattr(p, "dtype", None) == torch.float64 else torch.float32
     return (samplers.uniform(x.shape, dtype) < as_dtype(p, dtype)).to(x)
 
 
-@draws("exponential")
+@PATTERN.rewrites("exponential")
+@_unseeded
 def exponential(x: Tensor, rate: float) -> Tensor:
     return (samplers.exponential(x.shape) / rate).to(x)
 
 
-@draws("geometric")
+@PATTERN.rewrites("geometric")
+@_unseeded
 def geometric(x: Tensor, p: float) -> Tensor:
     return (samplers.exponential(x.shape) / -math.log1p(-p)).ceil().to(x)
 
 
-@draws("cauchy")
+@PATTERN.rewrites("cauchy")
+@_unseeded
 def cauchy(x: Tensor, median: float, scale: float) -> Tensor:
     return (((samplers.uniform(x.shape) - 0.5) * math.pi).tan() * scale + median).to(x)
 
 
-@draws("log_normal")
+@PATTERN.rewrites("log_normal")
+@_unseeded
 def log_normal(x: Tensor, mean: float, std: float) -> Tensor:
     return normal_like(widened(x), mean, std).exp().to(x.dtype)
 
 
-@draws("randint randint.low")
+@PATTERN.rewrites("randint randint.low")
+@_unseeded
 def randint(*args: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     (low, high), shape = (0, *args[:-1])[-2:], args[-1]
     check(low < high, "randint() needs low < high")
     return samplers.integers(shape, low, high - low).to(device, dtype or torch.int64)
 
 
-@draws("randint_like randint_like.low_dtype randint_like.Tensor")
+@PATTERN.rewrites("randint_like randint_like.low_dtype randint_like.Tensor")
+@_unseeded
 def randint_like(x: Tensor, *bounds: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     numbers = [bound.long().item() if isinstance(bound, Tensor) else bound for bound in bounds]
     return randint(*numbers, x.shape, dtype=dtype or x.dtype, device=device or x.device)
 
 
-@draws("random random.to random.from")
+@PATTERN.rewrites("random random.to random.from")
+@_unseeded
 def random(x: Tensor, *bounds: int | None) -> Tensor:
     low, high = (0, *bounds)[-2:] if bounds else (0, None)
     if high is None and x.is_floating_point():
@@ -153,7 +169,8 @@ def _largest(keys: Tensor, count: Any) -> Tensor:
     return onnx_outputs("TopK", keys, [count], outputs=[(keys.dtype, shape), (torch.int64, shape)])[1]
 
 
-@draws("randperm")
+@PATTERN.rewrites("randperm")
+@_unseeded
 def randperm(count: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     return _largest(samplers.uniform([count]), count).to(device, dtype or torch.int64)
 
@@ -165,7 +182,8 @@ def check_weights(weights: Tensor, count: Any, replacement: bool) -> None:
         check(count <= weights.shape[-1], "multinomial() cannot draw more than there are without replacement")
 
 
-@draws("multinomial")
+@PATTERN.rewrites("multinomial")
+@_unseeded
 def multinomial(weights: Tensor, count: Any, replacement: bool) -> Any:
     check_weights(weights, count, replacement)
     if not replacement:
@@ -177,7 +195,7 @@ def multinomial(weights: Tensor, count: Any, replacement: bool) -> Any:
     return torch.searchsorted(edges, points, right=True)
 
 
-@rule(PATTERN, "native_dropout")
+@PATTERN.rewrites("native_dropout")
 def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
@@ -185,12 +203,12 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
     return x * kept * (0 if p == 1 else 1 / (1 - p)), kept
 
 
-@rule(PATTERN, "dropout")
+@PATTERN.rewrites("dropout")
 def dropout(x: Tensor, p: float, train: bool) -> Any:
-    return native_dropout(x, p, train)[0] if train and p else NotImplemented
+    return native_dropout(x, p, train)[0] if train and p else decline("nothing is dropped")
 
 
-@rule(PATTERN, "rrelu")
+@PATTERN.rewrites("rrelu")
 def rrelu(x: Tensor, low: float, high: float, training: bool, generator: Any) -> Tensor:
     if not training:
         return torch.nn.functional.leaky_relu(x, (low + high) / 2)
@@ -198,24 +216,24 @@ def rrelu(x: Tensor, low: float, high: float, training: bool, generator: Any) ->
     return torch.where(x > 0, x, x * uniform(x, low, high))
 
 
-@rule(PATTERN, "poisson")
+@PATTERN.rewrites("poisson")
 def poisson(rate: Tensor, generator: Any) -> Tensor:
     _refuse(generator)
     check(((rate >= 0) & (rate < math.inf)).all(), "poisson() needs finite rates of at least 0")
     return samplers.poisson(rate.double()).to(rate)
 
 
-@rule(PATTERN, "binomial")
+@PATTERN.rewrites("binomial")
 def binomial(trials: Tensor, p: Tensor, generator: Any) -> Tensor:
     _refuse(generator)
     return samplers.binomial(*broadcast(trials.double().floor(), p.double())).to(trials)
 
 
-@rule(PATTERN, "_standard_gamma _sample_dirichlet", named=True)
-def gamma(name: str, concentration: Tensor, generator: Any) -> Tensor:
+@PATTERN.rewrites("_standard_gamma _sample_dirichlet")
+def gamma(concentration: Tensor, generator: Any) -> Tensor:
     _refuse(generator)
     limits, numbers = torch.finfo(concentration.dtype), samplers.gamma(concentration.double())
-    if name == "_sample_dirichlet":
+    if operator_name() == "_sample_dirichlet":
         numbers = numbers.clamp(min=torch.finfo(torch.float64).tiny)
         numbers = (numbers / numbers.sum(-1, keepdim=True)).clamp(max=1 - limits.eps / 2)
     return numbers.clamp(min=limits.tiny).to(concentration)

@@ -1,19 +1,14 @@
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.operands import Function, rule
+from exportsafe.patterns._shared.operands import Function
 from exportsafe.patterns.randomness import random_sampling
 from exportsafe.patterns.randomness._shared import fills
 from exportsafe.patterns.randomness._shared.fills import fill
 from exportsafe.patterns.randomness._shared.streams import Source
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast
-from exportsafe.tracing.core.tensors import known_data
+from exportsafe.rules import Pattern, Tier, broadcast, decline, known_data, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -23,26 +18,18 @@ PATTERN = Pattern(
     cure="A draw of fixed size is stored as a constant. For a run-time size or seed, the graph runs the "
     "Mersenne Twister of torch's CPU generator.",
 )
-_FIRST = 200  # other rules for these operators draw other numbers
 
 
-def seeded(overloads: str) -> Callable[[Function], Function]:
-    """Registers a rule for a seeded generator. It first gets the operator's name and the source."""
+def _seeded(rule: Function) -> Function:
+    """Asks a rule only for a generator that the model has seeded, and gives it that source first."""
 
-    def register(function: Function) -> Function:
-        def rule_for(name: str) -> Function:
-            def run(*args: Any, generator: torch.Generator | None = None, **options: Any) -> Any:
-                source = Source(generator)
-                return function(name, source, *args, **options) if source.is_seeded else NotImplemented
+    def run(*args: Any, generator: torch.Generator | None = None, **options: Any) -> Any:
+        source = Source(generator)
+        if source.is_seeded:
+            return rule(source, *args, **options)
+        return decline("the model has not seeded the generator")
 
-            return run
-
-        for overload in overloads.split():
-            name = overload.partition(".")[0]
-            PATTERN.rewrites(f"aten::{overload}", priority=_FIRST, takes_complex=True)(rule_for(name))
-        return function
-
-    return register
+    return run
 
 
 def _template(
@@ -57,39 +44,60 @@ def _template(
     return like.new_empty(like.shape) if memory_format == torch.contiguous_format else like
 
 
-@seeded(
-    "rand rand.generator rand_like rand_like.generator randn randn.generator randn_like randn_like.generator"
+@PATTERN.rewrites(
+    "rand rand.generator rand_like rand_like.generator randn randn.generator randn_like",
+    "randn_like.generator",
+    priority=Tier.FIRST,
+    takes_complex=True,
 )
-def standard(name: str, source: Source, like: Any, **options: Any) -> Tensor:
-    method = "normal_" if name.startswith("randn") else "uniform_"
+@_seeded
+def standard(source: Source, like: Any, **options: Any) -> Tensor:
+    method = "normal_" if operator_name().startswith("randn") else "uniform_"
     return fill(source, _template(like, **options), method, 0, 1, dtype=options.get("dtype"))
 
 
-@seeded("randint randint.low randint.generator randint.low_generator")
-def randint(name: str, source: Source, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
+@PATTERN.rewrites(
+    "randint randint.low randint.generator randint.low_generator", priority=Tier.FIRST, takes_complex=True
+)
+@_seeded
+def randint(source: Source, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
     bounds = (0, *args[:-1])[-2:]
     return fill(source, _template(args[-1], **options), "random_", *bounds, dtype=dtype or torch.int64)
 
 
-@seeded(
-    "randint_like randint_like.low_dtype randint_like.Tensor randint_like.generator "
-    "randint_like.Tensor_generator randint_like.low_generator_dtype"
+@PATTERN.rewrites(
+    "randint_like randint_like.low_dtype randint_like.Tensor randint_like.generator",
+    "randint_like.Tensor_generator randint_like.low_generator_dtype",
+    priority=Tier.FIRST,
+    takes_complex=True,
 )
-def randint_like(name: str, source: Source, x: Tensor, *bounds: Any, **options: Any) -> Tensor:
+@_seeded
+def randint_like(source: Source, x: Tensor, *bounds: Any, **options: Any) -> Tensor:
     numbers = [0, *(bound.long().item() if isinstance(bound, Tensor) else bound for bound in bounds)]
     return fill(source, _template(x, **options), "random_", *numbers[-2:], dtype=options.get("dtype"))
 
 
-@seeded("uniform normal_functional exponential cauchy geometric log_normal random random.from random.to")
-def in_place(name: str, source: Source, x: Tensor, *parameters: Any) -> Tensor:
+@PATTERN.rewrites(
+    "uniform normal_functional exponential cauchy geometric log_normal random random.from random.to",
+    priority=Tier.FIRST,
+    takes_complex=True,
+)
+@_seeded
+def in_place(source: Source, x: Tensor, *parameters: Any) -> Tensor:
     """These overloads stand for the methods that end in an underscore."""
+    name = operator_name()
     if name == "random" and len(parameters) == 1:
         parameters = 0, *parameters
     return fill(source, x, name.removesuffix("_functional") + "_", *parameters, in_place=True)
 
 
-@seeded("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor normal.float_float")
-def normal(name: str, source: Source, mean: Any, std: Any, size: Any = None, **options: Any) -> Tensor:
+@PATTERN.rewrites(
+    "normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor normal.float_float",
+    priority=Tier.FIRST,
+    takes_complex=True,
+)
+@_seeded
+def normal(source: Source, mean: Any, std: Any, size: Any = None, **options: Any) -> Tensor:
     if size is not None:
         return fill(source, _template(size, **options), "normal_", mean, std)
     like = broadcast(*(x for x in (mean, std) if isinstance(x, Tensor)))[0]
@@ -103,36 +111,45 @@ def _bernoulli(source: Source, like: Tensor, p: Any) -> Tensor:
     return (fill(source, like, "uniform_", 0, 1, dtype=dtype) < p).to(like.dtype)
 
 
-@seeded("bernoulli bernoulli.p bernoulli.Tensor bernoulli_.float bernoulli_.Tensor")
-def bernoulli(name: str, source: Source, x: Tensor, p: Any = None) -> Tensor:
-    if name == "bernoulli_":
+@PATTERN.rewrites(
+    "bernoulli bernoulli.p bernoulli.Tensor bernoulli_.float bernoulli_.Tensor",
+    priority=Tier.FIRST,
+    takes_complex=True,
+)
+@_seeded
+def bernoulli(source: Source, x: Tensor, p: Any = None) -> Tensor:
+    if operator_name() == "bernoulli_":
         return x.copy_(_bernoulli(source, x, p))
     return _bernoulli(source, x.new_empty(x.shape), x if p is None else p)
 
 
-@seeded("dropout")
-def dropout(name: str, source: Source, x: Tensor, p: float, train: bool) -> Any:
+@PATTERN.rewrites("dropout", priority=Tier.FIRST, takes_complex=True)
+@_seeded
+def dropout(source: Source, x: Tensor, p: float, train: bool) -> Any:
     if not train or p == 0:
-        return NotImplemented
+        return decline("nothing is dropped")
     return x * 0 if p == 1 else x * (_bernoulli(source, x, 1 - p) / (1 - p))
 
 
-@seeded("native_dropout")
-def native_dropout(name: str, source: Source, x: Tensor, p: float, train: bool | None) -> Any:
+@PATTERN.rewrites("native_dropout", priority=Tier.FIRST, takes_complex=True)
+@_seeded
+def native_dropout(source: Source, x: Tensor, p: float, train: bool | None) -> Any:
     if train is False:
-        return NotImplemented
+        return decline("nothing is dropped")
     kept = _bernoulli(source, x.new_empty(x.shape, dtype=torch.bool), 1 - p)
     return x * kept * (0 if p == 1 else 1 / (1 - p)), kept
 
 
-@seeded("randperm randperm.generator")
-def randperm(name: str, source: Source, count: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+@PATTERN.rewrites("randperm randperm.generator", priority=Tier.FIRST, takes_complex=True)
+@_seeded
+def randperm(source: Source, count: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     fills.require_cpu(options.get("device"))
     return fills.permutation(source, count).to(dtype or torch.int64)
 
 
-@seeded("multinomial")
-def multinomial(name: str, source: Source, weights: Tensor, count: Any, replacement: bool) -> Tensor:
+@PATTERN.rewrites("multinomial", priority=Tier.FIRST, takes_complex=True)
+@_seeded
+def multinomial(source: Source, weights: Tensor, count: Any, replacement: bool) -> Tensor:
     random_sampling.check_weights(weights, count, replacement)
     if not replacement or count == 1:
         return (weights / fill(source, weights, "exponential_", 1)).topk(count).indices
@@ -143,12 +160,14 @@ def multinomial(name: str, source: Source, weights: Tensor, count: Any, replacem
     return torch.searchsorted((edges / edges[..., -1:]).double(), points)
 
 
-def _by_rejection(name: str, *args: Any) -> Any:
+@PATTERN.rewrites("poisson binomial _standard_gamma _sample_dirichlet", priority=Tier.FIRST)
+def by_rejection(*args: Any) -> Any:
     """How many numbers these samplers take depends on their parameters, so those must be constants."""
+    name = operator_name()
     *parameters, generator = args
     source = Source(generator)
     if not source.is_seeded:
-        return NotImplemented
+        return decline("the model has not seeded the generator")
     fills.require_cpu(parameters[0].device)
     data, drawn = [known_data(x) for x in parameters], None
     if all(x is not None for x in data):
@@ -157,8 +176,3 @@ def _by_rejection(name: str, *args: Any) -> Any:
         cure = "draw it from a generator that the model does not seed, or pass the numbers in as an input"
         fills.refuse(f"{name.strip('_')}() of run-time values, or after a draw of run-time size", cure)
     return drawn
-
-
-rule(PATTERN, "poisson binomial _standard_gamma _sample_dirichlet", priority=_FIRST, named=True)(
-    _by_rejection
-)

@@ -1,18 +1,21 @@
-from __future__ import annotations
-
-import functools
 import math
 from typing import Any
 
 import torch
-from torch.nn import functional
 
+from exportsafe.patterns._shared.axes import each_rank, spatial_rank, steps
 from exportsafe.patterns.resize._shared.averages import adaptive_windows, divides_evenly
-from exportsafe.patterns.resize._shared.axes import number, steps
+from exportsafe.patterns.resize._shared.axes import number
 from exportsafe.patterns.resize._shared.maxima import max_pool
-from exportsafe.patterns.resize._shared.windows import largest, output_sizes, require, sliding, winning_tap
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.patterns.resize._shared.windows import (
+    functions,
+    largest,
+    output_sizes,
+    require,
+    sliding,
+    winning_tap,
+)
+from exportsafe.rules import Pattern, decline, is_static, operator_name
 
 PATTERN = Pattern(
     "adaptive-max-pool",
@@ -22,7 +25,9 @@ PATTERN = Pattern(
 )
 
 
-def _pool(count: int, x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, ...]:
+@PATTERN.rewrites(*each_rank("adaptive_max_pool{}d"))
+def pool(x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, ...]:
+    count = spatial_rank()
     sizes, lengths = output_sizes(x, output_size, count), x.shape[-count:]
     if divides_evenly(x, sizes):
         kernel = [length // size for length, size in zip(lengths, sizes, strict=True)]
@@ -37,25 +42,16 @@ def _pool(count: int, x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, 
     return (x.amax(list(places), keepdim=True) if is_global else values), indices
 
 
-def _to_run_time_size(
-    count: int, with_indices: bool, input: torch.Tensor, output_size: Any, return_indices: bool = False
-) -> Any:
-    sizes = output_sizes(input, output_size, count)
+@PATTERN.intercepts(*functions("adaptive_max_pool{}d adaptive_max_pool{}d_with_indices"))
+def to_run_time_size(input: torch.Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    sizes = output_sizes(input, output_size, spatial_rank())
     if is_static(*sizes):
-        return NotImplemented
-    results = _pool(count, input, sizes)
-    return results if with_indices or return_indices else results[0]
+        return decline("the output size is fixed")
+    results = pool(input, sizes)
+    return results if return_indices or operator_name().endswith("with_indices") else results[0]
 
 
-for _count in (1, 2, 3):
-    _name = f"adaptive_max_pool{_count}d"
-    PATTERN.rewrites(f"aten::{_name}")(functools.partial(_pool, _count))
-    for _suffix in ("", "_with_indices"):
-        _rule = functools.partial(_to_run_time_size, _count, bool(_suffix))
-        PATTERN.intercepts(getattr(functional, _name + _suffix))(_rule)
-
-
-@PATTERN.rewrites(torch.ops.aten.fractional_max_pool2d.default, torch.ops.aten.fractional_max_pool3d.default)
+@PATTERN.rewrites("fractional_max_pool2d fractional_max_pool3d")
 def fractional(x: torch.Tensor, kernel: list[int], sizes: list[int], samples: torch.Tensor) -> Any:
     """Each plane has its own windows, placed by its random sample."""
     count = len(kernel)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +5,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.resize._shared.axes import number, steps, widened
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
+from exportsafe.patterns.resize._shared.axes import number
 from exportsafe.patterns.resize._shared.windows import numbers, require
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.rules import Pattern, decline, is_static
 
 PATTERN = Pattern(
     "affine-grid",
@@ -25,11 +24,11 @@ def _coordinates(length: Any, align_corners: bool, like: torch.Tensor) -> torch.
     return (steps(length, like) * 2 - (length - 1)).to(like.dtype) / number(span, like.dtype, like)
 
 
-@PATTERN.rewrites(torch.ops.aten.affine_grid_generator.default)
+@PATTERN.rewrites("affine_grid_generator")
 def generate(theta: torch.Tensor, size: Sequence[Any], align_corners: bool) -> Any:
     (batch, _, *lengths), count = size, len(size) - 2
     if count not in (2, 3) or theta.ndim != 3 or not theta.is_floating_point():
-        return NotImplemented
+        return decline("it takes a batch of float matrices, for 2 or 3 axes")
     fits = (theta.shape[0] == batch) & (theta.shape[1] == count) & (theta.shape[2] == count + 1)
     require(fits, f"expected a batch of affine matrices of shape Nx{count}x{count + 1}")
     columns = widened(theta).transpose(1, 2)[:, :, None]  # [batch, x y (z) shift, 1, coordinate]
@@ -48,7 +47,7 @@ def generate(theta: torch.Tensor, size: Sequence[Any], align_corners: bool) -> A
 def at_run_time_size(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
     size = numbers(list(size), len(size))
     if is_static(*size):
-        return NotImplemented
+        return decline("the size is fixed")
     for length in size:
         require(length > 0, "Expected non-zero, positive output size")
     return generate(theta, size, bool(align_corners))

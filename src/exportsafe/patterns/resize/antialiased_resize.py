@@ -1,7 +1,4 @@
-import functools
-
-from exportsafe.patterns.resize._shared import upsampling
-from exportsafe.patterns.resize._shared.interpolation import resample
+from exportsafe.patterns.resize._shared.upsampling import overloads, upsample
 from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
@@ -12,5 +9,5 @@ PATTERN = Pattern(
     cure="Rows and columns are filtered in turn, by small matrix products with torch's weights.",
 )
 
-for _mode in ("bilinear", "bicubic", "lanczos"):
-    upsampling.rewrite(PATTERN, f"_upsample_{_mode}2d_aa", _mode, functools.partial(resample, antialias=True))
+_OPERATORS = overloads("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "_upsample_lanczos2d_aa")
+PATTERN.rewrites(*_OPERATORS)(upsample)

@@ -1,13 +1,11 @@
-from __future__ import annotations
-
-import functools
 from typing import Any
 
 import torch
 
+from exportsafe.patterns._shared.axes import each_rank, spatial_rank
 from exportsafe.patterns.resize._shared.averages import average_pool
 from exportsafe.patterns.resize._shared.windows import sliding
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, decline
 
 PATTERN = Pattern(
     "average-pool-divisor",
@@ -18,8 +16,8 @@ PATTERN = Pattern(
 )
 
 
-def _pool(
-    count: int,
+@PATTERN.rewrites(*each_rank("avg_pool{}d"))
+def pool(
     x: torch.Tensor,
     kernel: list[int],
     stride: list[int],
@@ -28,12 +26,9 @@ def _pool(
     count_include_pad: bool,
     divisor: int | None = None,
 ) -> Any:
+    count = spatial_rank()
     windows = sliding(x.shape[-count:], kernel, stride, padding, 1, ceil_mode)
     is_spelled_out = len(kernel) == count and len(stride or kernel) == count
     if is_spelled_out and divisor is None and not ceil_mode:
-        return NotImplemented
+        return decline("one AveragePool says it")
     return average_pool(x, windows, count_include_pad, divisor)
-
-
-for _count in (1, 2, 3):
-    PATTERN.rewrites(f"aten::avg_pool{_count}d")(functools.partial(_pool, _count))

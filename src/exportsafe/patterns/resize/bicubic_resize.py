@@ -1,11 +1,4 @@
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
-
-from exportsafe.patterns.resize._shared import upsampling
-from exportsafe.patterns.resize._shared.interpolation import resample, stock_is_right
-from exportsafe.patterns.resize._shared.kernels import Axis
+from exportsafe.patterns.resize._shared.upsampling import overloads, upsample
 from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
@@ -17,8 +10,4 @@ PATTERN = Pattern(
 )
 
 
-def _bicubic(axes: Sequence[Axis], mode: str) -> Any:
-    return NotImplemented if stock_is_right(axes, mode) else resample(axes, mode, antialias=False)
-
-
-upsampling.rewrite(PATTERN, "upsample_bicubic2d", "bicubic", _bicubic)
+PATTERN.rewrites(*overloads("upsample_bicubic2d"))(upsample)

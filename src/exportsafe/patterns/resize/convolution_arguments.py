@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -7,8 +5,7 @@ import torch
 
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.rules import Pattern, decline, is_static
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -52,7 +49,7 @@ def _transposed_by_patches(
     return _by_patches(x, mirrored, sliding(x.shape[2:], kernel, 1, reach, dilation), groups)
 
 
-@PATTERN.rewrites(aten.convolution.default)
+@PATTERN.rewrites("convolution")
 def convolution(
     x: torch.Tensor,
     weight: torch.Tensor,
@@ -65,14 +62,14 @@ def convolution(
     groups: Any,
 ) -> Any:
     count = weight.ndim - 2
-    if x.is_complex() or x.ndim != weight.ndim or count < 1:
-        return NotImplemented
+    if x.ndim != weight.ndim or count < 1:
+        return decline("the input and the weight do not have one rank of 3 or more")
     stride, padding, dilation = (numbers(value, count) for value in (stride, padding, dilation))
     extra, zeros = numbers(output_padding if transposed else 0, count), [0] * count
     has_kernel = is_static(*stride, *dilation, groups)
     if has_kernel and is_static(*padding, *extra) and all(e < s for e, s in zip(extra, stride, strict=True)):
         if not transposed or len(output_padding) == count:
-            return NotImplemented
+            return decline("one ONNX convolution says it")
         return aten.convolution(x, weight, bias, stride, padding, dilation, True, extra, groups)
     if has_kernel and not transposed:
         return aten.convolution(
@@ -89,20 +86,20 @@ def convolution(
     return y if bias is None else y + bias.reshape(-1, *[1] * count)
 
 
-@PATTERN.rewrites(aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
+@PATTERN.rewrites("conv1d conv2d conv3d")
 def forward(
     x: torch.Tensor, weight: torch.Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Any:
     """torch.onnx does not repeat a list of one for each axis, and gives conv3d a zero bias of two columns."""
     count, lists = weight.ndim - 2, (stride, padding, dilation)
     is_plain = all(len(values) == count and is_static(*values) for values in lists) and is_static(groups)
-    if x.is_complex() or (is_plain and (count < 3 or bias is not None)):
-        return NotImplemented
+    if is_plain and (count < 3 or bias is not None):
+        return decline("one Conv says it")
     if x.ndim == weight.ndim:
         return aten.convolution(x, weight, bias, *lists, False, [0] * count, groups)
     return aten.convolution(x[None], weight, bias, *lists, False, [0] * count, groups).squeeze(0)
 
 
-@PATTERN.rewrites(aten.conv_tbc.default)
+@PATTERN.rewrites("conv_tbc")
 def time_first(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, pad: int) -> torch.Tensor:
     return torch.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1)

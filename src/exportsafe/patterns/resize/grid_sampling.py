@@ -1,15 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import sampling
-from exportsafe.patterns.resize._shared.axes import number, widened
-from exportsafe.rules import Pattern
-from exportsafe.tracing import onnx_op, opset
+from exportsafe.patterns.resize._shared.axes import number
+from exportsafe.rules import Pattern, decline, onnx_op, opset
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "grid-sampling",
     title="grid_sample of a volume, or at positions far outside the image",
@@ -48,13 +45,13 @@ def _by_gathering(
     return y.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
-@PATTERN.rewrites(aten.grid_sampler.default, aten.grid_sampler_2d.default, aten.grid_sampler_3d.default)
+@PATTERN.rewrites("grid_sampler grid_sampler_2d grid_sampler_3d")
 def grid_sample(
     x: torch.Tensor, grid: torch.Tensor, mode_index: int, padding_index: int, corners: bool
 ) -> Any:
     mode, padding = _MODES[mode_index], _PADDINGS[padding_index]
     if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or grid.ndim != x.ndim:
-        return NotImplemented
+        return decline("the ranks do not fit the mode")
     inside = grid
     if padding == "border" and mode != "bicubic":
         inside = grid.clamp(-1, 1)

@@ -1,15 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from exportsafe.patterns.resize._shared.axes import steps
+from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, target
+from exportsafe.rules import Pattern, decline, is_static, target
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,10 +18,10 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.im2col.default)
+@PATTERN.rewrites("im2col")
 def unfold(x: torch.Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    if x.ndim not in (3, 4) or x.is_complex():
-        return NotImplemented
+    if x.ndim not in (3, 4):
+        return decline("it takes 3 or 4 dimensions")
     windows = sliding(x.shape[-2:], kernel, stride, padding, dilation)
     return patches(x, windows) if x.ndim == 4 else patches(x[None], windows).squeeze(0)
 
@@ -42,10 +39,10 @@ def _add_patches(x: torch.Tensor, windows: list[Window]) -> torch.Tensor:
     return sums[:, 1:].reshape(x.shape[0], x.shape[1] // taps, height, width)
 
 
-@PATTERN.rewrites(aten.col2im.default)
+@PATTERN.rewrites("col2im")
 def fold(x: torch.Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    if x.ndim not in (2, 3) or x.is_complex():
-        return NotImplemented
+    if x.ndim not in (2, 3):
+        return decline("it takes 2 or 3 dimensions")
     size = numbers(size, 2)
     windows, batch = sliding(size, kernel, stride, padding, dilation), x if x.ndim == 3 else x[None]
     is_single = x.is_floating_point() and x.dtype != torch.float64
@@ -54,7 +51,7 @@ def fold(x: torch.Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, s
     elif x.ndim == 2:
         image = aten.col2im(batch, size, kernel, dilation, padding, stride)
     else:
-        return NotImplemented
+        return decline("one Col2Im says it")
     return image if x.ndim == 3 else image.squeeze(0)
 
 
@@ -67,7 +64,7 @@ def unfold_at_run_time(
     input: torch.Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Any:
     arguments = kernel_size, dilation, padding, stride
-    return NotImplemented if _are_plain(*arguments) else unfold(input, *arguments)
+    return decline("the window is fixed") if _are_plain(*arguments) else unfold(input, *arguments)
 
 
 @PATTERN.intercepts(functional.fold)
@@ -80,4 +77,4 @@ def fold_at_run_time(
     stride: Any = 1,
 ) -> Any:
     arguments = kernel_size, dilation, padding, stride
-    return NotImplemented if _are_plain(*arguments) else fold(input, output_size, *arguments)
+    return decline("the window is fixed") if _are_plain(*arguments) else fold(input, output_size, *arguments)

@@ -1,11 +1,5 @@
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import Any
-
-from exportsafe.patterns.resize._shared import upsampling
-from exportsafe.patterns.resize._shared.interpolation import resample, stock_is_right
-from exportsafe.patterns.resize._shared.kernels import Axis
+from exportsafe.patterns._shared.axes import each_rank
+from exportsafe.patterns.resize._shared.upsampling import overloads, upsample
 from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
@@ -17,11 +11,5 @@ PATTERN = Pattern(
 )
 
 
-def _interpolate(axes: Sequence[Axis], mode: str) -> Any:
-    return NotImplemented if stock_is_right(axes, mode) else resample(axes, mode, antialias=False)
-
-
-for _count, _mode in enumerate(("linear", "bilinear", "trilinear"), 1):
-    upsampling.rewrite(PATTERN, f"upsample_{_mode}{_count}d", _mode, _interpolate)
-    upsampling.rewrite(PATTERN, f"upsample_nearest{_count}d", "nearest", _interpolate)
-    upsampling.rewrite(PATTERN, f"_upsample_nearest_exact{_count}d", "nearest-exact", _interpolate)
+_LINEAR = "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"
+PATTERN.rewrites(*overloads(*_LINEAR, *each_rank("upsample_nearest{}d _upsample_nearest_exact{}d")))(upsample)

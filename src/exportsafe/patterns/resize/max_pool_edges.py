@@ -1,13 +1,11 @@
-from __future__ import annotations
-
-import functools
 from typing import Any
 
 import torch
 
+from exportsafe.patterns._shared.axes import each_rank, spatial_rank
 from exportsafe.patterns.resize._shared.maxima import max_pool
 from exportsafe.patterns.resize._shared.windows import sliding
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, operator_name
 
 PATTERN = Pattern(
     "max-pool-edges",
@@ -18,11 +16,8 @@ PATTERN = Pattern(
 )
 
 
-def _pool(count: int, with_indices: bool, x: torch.Tensor, *arguments: Any) -> Any:
-    results = max_pool(x, sliding(x.shape[-count:], *arguments), with_indices)
+@PATTERN.rewrites(*each_rank("max_pool{}d max_pool{}d_with_indices"))
+def pool(x: torch.Tensor, *arguments: Any) -> Any:
+    with_indices = operator_name().endswith("with_indices")
+    results = max_pool(x, sliding(x.shape[-spatial_rank() :], *arguments), with_indices)
     return results if with_indices else results[0]
-
-
-for _count in (1, 2, 3):
-    PATTERN.rewrites(f"aten::max_pool{_count}d")(functools.partial(_pool, _count, False))
-    PATTERN.rewrites(f"aten::max_pool{_count}d_with_indices")(functools.partial(_pool, _count, True))

@@ -1,18 +1,14 @@
-from __future__ import annotations
-
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+from exportsafe.patterns._shared.axes import each_rank
 from exportsafe.patterns.resize._shared.axes import number
 from exportsafe.patterns.resize._shared.windows import numbers, require
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, known, onnx_op, opset
+from exportsafe.rules import Pattern, decline, is_static, known, onnx_op, operator_name, opset
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "padding-modes",
     title="Padding that is circular, partly negative, or filled with a run-time value",
@@ -40,8 +36,10 @@ def _cropped(x: torch.Tensor, pad: Sequence[Any]) -> torch.Tensor:
 
 
 def _from_edges(mode: str, x: torch.Tensor, pad: Sequence[Any]) -> Any:
-    if _only_adds(pad) or x.is_complex():
-        return NotImplemented
+    if x.is_complex():
+        return decline("the tensor is complex")
+    if _only_adds(pad):
+        return decline("no amount can be negative")
     return _cropped(_pad_node(x, [torch.sym_max(amount, 0) for amount in pad], mode), pad)
 
 
@@ -58,25 +56,29 @@ def _circular(x: torch.Tensor, pad: Sequence[Any]) -> torch.Tensor:
     return x
 
 
-@PATTERN.rewrites(aten.pad.default)
+@PATTERN.rewrites("pad")
 def pad_in_any_mode(x: torch.Tensor, pad: list[Any], mode: str, value: Any) -> Any:
-    if mode == "constant" or len(pad) % 2 or not 1 <= x.ndim - len(pad) // 2 <= 2:
-        return NotImplemented
+    if mode == "constant":
+        return decline("the mode is constant")
+    if len(pad) % 2 or not 1 <= x.ndim - len(pad) // 2 <= 2:
+        return decline("the amounts do not fit the tensor's rank")
     if mode != "circular":
         return _from_edges("edge" if mode == "replicate" else mode, x, pad)
     has_kernel = opset() >= 19 and _only_adds(pad) and all(known(length > 0) for length in x.shape)
-    return NotImplemented if has_kernel else _circular(x, pad)
+    return decline("one Pad can wrap around") if has_kernel else _circular(x, pad)
 
 
-for _count in (1, 2, 3):
-    PATTERN.rewrites(f"aten::reflection_pad{_count}d")(functools.partial(_from_edges, "reflect"))
-    PATTERN.rewrites(f"aten::replication_pad{_count}d")(functools.partial(_from_edges, "edge"))
+@PATTERN.rewrites(*each_rank("reflection_pad{}d replication_pad{}d"))
+def pad_from_edges(x: torch.Tensor, pad: Sequence[Any]) -> Any:
+    return _from_edges("reflect" if operator_name().startswith("reflection") else "edge", x, pad)
 
 
-@PATTERN.rewrites(aten.constant_pad_nd.default)
+@PATTERN.rewrites("constant_pad_nd")
 def fill_with_number(x: torch.Tensor, pad: Sequence[Any], value: Any) -> Any:
-    if is_static(value) or x.is_complex():
-        return NotImplemented
+    if x.is_complex():
+        return decline("the tensor is complex")
+    if is_static(value):
+        return decline("the value is fixed")
     return _pad_node(x, pad, "constant", number(value, x.dtype, x))
 
 
@@ -84,5 +86,5 @@ def fill_with_number(x: torch.Tensor, pad: Sequence[Any], value: Any) -> Any:
 def fill_at_run_time(input: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     (value,) = numbers(value, 1)
     if mode != "constant" or is_static(value):
-        return NotImplemented
+        return decline("no run-time value fills the padding")
     return fill_with_number(input, numbers(list(pad), len(pad)), value)

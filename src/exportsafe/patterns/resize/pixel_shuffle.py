@@ -1,15 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
 from exportsafe.patterns.resize._shared.patches import space_to_depth
 from exportsafe.patterns.resize._shared.windows import numbers, require
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.rules import Pattern, decline, is_static
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "pixel-shuffle",
     title="Moving pixels into channels and back",
@@ -25,10 +21,12 @@ def _moved(x: torch.Tensor, split: list[Any], order: list[int], shape: list[Any]
     return x.reshape(*lead, *split).permute(axes).reshape(*lead, *shape).clone()
 
 
-@PATTERN.rewrites(aten.pixel_shuffle.default)
+@PATTERN.rewrites("pixel_shuffle")
 def shuffle(x: torch.Tensor, factor: Any) -> Any:
-    if x.ndim < 3 or (is_static(factor) and (x.is_floating_point() or x.dtype == torch.uint8)):
-        return NotImplemented
+    if x.ndim < 3:
+        return decline("it takes at least 3 dimensions")
+    if is_static(factor) and (x.is_floating_point() or x.dtype == torch.uint8):
+        return decline("one DepthToSpace says it")
     depth, height, width = x.shape[-3:]
     require(factor > 0, "the factor must be positive")
     require(depth % (factor * factor) == 0, "the channels must be divisible by the square of the factor")
@@ -37,10 +35,10 @@ def shuffle(x: torch.Tensor, factor: Any) -> Any:
     return _moved(x, [channels, factor, factor, height, width], [0, 3, 1, 4, 2], shape)
 
 
-@PATTERN.rewrites(aten.pixel_unshuffle.default)
+@PATTERN.rewrites("pixel_unshuffle")
 def unshuffle(x: torch.Tensor, factor: Any) -> Any:
     if x.ndim < 3:
-        return NotImplemented
+        return decline("it takes at least 3 dimensions")
     channels, height, width = x.shape[-3:]
     require(factor > 0, "the factor must be positive")
     for length in (height, width):
@@ -54,15 +52,15 @@ def unshuffle(x: torch.Tensor, factor: Any) -> Any:
 @PATTERN.intercepts(torch.pixel_shuffle)
 def shuffle_at_run_time(input: torch.Tensor, upscale_factor: Any) -> Any:
     (factor,) = numbers(upscale_factor, 1)
-    return NotImplemented if is_static(factor) else shuffle(input, factor)
+    return decline("the factor is fixed") if is_static(factor) else shuffle(input, factor)
 
 
 @PATTERN.intercepts(torch.pixel_unshuffle)
 def unshuffle_at_run_time(input: torch.Tensor, downscale_factor: Any) -> Any:
     (factor,) = numbers(downscale_factor, 1)
-    return NotImplemented if is_static(factor) else unshuffle(input, factor)
+    return decline("the factor is fixed") if is_static(factor) else unshuffle(input, factor)
 
 
-@PATTERN.rewrites(aten.native_channel_shuffle.default)
+@PATTERN.rewrites("native_channel_shuffle")
 def shuffle_channels(x: torch.Tensor, groups: Any) -> torch.Tensor:
     return torch.channel_shuffle(x, groups)

@@ -1,11 +1,20 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
-from exportsafe import tracing
-from exportsafe.rules import Pattern
+from exportsafe.patterns._shared.axes import take
+from exportsafe.rules import (
+    Pattern,
+    Tier,
+    check,
+    cond,
+    decline,
+    is_static,
+    known,
+    onnx_op,
+    produced_by,
+    target,
+)
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -34,67 +43,63 @@ def padded(values: torch.Tensor, size: Any, dim: int, fill: Any) -> torch.Tensor
         return torch.view_as_complex(torch.stack(parts, -1))
     pads = [0] * (2 * values.ndim)
     pads[values.ndim + dim] = missing
-    return tracing.onnx_op("Pad", values, pads, torch.scalar_tensor(fill, dtype=values.dtype), shape=shape)
+    return onnx_op("Pad", values, pads, torch.scalar_tensor(fill, dtype=values.dtype), shape=shape)
 
 
 def all_rows(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """`values[mask]`."""
-    return tracing.onnx_op("Compress", values, mask, shape=[None, *values.shape[1:]], axis=0)
+    return onnx_op("Compress", values, mask, shape=[None, *values.shape[1:]], axis=0)
 
 
 def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Tensor:
     """`values[mask][:count]`, without gathering the rows that are cut off."""
 
     def search(part: torch.Tensor) -> torch.Tensor:
-        return tracing.onnx_op("NonZero", part, dtype=torch.int64, shape=[1, None]).squeeze(0)
+        return onnx_op("NonZero", part, dtype=torch.int64, shape=[1, None]).squeeze(0)
 
     length = mask.shape[0]
-    if tracing.target() == "cpu" and not tracing.known(length < 8 * _GLANCE * torch.sym_max(count, 128)):
+    if target() == "cpu" and not known(length < 8 * _GLANCE * torch.sym_max(count, 128)):
         # Never more than an eighth of the mask, which is what a fruitless glance adds to the search.
         glance = torch.sym_min(_GLANCE * count, length // 8)
-        early = search(tracing.onnx_op("Slice", mask, [0], [glance], shape=[None]))
-        found = tracing.cond(early.shape[0] >= count, lambda: early, lambda: search(mask))
+        early = search(onnx_op("Slice", mask, [0], [glance], shape=[None]))
+        found = cond(early.shape[0] >= count, lambda: early, lambda: search(mask))
     else:
         found = search(mask)
-    return _rows_at(values, found[:count])
-
-
-def _rows_at(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    return tracing.onnx_op("Gather", values, index, shape=[index.shape[0], *values.shape[1:]], axis=0)
+    return take(values, 0, found[:count])
 
 
 def _counts_from_zero(index: torch.Tensor) -> bool:
-    op, args, _ = tracing.produced_by(index)
-    from_zero = op is aten.arange.start and tracing.is_static(args[0]) and args[0] == 0
+    op, args, _ = produced_by(index)
+    from_zero = op is aten.arange.start and is_static(args[0]) and args[0] == 0
     return index.dtype in (torch.int64, torch.int32) and (op is aten.arange.default or from_zero)
 
 
 def _uniform_fill(buffer: torch.Tensor) -> Any:
-    op, args, _ = tracing.produced_by(buffer)
-    return args[-1] if op in _FULLS and tracing.is_static(args[-1]) else _FILLS.get(op)
+    op, args, _ = produced_by(buffer)
+    return args[-1] if op in _FULLS and is_static(args[-1]) else _FILLS.get(op)
 
 
 def _mask_behind(index: torch.Tensor) -> torch.Tensor | None:
     """The mask, where the index is one or is `mask.nonzero().squeeze(1)`."""
-    op, args, _ = tracing.produced_by(index)
+    op, args, _ = produced_by(index)
     if index.ndim == 1 and op in (aten.squeeze.dim, aten.view.default) and args[0].ndim == 2:
-        op, args, _ = tracing.produced_by(args[0])
+        op, args, _ = produced_by(args[0])
         index = args[0] if op is aten.nonzero.default else index
     return index if index.dtype == torch.bool and index.ndim == 1 else None
 
 
 def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
     """The same rows, by a shorter way where they are `x[mask]` or `x[mask][:count]`."""
-    (op, args, _), count = tracing.produced_by(rows), None
-    if op is aten.slice.Tensor and len(args) == 4 and tracing.is_static(*args[1:]):
+    (op, args, _), count = produced_by(rows), None
+    if op is aten.slice.Tensor and len(args) == 4 and is_static(*args[1:]):
         whole, dim, start, count = args
         if dim or start or count is None or count < 0:
             return rows
-        op, args, _ = tracing.produced_by(whole)
-    if op is not aten.index.Tensor or len(args[1]) != 1 or tracing.target() != "cpu":
+        op, args, _ = produced_by(whole)
+    if op is not aten.index.Tensor or len(args[1]) != 1 or target() != "cpu":
         return rows
     values, mask = args[0], _mask_behind(args[1][0])
-    if mask is None or not tracing.known(mask.shape[0] == values.shape[0]):
+    if mask is None or not known(mask.shape[0] == values.shape[0]):
         return rows
     return all_rows(values, mask) if count is None else first_rows(values, mask, count)
 
@@ -102,11 +107,11 @@ def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
 def _overwrite_start(buffer: torch.Tensor, dim: int, source: torch.Tensor) -> torch.Tensor:
     source = _selected_directly(source) if dim == 0 else source
     size, count, fill = buffer.shape[dim], source.shape[dim], _uniform_fill(buffer)
-    tracing.check(count <= size, "more rows than the buffer holds")
+    check(count <= size, "more rows than the buffer holds")
     if fill is not None:
         return padded(source, size, dim, fill)
     rest = aten.slice(buffer, dim, count)
-    return tracing.onnx_op("Concat", source, rest, shape=buffer.shape, axis=dim)
+    return onnx_op("Concat", source, rest, shape=buffer.shape, axis=dim)
 
 
 def _fits(buffer: torch.Tensor, dim: int, count: Any, source: torch.Tensor) -> list[Any]:
@@ -114,19 +119,17 @@ def _fits(buffer: torch.Tensor, dim: int, count: Any, source: torch.Tensor) -> l
     return [a == b for a, b in zip(source.shape, expected, strict=True)]
 
 
-@PATTERN.rewrites(aten.index_copy.default)
+@PATTERN.rewrites("index_copy")
 def index_copy(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     rank = max(buffer.ndim, 1)
     if index.ndim > 1 or index.dtype != torch.int64 or source.dtype != buffer.dtype:
-        tracing.check(
-            False, "index_copy() needs an int64 vector as index, and a source of the buffer's dtype"
-        )
+        check(False, "index_copy() needs an int64 vector as index, and a source of the buffer's dtype")
     if max(source.ndim, 1) != rank or not -rank <= dim < rank:
-        tracing.check(False, "index_copy() needs a source of the buffer's rank, and a dim within that rank")
+        check(False, "index_copy() needs a source of the buffer's rank, and a dim within that rank")
     shape, leading, dim = buffer.shape, _counts_from_zero(index), dim % rank
     buffer, index, source = (x if x.ndim else x.unsqueeze(0) for x in (buffer, index, source))
     for condition in _fits(buffer, dim, index.shape[0], source):
-        tracing.check(condition, "index_copy(): the source's shape does not fit the index and the buffer")
+        check(condition, "index_copy(): the source's shape does not fit the index and the buffer")
     result = _overwrite_start(buffer, dim, source) if leading else _scatter(buffer, dim, index, source)
     return result if shape else result.squeeze(0)
 
@@ -135,21 +138,21 @@ def _scatter(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.
     """One ScatterND that names every leading position, so that nothing is transposed."""
     index = torch.where(index < 0, buffer.shape[dim], index)  # torch refuses these, and ONNX would wrap them
     if dim and dim == buffer.ndim - 1 and not buffer.is_complex():
-        return tracing.onnx_op("ScatterElements", buffer, index.expand(source.shape), source, axis=dim)
+        return onnx_op("ScatterElements", buffer, index.expand(source.shape), source, axis=dim)
     grid = source.shape[: dim + 1]
     steps = [*(torch.arange(size, device=index.device) for size in grid[:-1]), index]
     columns = [step[(..., *[None] * (dim - axis))].expand(grid) for axis, step in enumerate(steps)]
-    return tracing.onnx_op("ScatterND", buffer, torch.stack(columns, -1), source)
+    return onnx_op("ScatterND", buffer, torch.stack(columns, -1), source)
 
 
-@PATTERN.rewrites(aten.index_put.default, priority=10)
+@PATTERN.rewrites("index_put", priority=Tier.IDIOM)
 def put_leading_rows(buffer: torch.Tensor, indices: Any, rows: torch.Tensor, accumulate: bool) -> Any:
     """`buffer[torch.arange(len(rows))] = rows`, for a run-time number of rows."""
     if accumulate or len(indices) != 1 or indices[0] is None or not _counts_from_zero(indices[0]):
-        return NotImplemented
+        return decline("it does not overwrite the leading rows")
     count = indices[0].shape[0]
-    if tracing.is_static(count) or rows.ndim != buffer.ndim or rows.dtype != buffer.dtype:
-        return NotImplemented
-    if not all(map(tracing.known, _fits(buffer, 0, count, rows))):
-        return NotImplemented
+    if is_static(count) or rows.ndim != buffer.ndim or rows.dtype != buffer.dtype:
+        return decline("the count is fixed, or the rows need converting")
+    if not all(map(known, _fits(buffer, 0, count, rows))):
+        return decline("the rows may need broadcasting")
     return _overwrite_start(buffer, 0, rows)

@@ -1,13 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from exportsafe import tracing
+from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.resize._shared import interpolation
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, decline, is_static
 
 PATTERN = Pattern(
     "tensor-scale-resize",
@@ -19,10 +17,6 @@ PATTERN = Pattern(
 
 def _per_axis(amounts: Any, count: int) -> list[Any]:
     return list(amounts) if isinstance(amounts, (list, tuple)) else [amounts] * count
-
-
-def _number(amount: Any) -> Any:
-    return amount.item() if isinstance(amount, torch.Tensor) else amount
 
 
 def _recomputed(x: torch.Tensor, axis: int, scale: Any) -> Any:
@@ -53,18 +47,18 @@ def interpolate(
     spatial = input.ndim - 2
     amounts = _per_axis(scale_factor if size is None else size, spatial)
     if (size is None) == (scale_factor is None) or len(amounts) != spatial:
-        return NotImplemented  # torch names the mistake
+        return decline("it needs either a size or a scale for each axis")
     has_tensor = any(isinstance(amount, torch.Tensor) for amount in amounts)
-    if not has_tensor and (size is not None or tracing.is_static(*amounts)):
-        return NotImplemented  # torch passes symbolic sizes on to its operators
+    if not has_tensor and (size is not None or is_static(*amounts)):
+        return decline("torch's own operators take these numbers")
     if size is not None:
         if any(isinstance(n, torch.Tensor) and n.is_floating_point() for n in amounts):
-            return NotImplemented
-        sizes, scales = [_number(amount) for amount in amounts], None
+            return decline("torch rejects a size that is a float")
+        sizes, scales = [as_number(amount) for amount in amounts], None
     elif recompute_scale_factor or mode == "area":
         sizes, scales = [_recomputed(input, axis, scale) for axis, scale in enumerate(amounts, 2)], None
     elif has_tensor:
-        return NotImplemented  # torch refuses it
+        return decline("torch takes a tensor as a scale only with recompute_scale_factor")
     else:
         sizes, scales = None, amounts
     _check_options(input, mode, align_corners, antialias)

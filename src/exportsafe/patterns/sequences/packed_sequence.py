@@ -1,17 +1,14 @@
-import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.compat import recurrent
+from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.sequences._shared import recurrence
-from exportsafe.rules import Pattern
-from exportsafe.tracing import assume, check, known, produced_by
-from exportsafe.tracing.core.tensors import as_tensor, value_of
-from exportsafe.tracing.core.trace import current
+from exportsafe.rules import Pattern, assume, check, known, operator_name, produced_by, recall, remember
 
 aten = torch.ops.aten
-Tensor = torch.Tensor
 
 PATTERN = Pattern(
     "packed-sequence",
@@ -29,7 +26,7 @@ def _valid(steps: Any, lengths: Tensor) -> Tensor:
 def _pack(padded: Tensor, lengths: Tensor, batch_sizes: Tensor) -> Tensor:
     positions = _valid(padded.shape[0], lengths).flatten().nonzero()[:, 0]
     data = padded.flatten(0, 1).index_select(0, positions)
-    current().remember(("padded", value_of(data).id, value_of(batch_sizes).id), value_of(padded))
+    remember("padded", data, batch_sizes, result=padded)
     return data
 
 
@@ -44,15 +41,14 @@ def _lengths(batch_sizes: Tensor) -> Tensor:
 def _unpack(data: Tensor, batch_sizes: Tensor) -> tuple[Tensor, Tensor]:
     """A (time, batch, ...) tensor with anything beyond each sequence's end, and the lengths."""
     lengths = _lengths(batch_sizes)
-    padded = current().memo.get(("padded", value_of(data).id, value_of(batch_sizes).id))
-    if padded is not None:
-        return as_tensor(padded), lengths
+    if (padded := recall("padded", data, batch_sizes)) is not None:
+        return padded, lengths
     steps, starts = batch_sizes.shape[0], batch_sizes.cumsum(0) - batch_sizes
     rows = (starts[:, None] + torch.arange(lengths.shape[0])) * _valid(steps, lengths)
     return data.index_select(0, rows.flatten()).unflatten(0, rows.shape), lengths
 
 
-@PATTERN.rewrites(aten._pack_padded_sequence.default)
+@PATTERN.rewrites("_pack_padded_sequence")
 def pack_padded_sequence(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     x = x.transpose(0, 1) if batch_first else x
     check((x.shape[0] > 0) & (x.shape[1] > 0), "RuntimeError: Cannot pack empty tensors")
@@ -67,12 +63,12 @@ def pack_padded_sequence(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple
 
 
 @PATTERN.intercepts(recurrent.pad_packed_sequence)
-@PATTERN.rewrites(aten._pad_packed_sequence.default)
+@PATTERN.rewrites("_pad_packed_sequence")
 def pad_packed_sequence(
     data: Tensor, batch_sizes: Tensor, batch_first: bool, padding_value: Any, total_length: Any
 ) -> tuple[Tensor, Tensor]:
     padded, lengths = _unpack(data, batch_sizes)
-    total_length = total_length.item() if isinstance(total_length, Tensor) else total_length
+    total_length = as_number(total_length)
     steps, filler = padded.shape[0], data.new_full((), padding_value)
     valid = _valid(steps, lengths)
     padded = torch.where(valid[(..., *[None] * (data.ndim - 1))], padded, filler)
@@ -82,18 +78,10 @@ def pad_packed_sequence(
     return padded.transpose(0, 1) if batch_first else padded, lengths.clone()
 
 
-def _run_packed(kind: recurrence.Kind, data: Tensor, batch_sizes: Tensor, states: Any, *options: Any) -> Any:
+@PATTERN.rewrites("lstm.data gru.data rnn_tanh.data rnn_relu.data")
+def run_packed(data: Tensor, batch_sizes: Tensor, states: Any, *options: Any) -> Any:
     padded, lengths = _unpack(data, batch_sizes)
     for state in [states] if isinstance(states, Tensor) else states:
         check(state.shape[1] == lengths.shape[0], "RuntimeError: the state has another batch size")
-    y, *finals = recurrence.run_layers(kind, padded, states, lengths, *options)
+    y, *finals = recurrence.run_layers(recurrence.KINDS[operator_name()], padded, states, lengths, *options)
     return _pack(y, lengths, batch_sizes), *finals
-
-
-for _operator, _kind in (
-    (aten.lstm.data, recurrence.LSTM),
-    (aten.gru.data, recurrence.GRU),
-    (aten.rnn_tanh.data, recurrence.TANH),
-    (aten.rnn_relu.data, recurrence.RELU),
-):
-    PATTERN.rewrites(_operator)(functools.partial(_run_packed, _kind))

@@ -2,14 +2,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.compat import recurrent
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
-from exportsafe.tracing.control.segments import has_segment, length_of
-from exportsafe.tracing.functions import lists
-
-Tensor = torch.Tensor
+from exportsafe.patterns.sequences._shared.tracer import lengths_of
+from exportsafe.rules import Pattern, concatenate, decline, has_run_time_length, is_static
 
 PATTERN = Pattern(
     "pad-sequence",
@@ -19,12 +16,12 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(torch.ops.aten.pad_sequence.default)
+@PATTERN.rewrites("pad_sequence")
 def pad_sequence(
     sequences: Sequence[Tensor], batch_first: bool, padding_value: Any, padding_side: str = "right"
 ) -> Any:
     if is_static(*(size for x in sequences for size in x.shape)):
-        return NotImplemented
+        return decline("the lengths are fixed")
     first, longest = sequences[0], sequences[0].shape[0]
     for x in sequences[1:]:
         longest = torch.sym_max(longest, x.shape[0])
@@ -41,11 +38,10 @@ def pad_sequence(
 def pad_list_of_any_length(
     sequences: Sequence[Any], batch_first: bool = False, padding_value: Any = 0.0, padding_side: str = "right"
 ) -> Any:
-    if not has_segment(sequences):
-        return NotImplemented
-    flat = lists.concatenate(sequences, 0, new_axis=False)
-    sizes = lists.computed(length_of(sequences), lambda i: lists.item_at(sequences, i).shape[0])
-    lengths = lists.build_tensor(sizes, torch.int64)[:, None]
+    if not has_run_time_length(sequences):
+        return decline("the number of sequences is fixed")
+    flat = concatenate(sequences, 0, new_axis=False)
+    lengths = lengths_of(sequences)[:, None]
     longest: Any = lengths.max().item()
     steps = torch.arange(longest) - (longest - lengths if padding_side == "left" else 0)
     rows = torch.where((steps >= 0) & (steps < lengths), lengths.cumsum(0) - lengths + steps, flat.shape[0])

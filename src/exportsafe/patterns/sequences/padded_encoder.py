@@ -4,8 +4,8 @@ from typing import Any
 import torch
 
 from exportsafe.compat.dispatch import real_tensors
-from exportsafe.rules import Pattern
-from exportsafe.tracing.core.trace import current
+from exportsafe.patterns.sequences._shared.tracer import converted
+from exportsafe.rules import Pattern, decline
 
 PATTERN = Pattern(
     "padded-encoder",
@@ -31,15 +31,15 @@ def encode(
     encoder: Any, src: torch.Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None
 ) -> Any:
     if src_key_padding_mask is None or src.ndim != 3 or not getattr(encoder, "use_nested_tensor", False):
-        return NotImplemented
+        return decline("the eager model keeps the padding here")
     layers = copy.copy(encoder)
     vars(layers)["norm"] = None  # shadows the submodule, which the copy shares
     if not _drops_padding(layers, mask is not None):
-        return NotImplemented
+        return decline("the eager model keeps the padding here")
     padded = src_key_padding_mask != 0
     if getattr(encoder, "mask_check", True):  # eager drops padding only if all of it is at the ends
         padded = padded & ~(padded[:, :-1] & ~padded[:, 1:]).any()
     layers.use_nested_tensor = False
-    output = current().frontend.convert(layers.forward)(src, mask, src_key_padding_mask, is_causal)
+    output = converted(layers.forward)(src, mask, src_key_padding_mask, is_causal)
     output = output.masked_fill(padded[..., None], 0)
     return output if encoder.norm is None else encoder.norm(output)

@@ -4,7 +4,7 @@ from typing import Any
 import torch
 
 from exportsafe.patterns.sequences._shared import recurrence
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, Tier, decline
 
 PATTERN = Pattern(
     "projected-lstm",
@@ -14,9 +14,9 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(torch.ops.aten.lstm.input, priority=1)
+@PATTERN.rewrites("lstm.input", priority=Tier.SPECIAL)
 def lstm(x: torch.Tensor, states: Sequence[torch.Tensor], *options: Any) -> Any:
     parameters, has_biases, layers, _, _, bidirectional, _ = options
     if not recurrence.has_projection(parameters, has_biases, layers, bidirectional):
-        return NotImplemented
+        return decline("it has no projection")
     return recurrence.run_batch(recurrence.LSTM, x, states, *options)

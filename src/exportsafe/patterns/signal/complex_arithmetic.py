@@ -1,21 +1,11 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.signal._shared.planes import (
-    Planes,
-    common_dtype,
-    complex_rule,
-    join,
-    join_broadcast,
-    split,
-)
-from exportsafe.rules import Pattern
+from exportsafe.patterns.signal._shared.planes import Planes, complex_dtype, join, split
+from exportsafe.rules import Pattern, Tier, broadcast, decline
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "complex-arithmetic",
     title="Arithmetic and comparisons on complex tensors",
@@ -25,7 +15,7 @@ PATTERN = Pattern(
 
 
 def _operands(x: Any, y: Any) -> tuple[Planes, Planes]:
-    dtype = common_dtype(x, y).to_real()
+    dtype = complex_dtype(x, y).to_real()
     return split(x, dtype), split(y, dtype)
 
 
@@ -48,111 +38,106 @@ def _scaled(y: Planes, alpha: Any) -> Planes:
     return y if is_one else product(y, split(alpha, y[0].dtype))
 
 
-@complex_rule(PATTERN, "add.Tensor", "add.Scalar")
+@PATTERN.rewrites("add.Tensor add.Scalar", priority=Tier.COMPLEX)
 def add(x: Any, y: Any, alpha: Any = 1) -> Tensor:
     (a, b), other = _operands(x, y)
     c, d = _scaled(other, alpha)
     return join(a + c, b + d)
 
 
-@complex_rule(PATTERN, "sub.Tensor", "sub.Scalar")
+@PATTERN.rewrites("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", priority=Tier.COMPLEX)
 def subtract(x: Any, y: Any, alpha: Any = 1) -> Tensor:
     (a, b), other = _operands(x, y)
     c, d = _scaled(other, alpha)
     return join(a - c, b - d)
 
 
-@complex_rule(PATTERN, "rsub.Tensor", "rsub.Scalar")
+@PATTERN.rewrites("rsub.Tensor rsub.Scalar", priority=Tier.COMPLEX)
 def subtract_from(x: Any, y: Any, alpha: Any = 1) -> Tensor:
     return subtract(y, x, alpha)
 
 
-@complex_rule(PATTERN, "mul.Tensor", "mul.Scalar", "multiply.Tensor", "multiply.Scalar")
+@PATTERN.rewrites("mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", priority=Tier.COMPLEX)
 def multiply(x: Any, y: Any) -> Tensor:
     return join(*product(*_operands(x, y)))
 
 
-@complex_rule(
-    PATTERN, *(f"{name}.{y}" for name in ("div", "divide", "true_divide") for y in ("Tensor", "Scalar"))
-)
-@complex_rule(PATTERN, "div.Tensor_mode", "div.Scalar_mode")
+@PATTERN.rewrites("divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar", priority=Tier.COMPLEX)
+@PATTERN.rewrites("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", priority=Tier.COMPLEX)
 def divide(x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is not None:
-        return NotImplemented
+        return decline("complex numbers cannot be rounded")
     (a, b), (c, d) = _operands(x, y)
     if isinstance(y, complex) or (isinstance(y, Tensor) and y.is_complex()):
         return join(*quotient((a, b), (c, d)))
     return join((a + b * 0) / c, (b - a * 0) / c)  # the zeros spread NaN and set signs as torch does
 
 
-complex_rule(PATTERN, "subtract.Tensor", "subtract.Scalar")(subtract)
-
-
-@complex_rule(PATTERN, "reciprocal")
+@PATTERN.rewrites("reciprocal", priority=Tier.COMPLEX)
 def reciprocal(z: Tensor) -> Tensor:
     return join(*quotient(*_operands(1, z)))
 
 
-@complex_rule(PATTERN, "_conj", "_conj_physical", "conj_physical", "_conj_copy")
+@PATTERN.rewrites("_conj _conj_physical conj_physical _conj_copy", priority=Tier.COMPLEX)
 def conjugate(z: Tensor) -> Tensor:
     real, imag = split(z)
     return join(real, -imag)
 
 
-@complex_rule(PATTERN, "abs")
+@PATTERN.rewrites("abs", priority=Tier.COMPLEX)
 def magnitude(z: Tensor) -> Tensor:
     return torch.hypot(*split(z))
 
 
-@complex_rule(PATTERN, "angle")
+@PATTERN.rewrites("angle", priority=Tier.COMPLEX)
 def angle(z: Tensor) -> Tensor:
     real, imag = split(z)
     return torch.atan2(imag, real)
 
 
-@complex_rule(PATTERN, "sgn")
+@PATTERN.rewrites("sgn", priority=Tier.COMPLEX)
 def sign(z: Tensor) -> Tensor:
     (real, imag), size = split(z), z.abs()
     size = torch.where(size == 0, 1, size)
     return join(real / size, imag / size)
 
 
-@PATTERN.rewrites(aten.complex.default)
+@PATTERN.rewrites("complex")
 def from_parts(real: Tensor, imag: Tensor) -> Tensor:
-    return join_broadcast(real, imag)
+    return join(*broadcast(real, imag))
 
 
-@PATTERN.rewrites(aten.polar.default)
+@PATTERN.rewrites("polar")
 def polar(size: Tensor, phase: Tensor) -> Tensor:
     return join(size * phase.cos(), size * phase.sin())
 
 
-@complex_rule(PATTERN, "eq.Tensor", "eq.Scalar")
+@PATTERN.rewrites("eq.Tensor eq.Scalar", priority=Tier.COMPLEX)
 def equal(x: Any, y: Any) -> Tensor:
     (a, b), (c, d) = _operands(x, y)
     return (a == c) & (b == d)
 
 
-@complex_rule(PATTERN, "ne.Tensor", "ne.Scalar")
+@PATTERN.rewrites("ne.Tensor ne.Scalar", priority=Tier.COMPLEX)
 def not_equal(x: Any, y: Any) -> Tensor:
     return ~equal(x, y)
 
 
-@complex_rule(PATTERN, "isnan")
+@PATTERN.rewrites("isnan", priority=Tier.COMPLEX)
 def is_nan(z: Tensor) -> Tensor:
     return torch.logical_or(*map(torch.isnan, split(z)))
 
 
-@complex_rule(PATTERN, "isinf")
+@PATTERN.rewrites("isinf", priority=Tier.COMPLEX)
 def is_infinite(z: Tensor) -> Tensor:
     return torch.logical_or(*map(torch.isinf, split(z)))
 
 
-@complex_rule(PATTERN, "isfinite")
+@PATTERN.rewrites("isfinite", priority=Tier.COMPLEX)
 def is_finite(z: Tensor) -> Tensor:
     return torch.logical_and(*map(torch.isfinite, split(z)))
 
 
-@complex_rule(PATTERN, "lerp.Tensor", "lerp.Scalar")
+@PATTERN.rewrites("lerp.Tensor lerp.Scalar", priority=Tier.COMPLEX)
 def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     return start + (end - start) * weight

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.signal._shared.planes import Planes, cast, common_dtype, complex_rule, join, split
+from exportsafe.patterns.signal._shared.planes import Planes, cast, complex_dtype, join, split
 from exportsafe.patterns.signal.complex_arithmetic import product, quotient
-from exportsafe.rules import Pattern
+from exportsafe.rules import Pattern, Tier, operator_name
 
 PATTERN = Pattern(
     "complex-functions",
@@ -124,12 +122,6 @@ def _sinc(a: Tensor, b: Tensor) -> Planes:
     return torch.where(zero, 1, real), torch.where(zero, 0, imag)
 
 
-def _register(name: str, function: Function) -> None:
-    @complex_rule(PATTERN, name)
-    def in_float64(z: Tensor) -> Tensor:
-        return cast(join(*function(*split(z, torch.float64))), z.dtype)
-
-
 _FUNCTIONS: dict[str, Function] = {
     "exp2": lambda a, b: _exp(a * math.log(2), b * math.log(2)),
     "expm1": _expm1,
@@ -154,11 +146,14 @@ _FUNCTIONS: dict[str, Function] = {
     "acosh": _acosh,
     "atanh": _atanh,
 }
-for _name, _function in _FUNCTIONS.items():
-    _register(_name, _function)
 
 
-@complex_rule(PATTERN, "exp")
+@PATTERN.rewrites(*_FUNCTIONS, priority=Tier.COMPLEX)
+def in_float64(z: Tensor) -> Tensor:
+    return cast(join(*_FUNCTIONS[operator_name()](*split(z, torch.float64))), z.dtype)
+
+
+@PATTERN.rewrites("exp", priority=Tier.COMPLEX)
 def exp(z: Tensor) -> Tensor:
     return join(*_exp(*split(z)))
 
@@ -176,9 +171,9 @@ _POWERS: dict[complex, Callable[[Tensor], Tensor]] = {
 }
 
 
-@complex_rule(PATTERN, "pow.Tensor_Scalar", "pow.Tensor_Tensor", "pow.Scalar")
+@PATTERN.rewrites("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar", priority=Tier.COMPLEX)
 def power(base: Any, exponent: Any) -> Tensor:
-    dtype = common_dtype(base, exponent)
+    dtype = complex_dtype(base, exponent)
     if isinstance(exponent, (int, float, complex)) and exponent in _POWERS:
         return _POWERS[exponent](cast(base, dtype))
     real, imag = product(_log(*split(base, torch.float64)), split(exponent, torch.float64))

@@ -1,15 +1,19 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.patterns.signal._shared.planes import common_dtype, complex_rule, join, operator, split
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.dispatch import involves_complex
-from exportsafe.tracing.core.program import argument_leaves, map_arguments
+from exportsafe.patterns.signal._shared.planes import complex_dtype, join, split
+from exportsafe.rules import (
+    Pattern,
+    Tier,
+    argument_leaves,
+    called_operator,
+    decline,
+    map_arguments,
+    operator_name,
+)
 
 PATTERN = Pattern(
     "complex-movement",
@@ -42,53 +46,36 @@ def _parts(data: Any, dtype: torch.dtype) -> tuple[Any, Any]:
     return (data.real, data.imag) if isinstance(data, complex) else (data, data if data is None else 0.0)
 
 
-def _register(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def on_each_part(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
-        op = operator(name)
-        if involves_complex((), options):
-            return NotImplemented
-        if dtype is not None and not dtype.is_complex:
-            return op(args[0].to(dtype), *args[1:], dtype=dtype, **options)
-        is_data = [parameter.name in _DATA for parameter in dispatch.schema(op).arguments[: len(args)]]
-        data = argument_leaves([x for x, chosen in zip(args, is_data, strict=True) if chosen])
-        real = (dtype or common_dtype(*data)).to_real()
-        pairs = [_parts(x, real) if chosen else (x, x) for x, chosen in zip(args, is_data, strict=True)]
-        results = [op(*arguments, **options) for arguments in zip(*pairs, strict=True)]
-        return join(*map_arguments(lambda x: x.to(real), results))
+@PATTERN.rewrites(_ACT_ON_EACH_PART, priority=Tier.COMPLEX)
+def on_each_part(*args: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    op = called_operator()
+    if any(isinstance(option, complex) for option in options.values()):
+        return decline("a complex factor mixes the real and imaginary parts")
+    if dtype is not None and not dtype.is_complex:
+        return op(args[0].to(dtype), *args[1:], dtype=dtype, **options)
+    is_data = [parameter.name in _DATA for parameter in dispatch.schema(op).arguments[: len(args)]]
+    data = argument_leaves([x for x, chosen in zip(args, is_data, strict=True) if chosen])
+    real = (dtype or complex_dtype(*data)).to_real()
+    pairs = [_parts(x, real) if chosen else (x, x) for x, chosen in zip(args, is_data, strict=True)]
+    results = [op(*arguments, **options) for arguments in zip(*pairs, strict=True)]
+    return join(*map_arguments(lambda x: x.to(real), results))
 
 
-for _name in _ACT_ON_EACH_PART.split():
-    _register(_name)
+@PATTERN.rewrites("eye eye.m", priority=Tier.COMPLEX)
+def real_valued(*args: Any, dtype: torch.dtype, **options: Any) -> Tensor:
+    return called_operator()(*args, dtype=dtype.to_real(), **options).to(dtype)
 
 
-def _register_factory(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def real_valued(*args: Any, dtype: torch.dtype, **options: Any) -> Tensor:
-        return operator(name)(*args, dtype=dtype.to_real(), **options).to(dtype)
-
-
-_register_factory("eye")
-_register_factory("eye.m")
-
-
-def _noise(name: str, size: Any, dtype: torch.dtype, device: Any) -> Tensor:
+@PATTERN.rewrites("rand randn", priority=Tier.COMPLEX)
+def noise(size: Any, *, dtype: torch.dtype, device: Any = None, **options: Any) -> Tensor:
     """A complex normal number has variance 1 in all, not in each part."""
-    draw, scale = (torch.randn, 0.5**0.5) if name == "randn" else (torch.rand, 1)
+    draw, scale = (torch.randn, 0.5**0.5) if operator_name().startswith("randn") else (torch.rand, 1)
     return join(*(draw([2, *size], dtype=dtype.to_real(), device=device) * scale).unbind())
 
 
-def _register_noise(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def of_size(size: Any, *, dtype: torch.dtype, device: Any = None, **options: Any) -> Tensor:
-        return _noise(name, size, dtype, device)
-
-    @complex_rule(PATTERN, f"{name}_like")
-    def like(x: Tensor, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> Tensor:
-        if dtype is None or dtype.is_complex:
-            return _noise(name, x.shape, dtype or x.dtype, device or x.device)
-        return getattr(torch, name)(x.shape, dtype=dtype, device=device or x.device)
-
-
-_register_noise("randn")
-_register_noise("rand")
+@PATTERN.rewrites("rand_like randn_like", priority=Tier.COMPLEX)
+def noise_like(x: Tensor, *, dtype: torch.dtype | None = None, device: Any = None, **options: Any) -> Tensor:
+    if dtype is None or dtype.is_complex:
+        return noise(x.shape, dtype=dtype or x.dtype, device=device or x.device)
+    draw = getattr(torch, operator_name().removesuffix("_like"))
+    return draw(x.shape, dtype=dtype, device=device or x.device)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.signal._shared.planes import cast, common_dtype, complex_rule, join, operator, split
-from exportsafe.rules import Pattern
+from exportsafe.patterns._shared.axes import each_rank
+from exportsafe.patterns.signal._shared.planes import cast, complex_dtype, join, split
+from exportsafe.rules import Pattern, Tier, called_operator, decline, operator_name
 
 PATTERN = Pattern(
     "complex-products",
@@ -17,11 +16,12 @@ PATTERN = Pattern(
     cure="A product is expanded into real products; a norm or variance is taken of real quantities.",
 )
 _MOST_FACTORS = 4  # k complex factors make 2**k real products
+_SPREADS = [f"{name} {name}.dim {name}.correction" for name in ("var", "std", "var_mean", "std_mean")]
 
 
 def _expand(function: Callable[..., Tensor], factors: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """The parts of a function that is linear in each factor."""
-    dtype = common_dtype(*factors).to_real()
+    dtype = complex_dtype(*factors).to_real()
     choices = [list(enumerate(split(x, dtype) if x.is_complex() else [x.to(dtype)])) for x in factors]
     totals: dict[int, Tensor] = {}
     for choice in itertools.product(*choices):
@@ -34,109 +34,66 @@ def _expand(function: Callable[..., Tensor], factors: Sequence[Tensor]) -> tuple
     return totals[0], totals[1]
 
 
-def _register_product(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def bilinear(x: Tensor, y: Tensor, *args: Any, **options: Any) -> Tensor:
-        return join(*_expand(lambda a, b: operator(name)(a, b, *args, **options), [x, y]))
+@PATTERN.rewrites("matmul mm bmm mv dot inner tensordot linalg_cross", priority=Tier.COMPLEX)
+def bilinear(x: Tensor, y: Tensor, *args: Any, **options: Any) -> Tensor:
+    return join(*_expand(lambda a, b: called_operator()(a, b, *args, **options), [x, y]))
 
 
-for _name in ("matmul", "mm", "bmm", "mv", "dot", "inner", "tensordot", "linalg_cross"):
-    _register_product(_name)
+@PATTERN.rewrites("linear convolution", *each_rank("conv{}d conv{}d.padding"), priority=Tier.COMPLEX)
+@PATTERN.rewrites("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", priority=Tier.COMPLEX)
+def with_bias(x: Tensor, weight: Tensor, bias: Tensor | None, *args: Any) -> Tensor:
+    result = join(*_expand(lambda a, b: called_operator()(a, b, None, *args), [x, weight]))
+    if bias is None:
+        return result
+    return result + (bias if operator_name() == "linear" else bias.view(-1, *[1] * (weight.ndim - 2)))
 
 
-def _register_layer(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def with_bias(x: Tensor, weight: Tensor, bias: Tensor | None, *args: Any) -> Tensor:
-        result = join(*_expand(lambda a, b: operator(name)(a, b, None, *args), [x, weight]))
-        if bias is None:
-            return result
-        return result + (bias if name == "linear" else bias.view(-1, *[1] * (weight.ndim - 2)))
+@PATTERN.rewrites("addmm addmv baddbmm addbmm addr", priority=Tier.COMPLEX)
+def add_product(base: Tensor, x: Tensor, y: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    product = torch.outer(x, y) if operator_name() == "addr" else x @ y
+    result = (product.sum(0) if operator_name() == "addbmm" else product) * alpha
+    return result if beta == 0 else result + base * beta
 
 
-for _name in (
-    "linear",
-    "convolution",
-    *(f"conv{rank}d{overload}" for rank in (1, 2, 3) for overload in ("", ".padding")),
-    *("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input"),
-):
-    _register_layer(_name)
-
-
-def _register_sum_with(name: str, multiply: Callable[[Tensor, Tensor], Tensor]) -> None:
-    @complex_rule(PATTERN, name)
-    def add_product(base: Tensor, x: Tensor, y: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-        result = multiply(x, y) * alpha
-        return result if beta == 0 else result + base * beta
-
-
-for _name in ("addmm", "addmv", "baddbmm"):
-    _register_sum_with(_name, torch.matmul)
-_register_sum_with("addbmm", lambda x, y: (x @ y).sum(0))
-_register_sum_with("addr", torch.outer)
-
-
-@complex_rule(PATTERN, "vdot")
+@PATTERN.rewrites("vdot", priority=Tier.COMPLEX)
 def vdot(x: Tensor, y: Tensor) -> Tensor:
     return torch.dot(x.conj(), y)
 
 
-@complex_rule(PATTERN, "einsum")
+@PATTERN.rewrites("einsum", priority=Tier.COMPLEX)
 def einsum(equation: str, operands: Sequence[Tensor], **options: Any) -> Any:
     if sum(x.is_complex() for x in operands) > _MOST_FACTORS:
-        return NotImplemented
+        return decline(f"more than {_MOST_FACTORS} operands are complex")
     return join(*_expand(lambda *planes: torch.einsum(equation, *planes), operands))
 
 
-def _register_chain(name: str, add: Callable[..., Tensor]) -> None:
-    @complex_rule(PATTERN, name)
-    def in_polar_form(z: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Any:
-        if dtype is not None and not dtype.is_complex:
-            return operator(name)(z.to(dtype), *args, dtype=dtype)
-        wide = cast(z, torch.complex128)
-        return cast(
-            torch.polar(operator(name)(wide.abs(), *args), add(wide.angle(), *args)), dtype or z.dtype
-        )
+@PATTERN.rewrites("prod prod.dim_int cumprod", priority=Tier.COMPLEX)
+def in_polar_form(z: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Any:
+    multiply = called_operator()
+    if dtype is not None and not dtype.is_complex:
+        return multiply(z.to(dtype), *args, dtype=dtype)
+    add: Callable[..., Tensor] = torch.cumsum if operator_name() == "cumprod" else torch.sum
+    wide = cast(z, torch.complex128)
+    return cast(torch.polar(multiply(wide.abs(), *args), add(wide.angle(), *args)), dtype or z.dtype)
 
 
-_register_chain("prod", torch.sum)
-_register_chain("prod.dim_int", torch.sum)
-_register_chain("cumprod", torch.cumsum)
+@PATTERN.rewrites("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim", priority=Tier.COMPLEX)
+def of_magnitudes(z: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
+    return called_operator()((z if dtype is None else z.to(dtype)).abs(), *args)
 
 
-def _register_norm(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def of_magnitudes(z: Tensor, *args: Any, dtype: torch.dtype | None = None) -> Tensor:
-        return operator(name)((z if dtype is None else z.to(dtype)).abs(), *args)
+@PATTERN.rewrites(*_SPREADS, priority=Tier.COMPLEX)
+def of_both_parts(z: Tensor, *args: Any, **options: Any) -> Any:
+    _, name, overload = str(called_operator()).split(".")
+    var_mean = getattr(torch.ops.aten.var_mean, overload)
+    (a, real), (b, imag) = (var_mean(plane, *args, **options) for plane in split(z))
+    spread = (a + b).sqrt() if name.startswith("std") else a + b
+    return (spread, join(real, imag)) if name.endswith("mean") else spread
 
 
-for _name in ("linalg_vector_norm", "norm.Scalar", "norm.ScalarOpt_dim"):
-    _register_norm(_name)
-
-
-def _register_spread(name: str, overload: str) -> None:
-    @complex_rule(PATTERN, f"{name}{overload}")
-    def of_both_parts(z: Tensor, *args: Any, **options: Any) -> Any:
-        var_mean = operator(f"var_mean{overload}")
-        (a, real), (b, imag) = (var_mean(plane, *args, **options) for plane in split(z))
-        spread = (a + b).sqrt() if name.startswith("std") else a + b
-        return (spread, join(real, imag)) if name.endswith("mean") else spread
-
-
-for _name, _overload in itertools.product(
-    ("var", "std", "var_mean", "std_mean"), ("", ".dim", ".correction")
-):
-    _register_spread(_name, _overload)
-
-
-def _register_logic(name: str) -> None:
-    @complex_rule(PATTERN, name)
-    def on_truth(*args: Any) -> Tensor:
-        return operator(name)(*(x != 0 if isinstance(x, Tensor) else x for x in args))
-
-
-for _name in (
-    *(f"{name}{overload}" for name in ("any", "all") for overload in ("", ".dim", ".dims")),
-    *(f"logical_{name}" for name in ("and", "or", "xor", "not")),
-    *("count_nonzero", "count_nonzero.dim_IntList"),
-):
-    _register_logic(_name)
+@PATTERN.rewrites("logical_and logical_or logical_xor logical_not count_nonzero", priority=Tier.COMPLEX)
+@PATTERN.rewrites(
+    "any any.dim any.dims all all.dim all.dims count_nonzero.dim_IntList", priority=Tier.COMPLEX
+)
+def on_truth(*args: Any) -> Tensor:
+    return called_operator()(*(x != 0 if isinstance(x, Tensor) else x for x in args))

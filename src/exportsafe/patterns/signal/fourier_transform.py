@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.planes import from_pairs
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, known
+from exportsafe.rules import Pattern, check, is_static, known, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,6 +19,7 @@ PATTERN = Pattern(
     cure="The transform is a few matrix products with exactly reduced angles.",
 )
 NONE, BY_ROOT, BY_LENGTH = range(3)  # ATen's codes for normalisation
+_KINDS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 
 
 def scale_of(normalization: int, n: Any) -> Any:
@@ -61,9 +60,9 @@ def _keep_real_bins_real(z: Tensor, dims: Sequence[int], sizes: Sequence[Any]) -
     """Rounding in the imaginary part of a bin that is its own mirror image would flip its phase."""
     if all(map(dft.is_dense, sizes)):
         return z
-    mask = dft.steps(2, z).view(2, *[1] * (z.ndim - 1)) == 1
+    mask = steps(2, z).view(2, *[1] * (z.ndim - 1)) == 1
     for dim, n in zip(dims, sizes, strict=True):
-        own_mirror = dft.modulo(2 * dft.steps(z.shape[dim + 1], z), n) == 0
+        own_mirror = dft.modulo(2 * steps(z.shape[dim + 1], z), n) == 0
         mask = mask & own_mirror.view(z.shape[dim + 1], *[1] * (z.ndim - dim - 2))
     return torch.where(mask, 0, z)
 
@@ -89,12 +88,14 @@ def to_real_signal(
     z = dft.resize(_to_planes(x), last + 1, n // 2 + 1)
     for dim, size in zip(dims[:-1], sizes[:-1], strict=True):
         z = _along(z, dim, size, size, inverse, 2, normalization)
-    twice = (dft.modulo(2 * dft.steps(n // 2 + 1, z), torch.sym_max(n, 1)) != 0).to(z.dtype)
+    twice = (dft.modulo(2 * steps(n // 2 + 1, z), torch.sym_max(n, 1)) != 0).to(z.dtype)
     z = z * (twice + 1).view(n // 2 + 1, *[1] * (z.ndim - last - 2))
     return _along(z, last, n, n, inverse, 1, normalization).squeeze(0)
 
 
-def _transform(kind: str, x: Tensor, lengths: Any, dims: Any, norm: str | None) -> Tensor:
+@PATTERN.rewrites(*(f"fft_{kind}2 fft_{kind}n" for kind in _KINDS), takes_complex=True)
+def several_dimensions(x: Tensor, lengths: Any, dims: Any, norm: str | None) -> Tensor:
+    kind = operator_name().removeprefix("fft_").rstrip("2n")
     inverse, to_real = kind.startswith("i"), kind in ("irfft", "hfft")
     if not (x.is_floating_point() or x.is_complex()):
         x = x.to(torch.get_default_dtype())
@@ -115,45 +116,29 @@ def _transform(kind: str, x: Tensor, lengths: Any, dims: Any, norm: str | None) 
     return to_spectrum(x, dims, sizes, normalization, inverse, kind in ("rfft", "ihfft"))
 
 
-def _register(kind: str) -> None:
-    @PATTERN.rewrites(f"aten::fft_{kind}", takes_complex=True)
-    def one_dimension(x: Tensor, n: Any, dim: int, norm: str | None) -> Tensor:
-        return _transform(kind, x, [n], [dim], norm)
-
-    @PATTERN.rewrites(f"aten::fft_{kind}2", f"aten::fft_{kind}n", takes_complex=True)
-    def several_dimensions(x: Tensor, lengths: Any, dims: Any, norm: str | None) -> Tensor:
-        return _transform(kind, x, lengths, dims, norm)
+@PATTERN.rewrites(*(f"fft_{kind}" for kind in _KINDS), takes_complex=True)
+def one_dimension(x: Tensor, n: Any, dim: int, norm: str | None) -> Tensor:
+    return several_dimensions(x, [n], [dim], norm)
 
 
-for _kind in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
-    _register(_kind)
-
-
-@PATTERN.rewrites(aten._fft_c2c.default, takes_complex=True)
+@PATTERN.rewrites("_fft_c2c", takes_complex=True)
 def complex_to_complex(x: Tensor, dims: list[int], normalization: int, forward: bool) -> Tensor:
     return to_spectrum(x, dims, [x.shape[dim] for dim in dims], normalization, not forward, False)
 
 
-@PATTERN.rewrites(aten._fft_r2c.default)
+@PATTERN.rewrites("_fft_r2c")
 def real_to_complex(x: Tensor, dims: list[int], normalization: int, onesided: bool) -> Tensor:
     return to_spectrum(x, dims, [x.shape[dim] for dim in dims], normalization, False, onesided)
 
 
-@PATTERN.rewrites(aten._fft_c2r.default, takes_complex=True)
+@PATTERN.rewrites("_fft_c2r", takes_complex=True)
 def complex_to_real(x: Tensor, dims: list[int], normalization: int, n: Any) -> Tensor:
     return to_real_signal(x, dims, [*(x.shape[dim] for dim in dims[:-1]), n], normalization, True)
 
 
-def _register_shift(name: str, extra: int) -> None:
-    @PATTERN.rewrites(f"aten::fft_{name}", takes_complex=True)
-    def shift(x: Tensor, dims: Sequence[int] | None) -> Tensor:
-        for dim in range(x.ndim) if dims is None else dims:
-            size, cut = x.shape[dim], (x.shape[dim] + extra) // 2
-            x = torch.cat([aten.slice(x, dim, cut), aten.slice(x, dim, 0, cut)], dim).view(
-                *x.shape[: dim % x.ndim], size, *x.shape[dim % x.ndim + 1 :]
-            )
-        return x.clone()
-
-
-_register_shift("fftshift", 1)
-_register_shift("ifftshift", 0)
+@PATTERN.rewrites("fft_fftshift fft_ifftshift", takes_complex=True)
+def shift(x: Tensor, dims: Sequence[int] | None) -> Tensor:
+    for dim in range(x.ndim) if dims is None else dims:
+        cut = (x.shape[dim] + int(operator_name() == "fft_fftshift")) // 2
+        x = torch.cat([aten.slice(x, dim, cut), aten.slice(x, dim, 0, cut)], dim).view(*x.shape)
+    return x.clone()

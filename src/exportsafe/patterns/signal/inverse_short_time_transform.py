@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -8,8 +6,7 @@ from torch import Tensor
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.framing import by_parts, full_window, number, overlap_add
 from exportsafe.patterns.signal.fourier_transform import BY_LENGTH, BY_ROOT, to_real_signal, to_spectrum
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check
+from exportsafe.rules import Pattern, check
 
 PATTERN = Pattern(
     "inverse-short-time-transform",
@@ -21,7 +18,7 @@ _LEAST_ENVELOPE = 1e-11  # torch refuses to divide by less
 
 
 @PATTERN.intercepts(torch.istft, Tensor.istft)
-@PATTERN.rewrites(torch.ops.aten.istft.default, takes_complex=True)
+@PATTERN.rewrites("istft", takes_complex=True)
 def istft(
     input: Tensor,
     n_fft: Any,

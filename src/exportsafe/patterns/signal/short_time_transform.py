@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
@@ -9,10 +7,8 @@ from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.framing import frames, full_window, number
 from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.patterns.signal.fourier_transform import BY_ROOT, NONE, scale_of, to_spectrum
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check
+from exportsafe.rules import Pattern, check
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "short-time-transform",
     title="torch.stft",
@@ -22,7 +18,7 @@ PATTERN = Pattern(
 
 
 @PATTERN.intercepts(torch.stft, Tensor.stft)
-@PATTERN.rewrites(aten.stft.center, takes_complex=True)
+@PATTERN.rewrites("stft.center", takes_complex=True)
 def stft(
     input: Tensor,
     n_fft: Any,
@@ -62,6 +58,6 @@ def stft(
     return (spectrum if wants_complex else torch.view_as_real(spectrum)).clone()
 
 
-@PATTERN.rewrites(aten.stft.default, takes_complex=True)
+@PATTERN.rewrites("stft", takes_complex=True)
 def uncentred(x: Tensor, n_fft: int, hop: Any, width: Any, window: Tensor | None, *options: Any) -> Tensor:
     return stft(x, n_fft, hop, width, window, False, "constant", *options)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.signal._shared.framing import number
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static
+from exportsafe.rules import Pattern, check, decline, is_static, operator_name
 
 PATTERN = Pattern(
     "window-length",
@@ -41,54 +38,45 @@ _SHAPES: dict[str, Callable[..., Tensor]] = {
     "bartlett": lambda position: 1 - (2 * position - 1).abs(),
     "kaiser": _kaiser,
 }
-_OVERLOADS = ("default", "periodic", "periodic_alpha", "periodic_alpha_beta", "beta")
+_OVERLOADS = [
+    *(f"{name}_window {name}_window.periodic" for name in _SHAPES),
+    "hamming_window.periodic_alpha hamming_window.periodic_alpha_beta kaiser_window.beta",
+]
 
 
-def _register(name: str, rule: Callable[..., Tensor], function: Any) -> None:
-    packet = getattr(torch.ops.aten, name)
-    PATTERN.rewrites(*(getattr(packet, x) for x in _OVERLOADS if x in packet.overloads()))(rule)
-
-    @PATTERN.intercepts(function)
-    def with_run_time_numbers(*args: Any, **options: Any) -> Any:
-        given = (*args, *options.values())
-        is_plain = is_static(*given) and not any(isinstance(x, Tensor) for x in given)
-        if is_plain or options.get("out") is not None:
-            return NotImplemented
-        return rule(*args, **options)
-
-
-def _window(shape: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def rule(
-        window_length: Any,
-        periodic: Any = True,
-        *args: Any,
-        dtype: Any = None,
-        device: Any = None,
-        **options: Any,
-    ) -> Tensor:
-        length = number(window_length)
-        check(length >= 0, "RuntimeError: a window's length cannot be negative")
-        span = torch.sym_max(length if periodic else length - 1, 1)
-        settings = {key: number(options[key]) for key in ("alpha", "beta") if key in options}
-        values = shape(torch.arange(length, device=device).double() / span, *map(number, args), **settings)
-        is_single = torch.scalar_tensor(length, dtype=torch.int64, device=device) == 1
-        return torch.where(is_single, 1, values).to(dtype or torch.get_default_dtype())
-
-    return rule
+@PATTERN.rewrites(*_OVERLOADS)
+def window(
+    window_length: Any,
+    periodic: Any = True,
+    *args: Any,
+    dtype: Any = None,
+    device: Any = None,
+    **options: Any,
+) -> Tensor:
+    shape, length = _SHAPES[operator_name().removesuffix("_window")], number(window_length)
+    check(length >= 0, "RuntimeError: a window's length cannot be negative")
+    span = torch.sym_max(length if periodic else length - 1, 1)
+    settings = {key: number(options[key]) for key in ("alpha", "beta") if key in options}
+    values = shape(torch.arange(length, device=device).double() / span, *map(number, args), **settings)
+    is_single = torch.scalar_tensor(length, dtype=torch.int64, device=device) == 1
+    return torch.where(is_single, 1, values).to(dtype or torch.get_default_dtype())
 
 
-def _frequencies(onesided: bool) -> Callable[..., Tensor]:
-    def rule(n: Any, d: Any = 1.0, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
-        n = number(n)
-        bins = torch.arange(n // 2 + 1 if onesided else n, device=device)
-        if not onesided:
-            bins = torch.where(2 * bins >= n, bins - n, bins)
-        return (bins.double() / (n * number(d))).to(dtype or torch.get_default_dtype())
-
-    return rule
+@PATTERN.rewrites("fft_fftfreq fft_rfftfreq")
+def frequencies(n: Any, d: Any = 1.0, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+    n, onesided = number(n), operator_name() == "fft_rfftfreq"
+    bins = torch.arange(n // 2 + 1 if onesided else n, device=device)
+    if not onesided:
+        bins = torch.where(2 * bins >= n, bins - n, bins)
+    return (bins.double() / (n * number(d))).to(dtype or torch.get_default_dtype())
 
 
-for _name, _shape in _SHAPES.items():
-    _register(f"{_name}_window", _window(_shape), getattr(torch, f"{_name}_window"))
-_register("fft_fftfreq", _frequencies(onesided=False), torch.fft.fftfreq)
-_register("fft_rfftfreq", _frequencies(onesided=True), torch.fft.rfftfreq)
+@PATTERN.intercepts(torch.fft.fftfreq, torch.fft.rfftfreq)
+@PATTERN.intercepts(*(getattr(torch, f"{name}_window") for name in _SHAPES))
+def with_run_time_numbers(*args: Any, **options: Any) -> Any:
+    given = (*args, *options.values())
+    if options.get("out") is not None:
+        return decline("it writes to `out`")
+    if is_static(*given) and not any(isinstance(x, Tensor) for x in given):
+        return decline("the numbers are fixed")
+    return (window if operator_name().endswith("_window") else frequencies)(*args, **options)

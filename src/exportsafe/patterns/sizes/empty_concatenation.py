@@ -1,14 +1,10 @@
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 
 import torch
 
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, known
+from exportsafe.rules import Pattern, check, decline, known
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "empty-concatenation",
     title="cat onto an empty tensor, or of several dtypes",
@@ -22,12 +18,12 @@ def _promoted(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [x.to(dtype) for x in tensors]
 
 
-@PATTERN.rewrites(aten.cat.default, aten.concat.default, aten.concatenate.default)
+@PATTERN.rewrites("cat concat concatenate")
 def cat(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
     rank = max((x.ndim for x in tensors), default=0)
     skipped = [x.ndim == 1 and (rank > 1 or known(x.shape[0] == 0)) for x in tensors]
     if not any(skipped) and len({x.dtype for x in tensors}) <= 1:
-        return NotImplemented
+        return decline("the tensors have one dtype, and none is an empty vector")
     kept = []
     for x, skip in zip(_promoted(tensors), skipped, strict=True):
         if skip:
@@ -37,6 +33,8 @@ def cat(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
     return torch.cat(kept, dim) if kept else _promoted(tensors)[0].clone()
 
 
-@PATTERN.rewrites(aten.stack.default)
+@PATTERN.rewrites("stack")
 def stack(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
-    return torch.stack(_promoted(tensors), dim) if len({x.dtype for x in tensors}) > 1 else NotImplemented
+    if len({x.dtype for x in tensors}) > 1:
+        return torch.stack(_promoted(tensors), dim)
+    return decline("the tensors have one dtype")

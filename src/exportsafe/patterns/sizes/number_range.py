@@ -1,13 +1,10 @@
-from __future__ import annotations
-
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from exportsafe.rules import Pattern
-from exportsafe.tracing import assume, check, is_static, known, result_shapes
+from exportsafe.patterns._shared.operands import as_number
+from exportsafe.rules import Pattern, assume, check, decline, is_static, known, operator_name, result_shapes
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -30,12 +27,12 @@ def _double(number: Any, device: Any) -> torch.Tensor:
     return torch.scalar_tensor(number, dtype=torch.float64, device=device)
 
 
-@PATTERN.rewrites(aten.arange.start_step)
+@PATTERN.rewrites("arange.start_step")
 def arange(start: Any, end: Any, step: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
     if _is_whole(start, end, step):
         small = all(known(n >= -_EXACT) and known(n <= _EXACT) for n in (start, end))
         if dtype in (None, torch.int64) or (dtype == torch.float32 and small):
-            return NotImplemented
+            return decline("the dtype holds these whole numbers exactly")
         return torch.arange(start, end, step, device=device).to(dtype)
     dtype = dtype or torch.get_default_dtype()
     first, last, stride = (_double(number, device) for number in (start, end, step))
@@ -52,12 +49,12 @@ def arange(start: Any, end: Any, step: Any, *, dtype: Any = None, device: Any = 
     return (first.long() + stride.long() * positions).to(dtype)
 
 
-@PATTERN.rewrites(aten.arange.start)
+@PATTERN.rewrites("arange.start")
 def arange_between(start: Any, end: Any, **options: Any) -> Any:
     return arange(start, end, 1, **options)
 
 
-@PATTERN.rewrites(aten.arange.default)
+@PATTERN.rewrites("arange")
 def arange_up_to(end: Any, **options: Any) -> Any:
     return arange(0, end, 1, **options)
 
@@ -71,27 +68,19 @@ def _evenly(first: torch.Tensor, last: torch.Tensor, count: Any) -> torch.Tensor
     return torch.where(positions < torch.sym_max(count // 2, 1), rising, falling)
 
 
-def _spaced(logarithmic: bool) -> Callable[..., Any]:
-    def rule(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
-        dtype = options.get("dtype") or torch.get_default_dtype()
-        is_complex = any(
-            isinstance(n, complex) or (torch.is_tensor(n) and n.is_complex()) for n in (start, end)
-        )
-        if is_complex or dtype.is_complex or options.get("out") is not None:
-            return NotImplemented
-        plain = all(isinstance(n, (int, float)) for n in (start, end, steps, base))
-        if plain and dtype == torch.float32 and not logarithmic:
-            return NotImplemented
-        first, last = (_double(number, options.get("device")) for number in (start, end))
-        count = steps.item() if isinstance(steps, torch.Tensor) else steps
-        if logarithmic:
-            result = (_double(base, first.device) ** _evenly(first, last, count)).to(dtype)
-        else:
-            result = _evenly(first.to(dtype).double(), last.to(dtype).double(), count).to(dtype)
-        return result.requires_grad_() if options.get("requires_grad") else result
-
-    return rule
-
-
-PATTERN.intercepts(torch.linspace)(_spaced(logarithmic=False))
-PATTERN.intercepts(torch.logspace)(_spaced(logarithmic=True))
+@PATTERN.intercepts(torch.linspace, torch.logspace)
+def spaced(start: Any, end: Any, steps: Any, base: Any = 10.0, **options: Any) -> Any:
+    dtype, logarithmic = options.get("dtype") or torch.get_default_dtype(), operator_name() == "logspace"
+    is_complex = any(isinstance(n, complex) or (torch.is_tensor(n) and n.is_complex()) for n in (start, end))
+    if is_complex or dtype.is_complex or options.get("out") is not None:
+        return decline("only a real range without `out` is taken")
+    plain = all(isinstance(n, (int, float)) for n in (start, end, steps, base))
+    if plain and dtype == torch.float32 and not logarithmic:
+        return decline("torch.onnx is right for a fixed float32 range")
+    first, last = (_double(number, options.get("device")) for number in (start, end))
+    count = as_number(steps)
+    if logarithmic:
+        result = (_double(base, first.device) ** _evenly(first, last, count)).to(dtype)
+    else:
+        result = _evenly(first.to(dtype).double(), last.to(dtype).double(), count).to(dtype)
+    return result.requires_grad_() if options.get("requires_grad") else result

@@ -1,20 +1,10 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 
-from exportsafe.patterns.indexing._shared.layout import (
-    flat,
-    gather,
-    may_be_wide,
-    replaced,
-    steps,
-    worth_tuning,
-)
-from exportsafe.rules import Pattern
-from exportsafe.tracing import assume, check, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import replaced, steps
+from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
+from exportsafe.rules import Pattern, assume, check, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -30,7 +20,7 @@ def _along(x: torch.Tensor, dim: int | None) -> tuple[torch.Tensor, int]:
     return (flat(x), 0) if dim is None else (x, wrap_dim(dim, x.ndim))
 
 
-@PATTERN.rewrites(aten.repeat_interleave.Tensor)
+@PATTERN.rewrites("repeat_interleave.Tensor")
 def sources(counts: torch.Tensor, *, output_size: Any = None) -> torch.Tensor:
     check(counts.ndim == 1 and not counts.is_floating_point(), "the repeats must be a vector of integers")
     bounds = torch.cat([counts.new_zeros(1), counts]).long()
@@ -48,7 +38,7 @@ def sources(counts: torch.Tensor, *, output_size: Any = None) -> torch.Tensor:
     return passed[:total].cumsum(0).to(counts.dtype)
 
 
-@PATTERN.rewrites(aten.repeat_interleave.self_int)
+@PATTERN.rewrites("repeat_interleave.self_int")
 def by_number(x: torch.Tensor, count: Any, dim: int | None, *, output_size: Any = None) -> torch.Tensor:
     x, dim = _along(x, dim)
     size = x.shape[dim]
@@ -60,7 +50,7 @@ def by_number(x: torch.Tensor, count: Any, dim: int | None, *, output_size: Any 
     return spread.reshape(replaced(x.shape, dim, size * count))
 
 
-@PATTERN.rewrites(aten.repeat_interleave.self_Tensor)
+@PATTERN.rewrites("repeat_interleave.self_Tensor")
 def by_tensor(x: torch.Tensor, counts: torch.Tensor, dim: int | None, *, output_size: Any = None) -> Any:
     x, dim = _along(x, dim)
     check(counts.ndim <= 1, "the repeats must be a number or a vector")

@@ -1,15 +1,12 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, steps, worth_tuning
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
+from exportsafe.rules import Pattern, check, decline, is_static, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -42,11 +39,11 @@ def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
     return gather(x.reshape([*x.shape[:first], rows.numel(), *x.shape[stop:]]), first, rows)
 
 
-@PATTERN.rewrites(aten.roll.default)
+@PATTERN.rewrites("roll")
 def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.Tensor:
     check(len(shifts) == max(len(dims), 1), "roll() needs one shift for each dimension")
     if is_static(*shifts, *x.shape) and not worth_tuning(x.numel()):
-        return NotImplemented
+        return decline("torch.onnx is right for fixed shifts and sizes here")
     if not dims or not x.ndim:
         return _by_slices(flat(x), 0, shifts[0]).reshape(x.shape)
     total: dict[int, Any] = {}
@@ -59,6 +56,6 @@ def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.T
     return x
 
 
-@PATTERN.rewrites(aten.flip.default)
+@PATTERN.rewrites("flip")
 def flip(x: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
-    return x.clone() if x.ndim == 0 else NotImplemented
+    return x.clone() if x.ndim == 0 else decline("the tensor has an axis")

@@ -1,12 +1,10 @@
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import fitted, horner, sine, special_function
-from exportsafe.rules import Pattern
+from exportsafe.patterns.special._shared.evaluation import fitted, horner, in_float64, sine
+from exportsafe.rules import Pattern, operator_name
 
 PATTERN = Pattern(
     "bessel-function",
@@ -54,52 +52,70 @@ def _j_near(order: int, x: Tensor) -> Tensor:
     return fitted("j1", x * x) * x if order else fitted("j0", x * x)
 
 
-def _register(order: int) -> None:
-    @special_function(PATTERN, "special_i1" if order else "i0", f"special_modified_bessel_i{order}")
-    def i(x: Tensor, dtype: torch.dtype) -> Tensor:
-        growth = x.abs().exp()
-        if dtype != torch.float64:  # torch's exponential overflows before the product would
-            growth = growth.float().double()
-        return torch.where(x.abs() < _FAR, _i_series(order, x, dtype), _i_far(order, x, dtype) * growth)
-
-    @special_function(PATTERN, f"special_i{order}e")
-    def scaled_i(x: Tensor, dtype: torch.dtype) -> Tensor:
-        near = _i_series(order, x, dtype) * (-x.abs()).exp()
-        return torch.where(x.abs() < _FAR, near, _i_far(order, x, dtype))
-
-    @special_function(PATTERN, f"special_modified_bessel_k{order}")
-    def k(x: Tensor, dtype: torch.dtype) -> Tensor:
-        return torch.where(x < _FAR_FOR_K, _k_near(order, x, dtype), _k_far(order, x, dtype) * (-x).exp())
-
-    @special_function(PATTERN, f"special_scaled_modified_bessel_k{order}")
-    def scaled_k(x: Tensor, dtype: torch.dtype) -> Tensor:
-        return torch.where(x < _FAR_FOR_K, _k_near(order, x, dtype) * x.exp(), _k_far(order, x, dtype))
-
-    @special_function(PATTERN, f"special_bessel_j{order}")
-    def j(x: Tensor, dtype: torch.dtype) -> Tensor:
-        size = x.abs()
-        far = _wave("", str(order), size)[order] / (size.sqrt() * math.sqrt(math.pi))
-        return torch.where(size < _FAR, _j_near(order, x), far * x.sign() if order else far)
-
-    @special_function(PATTERN, f"special_bessel_y{order}")
-    def y(x: Tensor, dtype: torch.dtype) -> Tensor:
-        far = _wave("", str(order), x)[1 - order] / (x.sqrt() * math.sqrt(math.pi))
-        singular, regular = x.log() * _j_near(order, x), fitted(f"y{order}", x * x)
-        if order:
-            singular, regular, far = torch.where(x == 0, 0, singular) - 1 / x.abs(), regular * x, -far
-        return torch.where(x < _FAR, regular + singular * (2 / math.pi), far)
+def _order() -> int:
+    return int("1" in operator_name())
 
 
-_register(0)
-_register(1)
+@PATTERN.rewrites("i0 special_i1 special_modified_bessel_i0 special_modified_bessel_i1")
+@in_float64
+def i(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    growth = x.abs().exp()
+    if dtype != torch.float64:  # torch's exponential overflows before the product would
+        growth = growth.float().double()
+    return torch.where(x.abs() < _FAR, _i_series(order, x, dtype), _i_far(order, x, dtype) * growth)
 
 
-@special_function(PATTERN, "special_spherical_bessel_j0")
+@PATTERN.rewrites("special_i0e special_i1e")
+@in_float64
+def scaled_i(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    near = _i_series(order, x, dtype) * (-x.abs()).exp()
+    return torch.where(x.abs() < _FAR, near, _i_far(order, x, dtype))
+
+
+@PATTERN.rewrites("special_modified_bessel_k0 special_modified_bessel_k1")
+@in_float64
+def k(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    return torch.where(x < _FAR_FOR_K, _k_near(order, x, dtype), _k_far(order, x, dtype) * (-x).exp())
+
+
+@PATTERN.rewrites("special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1")
+@in_float64
+def scaled_k(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    return torch.where(x < _FAR_FOR_K, _k_near(order, x, dtype) * x.exp(), _k_far(order, x, dtype))
+
+
+@PATTERN.rewrites("special_bessel_j0 special_bessel_j1")
+@in_float64
+def j(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    size = x.abs()
+    far = _wave("", str(order), size)[order] / (size.sqrt() * math.sqrt(math.pi))
+    return torch.where(size < _FAR, _j_near(order, x), far * x.sign() if order else far)
+
+
+@PATTERN.rewrites("special_bessel_y0 special_bessel_y1")
+@in_float64
+def y(x: Tensor, dtype: torch.dtype) -> Tensor:
+    order = _order()
+    far = _wave("", str(order), x)[1 - order] / (x.sqrt() * math.sqrt(math.pi))
+    singular, regular = x.log() * _j_near(order, x), fitted(f"y{order}", x * x)
+    if order:
+        singular, regular, far = torch.where(x == 0, 0, singular) - 1 / x.abs(), regular * x, -far
+    return torch.where(x < _FAR, regular + singular * (2 / math.pi), far)
+
+
+@PATTERN.rewrites("special_spherical_bessel_j0")
+@in_float64
 def spherical_j0(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(x == 0, 1, torch.where(x.isinf(), 0, sine(x) / x))
 
 
-@special_function(PATTERN, "special_airy_ai")
+@PATTERN.rewrites("special_airy_ai")
+@in_float64
 def airy_ai(x: Tensor, dtype: torch.dtype) -> Tensor:
     root = x.abs().sqrt()
     phase = x.abs() * root * (2 / 3)

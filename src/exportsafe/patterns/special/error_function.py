@@ -1,11 +1,9 @@
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import fitted, special_function
+from exportsafe.patterns.special._shared.evaluation import fitted, in_float64
 from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
@@ -23,19 +21,22 @@ def scaled_tail(size: Tensor, dtype: torch.dtype) -> Tensor:
     return fitted("erfcx", 4 / (size + 4), dtype) / (size + 0.5)
 
 
-@special_function(PATTERN, "erfc", "special_erfc")
+@PATTERN.rewrites("erfc special_erfc")
+@in_float64
 def erfc(x: Tensor, dtype: torch.dtype) -> Tensor:
     tail = scaled_tail(x.abs(), dtype) * (-x * x).exp()
     return torch.where(x < 0, 2 - tail, tail)
 
 
-@special_function(PATTERN, "special_erfcx")
+@PATTERN.rewrites("special_erfcx")
+@in_float64
 def erfcx(x: Tensor, dtype: torch.dtype) -> Tensor:
     tail = scaled_tail(x.abs(), dtype)
     return torch.where(x < 0, 2 * (x * x).exp() - tail, tail)
 
 
-@special_function(PATTERN, "special_log_ndtr")
+@PATTERN.rewrites("special_log_ndtr")
+@in_float64
 def log_ndtr(x: Tensor, dtype: torch.dtype) -> Tensor:
     tail, exponent = scaled_tail(x.abs() * math.sqrt(0.5), dtype) / 2, x * -0.5 * x
     return torch.where(x < 0, tail.log() + exponent, (-tail * exponent.exp()).log1p())
@@ -50,11 +51,13 @@ def _inverse(y: Tensor, gap: Tensor, dtype: torch.dtype) -> Tensor:
     return ratio * y
 
 
-@special_function(PATTERN, "erfinv")
+@PATTERN.rewrites("erfinv")
+@in_float64
 def erfinv(y: Tensor, dtype: torch.dtype) -> Tensor:
     return _inverse(y, (1 - y) * (1 + y), dtype)
 
 
-@special_function(PATTERN, "special_ndtri")
+@PATTERN.rewrites("special_ndtri")
+@in_float64
 def ndtri(p: Tensor, dtype: torch.dtype) -> Tensor:
     return _inverse(2 * p - 1, 4 * p * (1 - p), dtype) * math.sqrt(2)

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from functools import cache
@@ -9,14 +7,13 @@ from torch import Tensor
 
 from exportsafe.patterns.special._shared.evaluation import (
     fitted,
+    in_float64,
     is_odd,
+    promoted,
     result_dtype,
     rounded_sine_of_pi_times,
-    special_function,
-    widened,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, cond
+from exportsafe.rules import Pattern, broadcast, cond
 
 PATTERN = Pattern(
     "gamma-function",
@@ -46,7 +43,8 @@ def lgamma_of_positive(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(x < FAR, near, far)
 
 
-@special_function(PATTERN, "lgamma")
+@PATTERN.rewrites("lgamma")
+@in_float64
 def lgamma(x: Tensor, dtype: torch.dtype) -> Tensor:
     size = x.abs()
     direct = lgamma_of_positive(size, dtype)
@@ -55,7 +53,6 @@ def lgamma(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where((x < 0) & (x > -math.inf), mirrored, direct)
 
 
-@special_function(PATTERN, "digamma")
 def digamma(x: Tensor, dtype: torch.dtype) -> Tensor:
     y = x.abs() + (x < 1).to(x.dtype)  # 1 - x below zero, 1 + x up to one
     near = (y - _DIGAMMA_ROOT[0] - _DIGAMMA_ROOT[1]) * fitted("digamma", 3 / (y + 3), dtype)
@@ -90,7 +87,6 @@ def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:
     return total
 
 
-@special_function(PATTERN, "special_zeta", "special_zeta.self_scalar", "special_zeta.other_scalar")
 def zeta(s: Tensor, q: Tensor, dtype: torch.dtype) -> Tensor:
     fraction = q - q.floor()
     total = _zeta_of_positive(s, torch.where(q < 0, fraction, q))
@@ -105,6 +101,10 @@ def zeta(s: Tensor, q: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(s == 1, math.inf, torch.where(s < 1, math.nan, total))
 
 
+PATTERN.rewrites("digamma")(in_float64(digamma))
+PATTERN.rewrites("special_zeta special_zeta.self_scalar special_zeta.other_scalar")(in_float64(zeta))
+
+
 def _trigamma(x: Tensor, dtype: torch.dtype) -> Tensor:
     mirrored = x < 0.5
     direct = _zeta_of_positive(x.new_full((), 2), torch.where(mirrored, 1 - x, x))
@@ -112,10 +112,10 @@ def _trigamma(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(mirrored, math.pi**2 / (sine * sine) - direct, direct)
 
 
-@PATTERN.rewrites(torch.ops.aten.polygamma.default)
+@PATTERN.rewrites("polygamma")
 def polygamma(n: int, x: Tensor) -> Tensor:
     dtype = result_dtype(x)
-    x = widened(x, dtype)
+    x = promoted(x, dtype).double()
     if n < 2:
         return (_trigamma if n else digamma)(x, dtype).to(dtype)
     # torch forms the factorial in the result's dtype, where it may overflow.
@@ -124,13 +124,13 @@ def polygamma(n: int, x: Tensor) -> Tensor:
     return (zeta(x.new_full((), n + 1), x, dtype) * (factor if n % 2 else -factor)).to(dtype)
 
 
-@PATTERN.rewrites(torch.ops.aten.polygamma_.default)
+@PATTERN.rewrites("polygamma_")
 def polygamma_in_place(x: Tensor, n: int) -> Tensor:
     """Its arguments are in another order than its twin's, so the tracer does not pair the two."""
     return x.copy_(polygamma(n, x))
 
 
-@PATTERN.rewrites(torch.ops.aten.mvlgamma.default)
+@PATTERN.rewrites("mvlgamma")
 def mvlgamma(x: Tensor, p: int) -> Tensor:
     dtype = result_dtype(x)
     halves = torch.arange(p, dtype=dtype, device=x.device).view(p, *[1] * x.ndim) / 2

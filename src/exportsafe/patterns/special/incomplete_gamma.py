@@ -1,11 +1,9 @@
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import fitted, special_function
+from exportsafe.patterns.special._shared.evaluation import fitted, in_float64
 from exportsafe.patterns.special.error_function import scaled_tail
 from exportsafe.patterns.special.gamma_function import (
     FAR,
@@ -13,8 +11,7 @@ from exportsafe.patterns.special.gamma_function import (
     lgamma_of_one_more,
     stirling_remainder,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, for_loop
+from exportsafe.rules import Pattern, broadcast, for_loop
 
 PATTERN = Pattern(
     "incomplete-gamma",
@@ -112,11 +109,13 @@ def _upper_for_small_shape(a: Tensor, x: Tensor) -> Tensor:
     return -log.expm1() - log.exp() * a * total
 
 
-@special_function(PATTERN, "igamma")
+@PATTERN.rewrites("igamma")
+@in_float64
 def igamma(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return _regularized(a, x, dtype, upper=False)
 
 
-@special_function(PATTERN, "igammac")
+@PATTERN.rewrites("igammac")
+@in_float64
 def igammac(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return _regularized(a, x, dtype, upper=True)

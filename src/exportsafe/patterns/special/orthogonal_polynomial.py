@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import result_dtype
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, for_loop
+from exportsafe.patterns.special._shared.evaluation import promoted, result_dtype
+from exportsafe.rules import Pattern, broadcast, for_loop, operator_name
 
 PATTERN = Pattern(
     "orthogonal-polynomial",
@@ -46,6 +43,7 @@ _FAMILIES = {
         torch.clone, lambda x, k, p, q: (x * (2 * k + 1) * q - p * k) / (k + 1)
     ),
 }
+_NAMES = [*_FAMILIES, *(f"shifted_{name}" for name in _FAMILIES if "chebyshev" in name)]
 
 
 def _evaluate(family: _Recurrence, x: Tensor, n: Any, dtype: torch.dtype) -> Tensor:
@@ -59,7 +57,7 @@ def _evaluate(family: _Recurrence, x: Tensor, n: Any, dtype: torch.dtype) -> Ten
             p, q = q, following(k, p, q)
         return q
 
-    degree = (n if isinstance(n, Tensor) else torch.scalar_tensor(n, dtype=dtype)).to(dtype).trunc()
+    degree = promoted(n, dtype).trunc()
     degree = torch.where(degree.abs() < math.inf, degree, -1)
     x, _ = broadcast(x, degree)
 
@@ -71,22 +69,14 @@ def _evaluate(family: _Recurrence, x: Tensor, n: Any, dtype: torch.dtype) -> Ten
     return torch.where(degree > 0, value, (degree == 0).to(x.dtype))
 
 
-def _register(name: str, prefix: str = "") -> None:
-    @PATTERN.rewrites(*(f"aten::special_{prefix}{name}{x}" for x in ("", ".n_scalar", ".x_scalar")))
-    def polynomial(x: Any, n: Any) -> Tensor:
-        dtype = result_dtype(x, n)
-        x = x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype)
-        if prefix:
-            x = x + x - 1
-        # torch has cosine formulas for Chebyshev polynomials, which the recurrence matches only in float64.
-        value = _evaluate(_FAMILIES[name], x.double() if "chebyshev" in name else x, n, dtype).to(dtype)
-        if "hermite" in name:
-            degree = n if isinstance(n, Tensor) else torch.scalar_tensor(n, dtype=dtype)
-            return torch.where(degree.to(dtype) >= _HIGHEST_HERMITE[dtype] + 1, math.nan, value)
-        return value
-
-
-for _name in _FAMILIES:
-    _register(_name)
-    if "chebyshev" in _name:
-        _register(_name, "shifted_")
+@PATTERN.rewrites(*(f"special_{name}{x}" for name in _NAMES for x in ("", ".n_scalar", ".x_scalar")))
+def polynomial(x: Any, n: Any) -> Tensor:
+    name, dtype = operator_name().removeprefix("special_"), result_dtype(x, n)
+    family, x = _FAMILIES[name.removeprefix("shifted_")], promoted(x, dtype)
+    if name.startswith("shifted_"):
+        x = x + x - 1
+    # torch has cosine formulas for Chebyshev polynomials, which the recurrence matches only in float64.
+    value = _evaluate(family, x.double() if "chebyshev" in name else x, n, dtype).to(dtype)
+    if "hermite" in name:
+        return torch.where(promoted(n, dtype) >= _HIGHEST_HERMITE[dtype] + 1, math.nan, value)
+    return value

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import rounded_sine_of_pi_times, special_function
+from exportsafe.patterns.special._shared.evaluation import in_float64, rounded_sine_of_pi_times
 from exportsafe.rules import Pattern
 
 PATTERN = Pattern(
@@ -12,7 +12,8 @@ PATTERN = Pattern(
 )
 
 
-@special_function(PATTERN, "sinc", "special_sinc")
+@PATTERN.rewrites("sinc special_sinc")
+@in_float64
 def sinc(x: Tensor, dtype: torch.dtype) -> Tensor:
     angle, sine = rounded_sine_of_pi_times(x, dtype)
     return torch.where(x == 0, 1, sine / angle)

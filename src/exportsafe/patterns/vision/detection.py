@@ -1,22 +1,21 @@
 """torchvision's operators, known by name. Each joins the pattern for the same fault in plain torch."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 import torch
 
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.order.sort_order import PATTERN as SORT_ORDER
 from exportsafe.patterns.resize._shared import sampling
-from exportsafe.patterns.resize._shared.axes import greatest, pick, steps, widened
+from exportsafe.patterns.resize._shared.axes import greatest, pick
 from exportsafe.patterns.resize._shared.windows import require, sliding
 from exportsafe.patterns.resize.adaptive_average_pool import PATTERN as AVERAGE_POOL
 from exportsafe.patterns.resize.adaptive_max_pool import PATTERN as MAX_POOL
 from exportsafe.patterns.resize.grid_sampling import PATTERN as SAMPLING
-from exportsafe.tracing import is_static, note, onnx_op, opset, target
+from exportsafe.rules import ExportError, decline, is_static, note, onnx_op, opset, target
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 
@@ -80,7 +79,7 @@ def _max_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: int
 def roi_align(x: torch.Tensor, rois: torch.Tensor, scale: Any, *settings: Any) -> Any:
     """ONNX takes the scale as an attribute, so a run-time one is applied to the boxes."""
     if is_static(scale):
-        return NotImplemented
+        return decline("the scale is fixed")
     scaled = torch.cat([rois[:, :1], rois[:, 1:] * scale], 1)
     return torch.ops.torchvision.roi_align(x, scaled, 1.0, *settings)
 
@@ -92,10 +91,8 @@ def roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, wid
     rows = _bins(top, bottom - top + 1, height, x.shape[2], y.dtype)
     columns = _bins(left, right - left + 1, width, x.shape[3], y.dtype)
     places, inside = _bin_pixels(rows, columns, x.shape[3])
-    values, lowest = (
-        _read(y, rois, steps(x.shape[1], x)[:, None, None], places),
-        torch.finfo(torch.float32).min,
-    )
+    values = _read(y, rois, steps(x.shape[1], x)[:, None, None], places)
+    lowest = torch.finfo(torch.float32).min
     values = torch.where(inside & (values > lowest), values, lowest)  # torchvision passes over NaN
     largest = values.amax(4)
     winner = places.expand(values.shape).gather(4, values.argmax(4, keepdim=True)).squeeze(4)
@@ -127,7 +124,7 @@ def ps_roi_align(
 ) -> Any:
     """Aligns every channel, then keeps each channel's own bin."""
     if not is_static(height, width):
-        return NotImplemented
+        return decline("the output size must be fixed")
     channels, bins, count = _channel_of_each_bin(x, height, width), height * width, rois.shape[0]
     settings: dict[str, Any] = {
         "output_height": height,
@@ -155,7 +152,7 @@ def deform_conv2d(
 ) -> Any:
     """For the opsets that have no DeformConv."""
     if opset() >= 19 and is_static(*rest):
-        return NotImplemented
+        return decline("one DeformConv says it")
     stride, padding, dilation, (groups, fields, use_mask) = rest[:2], rest[2:4], rest[4:6], rest[6:]
     rows, columns = sliding(x.shape[2:], weight.shape[2:], stride, padding, dilation)
     batch, kernel, size = x.shape[0], weight.shape[2:], offset.shape[2:]

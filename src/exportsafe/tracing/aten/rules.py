@@ -56,6 +56,11 @@ def decline(reason: str) -> Any:
     return NotImplemented
 
 
+def called_operator() -> Any:
+    """For a rule that serves several targets: the overload or the function that was called."""
+    return current().stack.rules[-1].target
+
+
 def operator_name() -> str:
-    """For a rule that serves several targets: the one that was called, such as "add" for aten.add.Tensor."""
-    return str(current().stack.rules[-1].target.__name__).partition(".")[0]
+    """The name of `called_operator()`, such as "add" for aten.add.Tensor."""
+    return str(called_operator().__name__).partition(".")[0]

@@ -1,14 +1,12 @@
 """Between a float and its IEEE 754 bits, by arithmetic in which no step rounds."""
 
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns._shared.operands import is_negative, widened, working_dtype
+from exportsafe.rules import onnx_op
 
 SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 
@@ -30,7 +28,7 @@ class _Format:
 
 def look_up(table: Tensor, index: Tensor) -> Tensor:
     flat = index.reshape(index.numel())
-    return tracing.onnx_op("GatherElements", table.to(index.device), flat, shape=flat.shape).view(index.shape)
+    return onnx_op("GatherElements", table.to(index.device), flat, shape=flat.shape).view(index.shape)
 
 
 def encode(x: Tensor) -> Tensor:
@@ -50,7 +48,7 @@ def decode(bits: Tensor, dtype: torch.dtype) -> Tensor:
     form = _Format(dtype)
     bits = bits.to(form.integer)
     magnitude = bits & ~form.sign
-    exponent = tracing.onnx_op("Div", magnitude, magnitude.new_full((), form.unit))
+    exponent = onnx_op("Div", magnitude, magnitude.new_full((), form.unit))
     mantissa = (bits & (form.unit - 1)).to(form.floating) / form.unit + (exponent > 0)
     is_nan = magnitude > (2 * form.bias + 1) * form.unit
     size = torch.where(is_nan, math.nan, mantissa * form.power(exponent))

@@ -1,7 +1,5 @@
 """Recognises a tensor that was computed from another by arithmetic with single numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -3,15 +3,14 @@
 ONNX Runtime's ScatterND races on repeated indices, and its ScatterElements does not.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch
 
-from exportsafe.patterns.indexing._shared.layout import flat, gather, is_single, steps, worth_tuning
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns.indexing._shared.layout import flat, gather, is_single, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import Selection, fitted
-from exportsafe.tracing import check, cond, onnx_op, onnx_outputs, target
+from exportsafe.rules import check, cond, onnx_op, onnx_outputs, target
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 _SPELLINGS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}

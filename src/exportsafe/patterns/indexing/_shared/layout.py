@@ -1,7 +1,5 @@
 """Shapes and origins of tensors, asked about without making a branch."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -9,8 +7,10 @@ from typing import Any
 
 import torch
 
-from exportsafe.tracing import check, known, onnx_op, produced_by, same_value, target
-from exportsafe.tracing.core.tensors import as_tensor, value_of
+from exportsafe.patterns._shared.axes import replaced, take
+from exportsafe.rules import ExportError, check, known, onnx_op, produced_by, same_value, target
+from exportsafe.tracing.aten.memory_order import order_of
+from exportsafe.tracing.core.tensors import Traced, as_tensor, memory_of, meta_of, value_of
 from exportsafe.tracing.core.trace import unwrap
 
 aten = torch.ops.aten
@@ -48,14 +48,6 @@ def flat(x: torch.Tensor) -> torch.Tensor:
 def along(vector: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
     """The vector, laid along one axis of a tensor of this rank."""
     return vector.reshape([vector.shape[0] if a == axis else 1 for a in range(rank)])
-
-
-def steps(count: Any, like: torch.Tensor) -> torch.Tensor:
-    return torch.arange(count, device=like.device)
-
-
-def replaced(shape: Sequence[Any], axis: int, *sizes: Any) -> list[Any]:
-    return [*shape[:axis], *sizes, *shape[axis + 1 :]]
 
 
 def origin(x: torch.Tensor) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
@@ -99,10 +91,20 @@ def with_layout(x: torch.Tensor, strides: Sequence[Any], offset: Any) -> torch.T
 
 
 def gather(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
-    """ONNX's Gather: the axis gives way to the index's axes. Negative entries count from the end."""
+    """`take`, by the quickest node."""
     shape = replaced(x.shape, dim, *index.shape)
     if x.is_complex() or not is_single(x.shape[dim + 1 :]) or not worth_tuning(math.prod(shape)):
-        return onnx_op("Gather", x, index, axis=dim, shape=shape)
+        return take(x, dim, index)
     # Gather copies single elements several times slower than GatherElements.
     spread = along(flat(index), dim, x.ndim).expand(replaced(x.shape, dim, index.numel()))
     return onnx_op("GatherElements", x, spread, axis=dim, shape=spread.shape).reshape(shape)
+
+
+def flat_memory(x: torch.Tensor) -> torch.Tensor:
+    """A flat view of all the memory that `x` is a view of."""
+    owner: torch.Tensor = Traced(memory_of(x))
+    owner = owner.permute(order_of(meta_of(owner)))
+    if not owner.is_contiguous() or owner.dtype != x.dtype:
+        cause = "as_strided() reads memory whose layout is not known"
+        raise ExportError(cause, "call clone() on the tensor first", "strided-view")
+    return flat(owner)

@@ -1,7 +1,5 @@
 """The elements that index tensors pick, and how to read and overwrite them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.indexing._shared.layout import (
     along,
     flat,
@@ -17,13 +16,11 @@ from exportsafe.patterns.indexing._shared.layout import (
     is_single,
     may_be_wide,
     origin,
-    replaced,
     require_shape,
-    steps,
     unexpanded,
     worth_tuning,
 )
-from exportsafe.tracing import broadcast, check, cond, constant_value, is_static, known, onnx_op
+from exportsafe.rules import broadcast, check, cond, constant_value, is_static, known, onnx_op
 
 aten = torch.ops.aten
 MASKS = (torch.bool, torch.uint8)

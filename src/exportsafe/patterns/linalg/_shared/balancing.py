@@ -1,16 +1,14 @@
 """LAPACK's gebal: a similar matrix whose eigenvalues are found more exactly."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.elimination import swap
+from exportsafe.rules import for_loop
 
 _MOST_SWEEPS = 200
 _WORTHWHILE = 0.95  # of the norms of a row and its column, which a scaling must get below
@@ -39,7 +37,7 @@ def _isolate(is_set: Tensor) -> tuple[Tensor, Tensor]:
 
     first = places.new_zeros(count, 1)
     start = places.expand(count, size), first, first + size - 1, torch.tensor(True)
-    order, low, high, _ = tracing.for_loop(size, step, start, lambda *state: state[-1])
+    order, low, high, _ = for_loop(size, step, start, lambda *state: state[-1])
     return order, (places >= low) & (places <= high)
 
 
@@ -60,7 +58,7 @@ def _scales(squares: Tensor) -> Tensor:
         )
 
     start = squares.new_ones(count, size, 1), torch.tensor(0)
-    return tracing.for_loop(_MOST_SWEEPS * size, step, start, lambda scales, calm: calm < size)[0]
+    return for_loop(_MOST_SWEEPS * size, step, start, lambda scales, calm: calm < size)[0]
 
 
 def balance(a: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,14 +4,12 @@ The batch is the last axis: a diagonal is [n, batch], the one beside it too (it 
 [n, n, batch] with a vector in each row. Matrices converge at their own pace, so each step has a mask.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
+from exportsafe.rules import onnx_op
 
 # LAPACK iterates like this up to here, and then divides and conquers.
 LARGEST = 25
@@ -33,32 +31,32 @@ def places(d: Tensor) -> Tensor:
 def shifted(x: Tensor, by: int) -> Tensor:
     """`x[i + by]` at each i, and zero past the ends."""
     pads = [-by, *[0] * (x.ndim - 1), by, *[0] * (x.ndim - 1)]
-    padded = tracing.onnx_op("Pad", x, [max(n, 0) for n in pads], shape=[x.shape[0] + abs(by), *x.shape[1:]])
-    return tracing.onnx_op("Slice", padded, [max(by, 0)], [x.shape[0] + max(by, 0)], shape=x.shape)
+    padded = onnx_op("Pad", x, [max(n, 0) for n in pads], shape=[x.shape[0] + abs(by), *x.shape[1:]])
+    return onnx_op("Slice", padded, [max(by, 0)], [x.shape[0] + max(by, 0)], shape=x.shape)
 
 
 def top(x: Tensor) -> Tensor:
     """The largest along the first axis."""
-    return tracing.onnx_op("ReduceMax", x, [0], shape=x.shape[1:], keepdims=0)
+    return onnx_op("ReduceMax", x, [0], shape=x.shape[1:], keepdims=0)
 
 
 def row(x: Tensor, index: Any) -> Tensor:
-    return tracing.onnx_op("Gather", x, index, shape=x.shape[1:])
+    return onnx_op("Gather", x, index, shape=x.shape[1:])
 
 
 def with_row(x: Tensor, index: Any, value: Tensor) -> Tensor:
-    return tracing.onnx_op("ScatterND", x, [index], value)
+    return onnx_op("ScatterND", x, [index], value)
 
 
 def each(x: Tensor, index: Tensor) -> Tensor:
     """`x[index[b], b]`. Negative places are read only for matrices that are masked out."""
     index = index.clamp(min=0).unsqueeze(0)
-    return tracing.onnx_op("GatherElements", x, index, shape=index.shape).squeeze(0)
+    return onnx_op("GatherElements", x, index, shape=index.shape).squeeze(0)
 
 
 def permuted(x: Tensor, order: Tensor) -> Tensor:
     order = order.clamp(min=0)
-    return tracing.onnx_op("GatherElements", x, order if x.ndim == 2 else order.unsqueeze(1).expand(x.shape))
+    return onnx_op("GatherElements", x, order if x.ndim == 2 else order.unsqueeze(1).expand(x.shape))
 
 
 def identity(d: Tensor) -> Tensor:

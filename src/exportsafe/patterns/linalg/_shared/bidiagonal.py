@@ -1,14 +1,11 @@
 """Singular vectors by the steps of LAPACK's gebrd and bdsqr, which decide their signs."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
 import torch
 from torch import Tensor, where
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import bands, householder, stacks
 from exportsafe.patterns.linalg._shared.bands import (
     each,
@@ -20,6 +17,7 @@ from exportsafe.patterns.linalg._shared.bands import (
     with_row,
     with_sign,
 )
+from exportsafe.rules import assume, for_loop, known, onnx_op
 
 Band = tuple[Tensor, Tensor, Tensor, Tensor]  # the two diagonals, and the left and right bases
 
@@ -35,7 +33,7 @@ def _reduce(a: Tensor) -> tuple[Tensor, ...]:
         v, tau, _ = householder.reflector(stacks.line(a, 1, k).mT, torch.sym_min(k + 1, size - 1))
         return a - (a @ v) * (tau * v.mT), packed, taus, householder.reflect(v, tau, right)
 
-    return tracing.for_loop(size, step, (a, a, a.new_zeros(a.shape[0], size), stacks.identity(a, size, size)))
+    return for_loop(size, step, (a, a, a.new_zeros(a.shape[0], size), stacks.identity(a, size, size)))
 
 
 def _rotation(f: Tensor, g: Tensor, active: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -52,7 +50,7 @@ def _lower_to_upper(count: Any, d: Tensor, e: Tensor, left: Tensor) -> tuple[Ten
         d = with_row(with_row(d, i, radius), i + 1, cos * following)
         return d, with_row(e, i, sin * following), bands.rotated(left, i, cos, sin)
 
-    return tracing.for_loop(count, step, (d, e, left))
+    return for_loop(count, step, (d, e, left))
 
 
 def _lower_bounds(d: Tensor, e: Tensor) -> Tensor:
@@ -63,7 +61,7 @@ def _lower_bounds(d: Tensor, e: Tensor) -> Tensor:
         bound, off = row(bounds, i), row(beside, i)
         return (with_row(bounds, i + 1, row(sizes, i + 1) * where(off == 0, 1.0, bound / (bound + off))),)
 
-    return tracing.for_loop(d.shape[0] - 1, step, (sizes,))[0]
+    return for_loop(d.shape[0] - 1, step, (sizes,))[0]
 
 
 def _pair_values(f: Tensor, g: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,7 +98,7 @@ def _chase(band: Band, first: Tensor, last: Tensor, sweeps: Tensor, shift: Tenso
         return *kept, with_row(new_d, i, radius), radii, bands.rotated(left, i, cos, sin), right
 
     f, g = where(plain, head, (head - shift) * (1 + shift / head)), each(e, first)
-    state = tracing.for_loop(count, step, (f, g, head, g, torch.ones_like(f), d, e, left, right))
+    state = for_loop(count, step, (f, g, head, g, torch.ones_like(f), d, e, left, right))
     f, _, on, _, factor, new_d, radii, left, right = state
     here = places(d)
     inside = sweeps & (here >= first) & (here < last)
@@ -152,10 +150,10 @@ def _iterate(band: Band, eps: float) -> Band:
         band, swept = _sweep(_turned(state, first, last, upward), first, last, eps, tolerance)
         return where(swept, first, swept_from), upward, *deflated(_turned(band, first, last, upward))
 
-    if tracing.known(size <= 2):
+    if known(size <= 2):
         return deflated(band)
     start = (torch.full_like(floor, bands.LARGEST, dtype=torch.int64), floor < 0, *deflated(band))
-    return tracing.for_loop(6 * size * size, step, start, lambda *state: bands.has_block(state[3]))[2:]
+    return for_loop(6 * size * size, step, start, lambda *state: bands.has_block(state[3]))[2:]
 
 
 def _finish_pairs(band: Band, eps: float) -> tuple[Tensor, Tensor, Tensor]:
@@ -184,7 +182,7 @@ def _times(condition: Any, count: Any) -> Any:
     if isinstance(condition, bool):
         return count if condition else 0
     product = (torch.scalar_tensor(condition, dtype=torch.int64) * count).item()
-    tracing.assume(product >= 0)
+    assume(product >= 0)
     return product
 
 
@@ -208,7 +206,7 @@ def decompose(a: Tensor, transposed: Any, full: bool, dtype: torch.dtype) -> tup
         for own, other in ((left, right), (right, left))
     )
     width = rows if full else size
-    u = tracing.onnx_op("Pad", u.mT, [0, 0, 0, 0, rows - size, width - size], shape=[a.shape[0], rows, width])
+    u = onnx_op("Pad", u.mT, [0, 0, 0, 0, rows - size, width - size], shape=[a.shape[0], rows, width])
     if full:
         u = where(stacks.grid(u)[0] >= size, stacks.identity(u, rows, rows), u)
     u = householder.multiply(first_packed, first_taus, householder.multiply(packed, taus, u))

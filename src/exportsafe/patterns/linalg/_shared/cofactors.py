@@ -3,22 +3,20 @@
 They are for float32 entries, whose products float64 holds with digits and range to spare.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
+from exportsafe.rules import is_static, onnx_op
 
 Minor = tuple[tuple[int, ...], tuple[int, ...]]  # its rows and its columns
 _LARGEST = 4
 
 
 def suits(a: Tensor, dtype: torch.dtype) -> bool:
-    return dtype == torch.float32 and tracing.is_static(a.shape[1]) and 2 <= a.shape[1] <= _LARGEST
+    return dtype == torch.float32 and is_static(a.shape[1]) and 2 <= a.shape[1] <= _LARGEST
 
 
 def batch_last(a: Tensor) -> Tensor:
@@ -27,7 +25,7 @@ def batch_last(a: Tensor) -> Tensor:
 
 
 def _rows(table: Tensor, numbers: Sequence[int]) -> Tensor:
-    return tracing.onnx_op("Gather", table, list(numbers), shape=[len(numbers), table.shape[1]])
+    return onnx_op("Gather", table, list(numbers), shape=[len(numbers), table.shape[1]])
 
 
 def _without(items: Sequence[int], position: int) -> tuple[int, ...]:
@@ -75,7 +73,7 @@ def times(entries: Tensor, size: int, b: Tensor | None, dtype: torch.dtype) -> T
     if b is None:
         return entries.to(dtype).t().reshape(count, size, size)
     width = b.shape[2]
-    if not tracing.is_static(width) or not 0 < width <= _LARGEST:
+    if not is_static(width) or not 0 < width <= _LARGEST:
         return (times(entries, size, None, b.dtype) @ b).to(dtype)
     pairs, other = [(i, k) for i in range(size) for k in range(width)], batch_last(b)
     terms = [

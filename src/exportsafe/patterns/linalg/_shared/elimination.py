@@ -1,13 +1,10 @@
 """Gaussian elimination with partial pivoting, and substitution. Each is one Loop over the columns."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared.stacks import (
     diagonal,
     first_failure,
@@ -17,6 +14,7 @@ from exportsafe.patterns.linalg._shared.stacks import (
     size_of,
     take_rows,
 )
+from exportsafe.rules import for_loop, onnx_op
 
 
 def swap(rows: Tensor, k: Any, pivot: Tensor) -> Tensor:
@@ -30,7 +28,7 @@ def eliminate(a: Tensor, count: Any) -> tuple[Tensor, Tensor]:
 
     def step(k: Any, a: Tensor, pivots: Tensor) -> tuple[Tensor, Tensor]:
         sizes = torch.where(numbers >= k, size_of(line(a, 2, k).squeeze(2)), -1.0)
-        best = tracing.onnx_op("ArgMax", sizes, dtype=torch.int64, shape=[a.shape[0], 1], axis=1)
+        best = onnx_op("ArgMax", sizes, dtype=torch.int64, shape=[a.shape[0], 1], axis=1)
         best = best.clamp(min=k)  # among NaNs, ArgMax may choose any row
         a = take_rows(a, swap(numbers, k, best))
         row, column, below = line(a, 1, k), line(a, 2, k), rows > k
@@ -39,7 +37,7 @@ def eliminate(a: Tensor, count: Any) -> tuple[Tensor, Tensor]:
         a = a - torch.where(below, column, 0.0) * torch.where(columns > k, row, 0.0)
         return torch.where(columns == k, column, a), torch.where(steps == k, best, pivots)
 
-    factors, pivots = tracing.for_loop(count, step, (a, steps.expand(a.shape[0], count)))
+    factors, pivots = for_loop(count, step, (a, steps.expand(a.shape[0], count)))
     return factors, pivots
 
 
@@ -52,9 +50,9 @@ def row_order(pivots: Tensor, size: Any) -> Tensor:
     rows = torch.arange(size, device=pivots.device)
 
     def step(k: Any, order: Tensor) -> tuple[Tensor]:
-        return (tracing.onnx_op("GatherElements", order, swap(rows, k, line(pivots, 1, k)), axis=1),)
+        return (onnx_op("GatherElements", order, swap(rows, k, line(pivots, 1, k)), axis=1),)
 
-    return tracing.for_loop(pivots.shape[1], step, (rows.expand(pivots.shape[0], size),))[0]
+    return for_loop(pivots.shape[1], step, (rows.expand(pivots.shape[0], size),))[0]
 
 
 def substitute(a: Tensor, b: Tensor, upper: bool, unit: bool = False) -> Tensor:
@@ -69,7 +67,7 @@ def substitute(a: Tensor, b: Tensor, upper: bool, unit: bool = False) -> Tensor:
             x = torch.where(rows == k, solved, x)
         return (torch.where(rows < k if upper else rows > k, x - column * solved, x),)
 
-    return tracing.for_loop(size, step, (b,))[0]
+    return for_loop(size, step, (b,))[0]
 
 
 def solve(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,14 +1,12 @@
 """Householder reflections I - tau v v', with LAPACK's signs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared.stacks import grid, identity, line, scale_of, squared
+from exportsafe.rules import for_loop, known
 
 
 def reflector(column: Tensor, k: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -47,14 +45,14 @@ def hessenberg(a: Tensor) -> tuple[Tensor, Tensor]:
         v, tau, _ = reflector(line(a, 2, k), k + 1)
         return transform(v, tau, a), reflect_rows(v, tau, q)
 
-    h, q = tracing.for_loop(torch.sym_max(a.shape[1] - 1, 0), step, (a, identity(a, *a.shape[1:])))
+    h, q = for_loop(torch.sym_max(a.shape[1] - 1, 0), step, (a, identity(a, *a.shape[1:])))
     return torch.where(rows <= columns + 1, h, 0.0), q
 
 
 def factor(a: Tensor, count: Any = None) -> tuple[Tensor, Tensor]:
     """R with the reflectors below it, and their tau (geqrf), for all columns or the first `count`."""
     count = torch.sym_min(*a.shape[1:]) if count is None else count
-    if tracing.known(count == 0):
+    if known(count == 0):
         return a, a.new_zeros(a.shape[0], 0)
     (rows, columns), steps = grid(a), torch.arange(count, device=a.device)
 
@@ -65,7 +63,7 @@ def factor(a: Tensor, count: Any = None) -> tuple[Tensor, Tensor]:
         a = a - v * torch.where(columns > k, tau.conj() * (v.mH @ a), 0.0)
         return torch.where(columns == k, column, a), torch.where(steps == k, tau.squeeze(2), taus)
 
-    packed, taus = tracing.for_loop(count, step, (a, a.new_zeros(a.shape[0], count)))
+    packed, taus = for_loop(count, step, (a, a.new_zeros(a.shape[0], count)))
     return packed, taus
 
 
@@ -79,4 +77,4 @@ def multiply(packed: Tensor, taus: Tensor, x: Tensor, transpose: bool = False) -
         v = torch.where(rows > k, line(packed, 2, k), (rows == k).double())
         return (reflect(v, line(taus, 1, k).unsqueeze(2), x),)
 
-    return x if tracing.known(count == 0) else tracing.for_loop(count, step, (x,))[0]
+    return x if known(count == 0) else for_loop(count, step, (x,))[0]

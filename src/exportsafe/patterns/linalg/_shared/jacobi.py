@@ -1,15 +1,13 @@
 """One-sided Jacobi: rotates pairs of rows until all rows are orthogonal. Each step treats n / 2 pairs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import stacks
 from exportsafe.patterns.linalg._shared.stacks import part
+from exportsafe.rules import for_loop, onnx_op
 
 _MOST_SWEEPS = 60
 _NEGLIGIBLE = 1e-40  # a row's squared length, where the largest entry is 1
@@ -34,7 +32,7 @@ def orthogonalize(a: Tensor, dtype: torch.dtype, tracks: bool = True) -> tuple[T
     tracked = size if tracks else 0
     x = torch.cat([a / scale, stacks.identity(a, size, tracked)], 2)
     width = x.shape[2]
-    x = tracing.onnx_op("Pad", x, [0, 0, 0, 0, 2 * half - size, 0], shape=[count, 2 * half, width])
+    x = onnx_op("Pad", x, [0, 0, 0, 0, 2 * half - size, 0], shape=[count, 2 * half, width])
     source, rounds = _next_round(half, a.device), 2 * half - 1
     tolerance = 1e-13 if dtype == torch.float32 else 2e-15
 
@@ -52,12 +50,12 @@ def orthogonalize(a: Tensor, dtype: torch.dtype, tracks: bool = True) -> tuple[T
         cos = (tangent * tangent + 1).rsqrt()
         sin = cos * tangent
         x = torch.cat([cos * top - sin * bottom, sin * top + cos * bottom], 1)
-        moved = tracing.onnx_op("Gather", x, source, shape=[count, 2 * half, width], axis=1)
-        return moved, tracing.onnx_op("Gather", seats, source), torch.where(turns.any(), 0, calm + 1)
+        moved = onnx_op("Gather", x, source, shape=[count, 2 * half, width], axis=1)
+        return moved, onnx_op("Gather", seats, source), torch.where(turns.any(), 0, calm + 1)
 
     start = (x, torch.arange(2 * half, device=a.device), torch.tensor(0))
-    x, seats, _ = tracing.for_loop(_MOST_SWEEPS * rounds, step, start, lambda x, seats, calm: calm < rounds)
-    x = tracing.onnx_op("Gather", x, part(seats.argsort(), 0, 0, size), shape=[count, size, width], axis=1)
+    x, seats, _ = for_loop(_MOST_SWEEPS * rounds, step, start, lambda x, seats, calm: calm < rounds)
+    x = onnx_op("Gather", x, part(seats.argsort(), 0, 0, size), shape=[count, size, width], axis=1)
     w = part(x, 2, 0, length)
     values, order = dot(w, w).squeeze(2).sqrt().sort(dim=1, descending=True)
     x = stacks.take_rows(x, order)

@@ -1,15 +1,13 @@
 """The QR iteration on Hessenberg matrices, with the shifts and the test of convergence of LAPACK's lahqr."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import householder, stacks
 from exportsafe.patterns.linalg._shared.stacks import size_of
+from exportsafe.rules import check, for_loop
 
 _SWEEPS_PER_ROW = 60
 _PATIENCE = 10  # sweeps without progress, after which another shift is tried
@@ -89,7 +87,7 @@ def _sweep(h: Tensor, basis: Tensor, low: Tensor, high: Tensor, start: Tensor) -
         h = householder.transform(v, tau, h)
         return h, householder.reflect_rows(v, tau, basis), stacks.line(h, 2, k)
 
-    return tracing.for_loop((high.max() - first).item(), step, (h, basis, start))[:2]
+    return for_loop((high.max() - first).item(), step, (h, basis, start))[:2]
 
 
 def decompose(h: Tensor, basis: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -104,8 +102,8 @@ def decompose(h: Tensor, basis: Tensor, eps: float) -> tuple[Tensor, Tensor]:
     sweeps = torch.ones(h.shape[0], 1, 1, dtype=torch.int64, device=h.device)
     h = _deflated(h, sweeps, eps)
     start = h, basis, *_open_block(h), sweeps
-    h, basis, _, high, _ = tracing.for_loop(
+    h, basis, _, high, _ = for_loop(
         _SWEEPS_PER_ROW * h.shape[1], step, start, lambda h, basis, low, high, sweeps: (high > 0).any()
     )
-    tracing.check((high == 0).all(), "linalg.eig: the algorithm failed to converge")
+    check((high == 0).all(), "linalg.eig: the algorithm failed to converge")
     return h, basis

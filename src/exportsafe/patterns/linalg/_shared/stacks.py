@@ -1,7 +1,5 @@
 """The form that every algorithm here works on: float64 or complex128, shaped [batch, rows, columns]."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
+from exportsafe.rules import broadcast, check, cond, is_static, onnx_op
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
@@ -20,12 +18,12 @@ def widest(x: Tensor) -> Tensor:
 
 def stacked(x: Tensor, batch: Sequence[Any] | None = None, *, square: bool = False) -> Tensor:
     """The matrices of x as one stack, after broadcasting them to `batch`."""
-    tracing.check(x.dtype in _DTYPES, f"linear algebra does not support {x.dtype}")
-    tracing.check(x.ndim >= 2, "the input tensor must have at least 2 dimensions")
+    check(x.dtype in _DTYPES, f"linear algebra does not support {x.dtype}")
+    check(x.ndim >= 2, "the input tensor must have at least 2 dimensions")
     rows, columns = x.shape[-2:]
     if square:
-        tracing.check(rows == columns, "the input must be batches of square matrices")
-        rows = columns = rows if tracing.is_static(rows) else columns
+        check(rows == columns, "the input must be batches of square matrices")
+        rows = columns = rows if is_static(rows) else columns
     x = widest(x) if batch is None else widest(x).expand(*batch, -1, -1)
     return x.reshape(math.prod(x.shape[:-2]), rows, columns)
 
@@ -42,13 +40,13 @@ def like(x: Tensor, source: Tensor) -> Tensor:
 
 def common_batch(*matrices: Tensor) -> list[Any]:
     batches = [torch.zeros(x.shape[:-2], dtype=torch.bool) for x in matrices]
-    return list(tracing.broadcast(*batches)[0].shape)
+    return list(broadcast(*batches)[0].shape)
 
 
 def right_hand_side(b: Tensor, batch: Sequence[Any], a: Tensor, left: bool = True) -> Tensor:
     """B of AX = B as a stack, or the transposed B of XA = B."""
     b = stacked(b, batch) if left else stacked(b, batch).mT
-    tracing.check(b.shape[1] == a.shape[1], "the shapes of A and B are incompatible")
+    check(b.shape[1] == a.shape[1], "the shapes of A and B are incompatible")
     return b.reshape(*a.shape[:2], b.shape[2])
 
 
@@ -62,7 +60,7 @@ def is_vector(a: Tensor, b: Tensor) -> bool:
 def upright(a: Tensor) -> Tensor:
     """The matrices, transposed if they have more columns than rows."""
     count, rows, columns = a.shape
-    chosen = tracing.cond(rows < columns, lambda: a.mT, lambda: a)
+    chosen = cond(rows < columns, lambda: a.mT, lambda: a)
     return chosen.reshape(count, torch.sym_max(rows, columns), torch.sym_min(rows, columns))
 
 
@@ -79,20 +77,20 @@ def identity(a: Tensor, rows: Any, columns: Any) -> Tensor:
 def line(a: Tensor, axis: int, index: Any) -> Tensor:
     """One row (axis 1) or column (axis 2) of each matrix, with the axis kept."""
     shape = [*a.shape[:axis], 1, *a.shape[axis + 1 :]]
-    return tracing.onnx_op("Gather", a, [index], shape=shape, axis=axis)
+    return onnx_op("Gather", a, [index], shape=shape, axis=axis)
 
 
 def part(a: Tensor, axis: int, start: Any, length: Any) -> Tensor:
     """`narrow` for bounds that are valid by construction."""
     shape = [*a.shape[:axis], length, *a.shape[axis + 1 :]]
-    return tracing.onnx_op("Slice", a, [start], [start + length], [axis], shape=shape)
+    return onnx_op("Slice", a, [start], [start + length], [axis], shape=shape)
 
 
 def take_rows(a: Tensor, order: Tensor) -> Tensor:
     """Row `order[b, i]` of matrix b, copied whole."""
     count, rows, columns = a.shape
     places = order + torch.arange(count, device=a.device).unsqueeze(1) * rows
-    return tracing.onnx_op("Gather", a.reshape(count * rows, columns), places, shape=[*order.shape, columns])
+    return onnx_op("Gather", a.reshape(count * rows, columns), places, shape=[*order.shape, columns])
 
 
 def diagonal(a: Tensor) -> Tensor:
@@ -104,7 +102,7 @@ def diagonal(a: Tensor) -> Tensor:
 def triangle(a: Tensor, upper: bool) -> Tensor:
     if a.is_complex():
         return a.triu() if upper else a.tril()
-    return tracing.onnx_op("Trilu", a, upper=int(upper))
+    return onnx_op("Trilu", a, upper=int(upper))
 
 
 def mirrored(a: Tensor, upper: bool) -> Tensor:
@@ -127,7 +125,7 @@ def squared(x: Tensor) -> Tensor:
 def largest(x: Tensor, *axes: int) -> Tensor:
     """The largest of non-negative values, with the axes kept. It is 0 where there are none."""
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return tracing.onnx_op("ReduceMax", x, list(axes), shape=shape).clamp(min=0)
+    return onnx_op("ReduceMax", x, list(axes), shape=shape).clamp(min=0)
 
 
 def scale_of(x: Tensor, *axes: int) -> Tensor:
@@ -139,10 +137,8 @@ def scale_of(x: Tensor, *axes: int) -> Tensor:
 def first_failure(failed: Tensor) -> Tensor:
     """LAPACK's `info`: the position, from 1, of the first true value in each row, or 0."""
     padded = torch.cat([failed.new_zeros(failed.shape[0], 1), failed], 1).int()
-    return tracing.onnx_op(
-        "ArgMax", padded, shape=failed.shape[:1], dtype=torch.int64, axis=1, keepdims=0
-    ).int()
+    return onnx_op("ArgMax", padded, shape=failed.shape[:1], dtype=torch.int64, axis=1, keepdims=0).int()
 
 
 def check_info(info: Tensor, message: str) -> None:
-    tracing.check((info == 0).all(), message)
+    check((info == 0).all(), message)

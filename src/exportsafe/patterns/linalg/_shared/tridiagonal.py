@@ -1,13 +1,10 @@
 """Eigenvectors by the steps of LAPACK's sytrd and steqr, which decide their signs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor, where
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import bands, householder, stacks
 from exportsafe.patterns.linalg._shared.bands import (
     each,
@@ -19,6 +16,7 @@ from exportsafe.patterns.linalg._shared.bands import (
     with_row,
     with_sign,
 )
+from exportsafe.rules import for_loop, known
 
 
 def _reduce(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,9 +28,7 @@ def _reduce(a: Tensor) -> tuple[Tensor, Tensor]:
             v, tau, basis
         )
 
-    band, basis = tracing.for_loop(
-        torch.sym_max(a.shape[1] - 2, 0), step, (a, stacks.identity(a, *a.shape[1:]))
-    )
+    band, basis = for_loop(torch.sym_max(a.shape[1] - 2, 0), step, (a, stacks.identity(a, *a.shape[1:])))
     return band, basis
 
 
@@ -75,9 +71,7 @@ def _sweep(d: Tensor, e: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]
         return where(active, cos * r - b, g), where(active, sin, 1.0), cos, p, new_d, radii, basis
 
     one = torch.ones_like(g)
-    g, _, _, p, new_d, radii, basis = tracing.for_loop(
-        count, step, (g, one, one, torch.zeros_like(g), d, e, basis)
-    )
+    g, _, _, p, new_d, radii, basis = for_loop(count, step, (g, one, one, torch.zeros_like(g), d, e, basis))
     here = places(d)
     inside = (here >= first) & (here < last)
     e = where(inside, where(here == last - 1, g, shifted(radii, 1)), e)
@@ -122,8 +116,8 @@ def eigenpairs(a: Tensor, upper: bool, dtype: torch.dtype) -> tuple[Tensor, Tens
 
     ends = e == 0
     state: Any = (d, e, bands.identity(d))
-    if not tracing.known(size <= 2):
-        state = turn(*tracing.for_loop(30 * size, iterate, turn(*state), lambda d, e, _: bands.has_block(e)))
+    if not known(size <= 2):
+        state = turn(*for_loop(30 * size, iterate, turn(*state), lambda d, e, _: bands.has_block(e)))
     d, basis = _finish_pairs(*state)
     values, rising = d.t().sort(dim=1, stable=True)
     return values * scale.squeeze(2), stacks.take_rows(basis.permute(2, 0, 1), rising) @ reduction

@@ -1,13 +1,11 @@
 """Binary search that probes the places that torch probes, so it agrees on NaN and unsorted tables too."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
 from exportsafe.patterns.order._shared.ranking import pick
+from exportsafe.rules import is_static, known, onnx_op, while_loop
 
 _LARGEST_TREE = 2**16
 
@@ -15,12 +13,12 @@ _LARGEST_TREE = 2**16
 def bisect(table: Tensor, values: Tensor, right: bool) -> Tensor:
     """Where each value belongs along the table's last axis. Both have one dtype."""
     size = table.shape[-1]
-    if tracing.known(size == 0):
+    if known(size == 0):
         return torch.zeros_like(values, dtype=torch.int64)
     sought = values.reshape(values.numel()) if table.ndim == 1 else values
     # The tree's probes are stored in the file, which only many values repay.
-    few = size if tracing.known(values.numel() * 8 < size) else 0
-    unrolled = tracing.is_static(size) and size <= _LARGEST_TREE and few < 256
+    few = size if known(values.numel() * 8 < size) else 0
+    unrolled = is_static(size) and size <= _LARGEST_TREE and few < 256
     return (_descend if unrolled else _halve)(table, sought, right).view(values.shape)
 
 
@@ -35,7 +33,7 @@ def _descend(table: Tensor, values: Tensor, right: bool) -> Tensor:
     node = None
     for _ in range(size.bit_length()):
         middle = (start + end) // 2
-        probes = tracing.onnx_op(
+        probes = onnx_op(
             "Gather",
             table,
             torch.tensor(np.minimum(middle, size - 1).tolist(), dtype=torch.int32),
@@ -55,11 +53,11 @@ def _halve(table: Tensor, values: Tensor, right: bool) -> Tensor:
     padded = torch.cat([table, table.new_zeros(*table.shape[:-1], 1)], -1)  # a finished search may probe here
 
     def step(span: Tensor, start: Tensor, end: Tensor) -> tuple[Tensor, ...]:
-        middle = tracing.onnx_op("Div", start + end, 2)
+        middle = onnx_op("Div", start + end, 2)
         left = _goes_left(pick(padded, table.ndim - 1, middle), values, right)
         start = torch.where(left, start, torch.minimum(middle + 1, end))
-        return tracing.onnx_op("Div", span, 2), start, torch.where(left, middle, end)
+        return onnx_op("Div", span, 2), start, torch.where(left, middle, end)
 
     start = torch.zeros_like(values, dtype=torch.int64)
     span = torch.scalar_tensor(size, dtype=torch.int64)
-    return tracing.while_loop(lambda span, *_: span > 0, step, (span, start, start + size))[1]
+    return while_loop(lambda span, *_: span > 0, step, (span, start, start + size))[1]

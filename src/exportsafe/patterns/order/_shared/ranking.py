@@ -1,15 +1,13 @@
 """The order that torch sorts by, and the small steps that this family shares."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe import tracing
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import replaced
+from exportsafe.rules import cond, known, onnx_op, onnx_outputs, target, wrap_dim
 
 _FEW = 4096  # below this many values, a branch costs more than it saves
 
@@ -19,10 +17,6 @@ def along(x: Tensor, dim: int) -> tuple[Tensor, int]:
     return (x if x.ndim else x.unsqueeze(0)), wrap_dim(dim, x.ndim)
 
 
-def resized(x: Tensor, dim: int, size: Any) -> list[Any]:
-    return [*x.shape[:dim], size, *x.shape[dim + 1 :]]
-
-
 def positions(x: Tensor, dim: int) -> Tensor:
     """0, 1, 2, ... along `dim`, shaped to broadcast against x."""
     return torch.arange(x.shape[dim], device=x.device).view(x.shape[dim], *[1] * (x.ndim - dim - 1))
@@ -30,24 +24,24 @@ def positions(x: Tensor, dim: int) -> Tensor:
 
 def pick(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`x.gather(dim, index)` for an index that is valid by construction, and may be int32."""
-    return tracing.onnx_op("GatherElements", x, index, shape=index.shape, axis=dim)
+    return onnx_op("GatherElements", x, index, shape=index.shape, axis=dim)
 
 
 def tally(total: Tensor, dim: int, index: Tensor, amounts: Tensor) -> Tensor:
-    return tracing.onnx_op("ScatterElements", total, index, amounts, axis=dim, reduction="add")
+    return onnx_op("ScatterElements", total, index, amounts, axis=dim, reduction="add")
 
 
 def unless_nan(x: Tensor, quick: Callable[[], Any], careful: Callable[[], Any]) -> Any:
     """`careful()`, but a large tensor without NaN takes the way `quick()` on the CPU."""
-    if tracing.target() != "cpu" or tracing.known(x.numel() <= _FEW):
+    if target() != "cpu" or known(x.numel() <= _FEW):
         return careful()
-    return tracing.cond(tracing.onnx_op("ReduceSum", x, shape=[], keepdims=0).isnan(), careful, quick)
+    return cond(onnx_op("ReduceSum", x, shape=[], keepdims=0).isnan(), careful, quick)
 
 
 def _top_indices(keys: Tensor, k: Any, dim: int, largest: bool) -> Tensor:
-    shape = resized(keys, dim, k)
+    shape = replaced(keys.shape, dim, k)
     outputs = [(keys.dtype, shape), (torch.int64, shape)]
-    return tracing.onnx_outputs("TopK", keys, [k], outputs=outputs, axis=dim, largest=int(largest))[1]
+    return onnx_outputs("TopK", keys, [k], outputs=outputs, axis=dim, largest=int(largest))[1]
 
 
 def ranking(x: Tensor, dim: int, descending: bool = False, k: Any = None) -> Tensor:

@@ -9,10 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.tracing import is_static, onnx_op, target
-from exportsafe.tracing.aten.weights import rearranged
-from exportsafe.tracing.core.tensors import known_data, value_of
-from exportsafe.tracing.core.trace import current
+from exportsafe.rules import is_static, known_data, onnx_op, rearranged, recall, remember, target
 from exportsafe.tracing.functions.quantized import quantization
 
 BYTES = (torch.uint8, torch.int8)
@@ -113,13 +110,13 @@ def dequantize(levels: Tensor, grid: Grid) -> Tensor:
     scale, zero_point, axis = _parameters(grid, levels.ndim)
     values = onnx_op("DequantizeLinear", levels, scale, zero_point, dtype=torch.float32, **axis)
     if known_data(scale) is not None:
-        current().remember(("dequantized", value_of(values).id), True)
+        remember("dequantized", values, result=True)
     return values
 
 
 def is_dequantized(x: Tensor) -> bool:
     """Whether a DequantizeLinear with a fixed scale gave it its value."""
-    return ("dequantized", value_of(x).id) in current().memo
+    return bool(recall("dequantized", x))
 
 
 def snap(x: Tensor, grid: Grid) -> Tensor:

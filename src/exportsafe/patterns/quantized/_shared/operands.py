@@ -1,6 +1,4 @@
-"""Quantized tensors as rules take and return them, and the registration of such rules."""
-
-from __future__ import annotations
+"""Quantized tensors as rules take and return them."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -10,16 +8,17 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.axes import each_rank
 from exportsafe.patterns.quantized._shared.grids import (
     Grid,
     dequantize,
     is_dequantized,
     make_grid,
+    quantize,
     snap,
     without_overflow,
 )
-from exportsafe.rules import Pattern
+from exportsafe.rules import ExportError, called_operator
 from exportsafe.tracing.core.tensors import as_tensor, cell_of, value_of
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.mode import function_mode
@@ -37,40 +36,47 @@ Function = Callable[..., Any]
 LEVEL_DTYPES = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 QUANTIZED_DTYPES = {levels: dtype for dtype, levels in LEVEL_DTYPES.items()}
 IN_FLOAT = "dequantize() the tensor before this line, and quantize the result again if needed"
-# The functions that have a rule of their own for quantized arguments.
-OWN_RULES: set[Any] = set()
 
 
 def refuse(cause: str, cure: str, pattern: str = "quantized-tensor") -> NoReturn:
     raise ExportError(cause, cure, pattern, current().location())
 
 
-def operator(pattern: Pattern, names: str, named: bool = False) -> Callable[[Function], Function]:
-    """Registers a rule for every spelling of the operators, such as "quantized::add".
+def spellings(names: str) -> list[Any]:
+    """Every function and overload that stands for the operators, such as "conv{}d aten::dequantize".
 
-    The rule gets all arguments by position; with `named`, it first gets the operator's name. It sees
-    the call before the dispatcher does, which would fold constants into tensors that no graph can hold.
+    A name without a library is of `quantized`. A rule intercepts these to see the call before the
+    dispatcher does, which would fold constants into tensors that no graph can hold.
     """
-
-    def register(function: Function) -> Function:
-        for qualified in names.split():
-            namespace, _, name = qualified.partition("::")
-            packet = getattr(getattr(torch.ops, namespace), name, None)
-            if packet is None:
-                continue
-            overloads = [getattr(packet, overload) for overload in packet.overloads()]
-            spellings = {packet, *overloads}
-            if namespace == "aten":
-                spellings |= {getattr(owner, name) for owner in (torch, Tensor) if hasattr(owner, name)}
-            OWN_RULES.update(spellings)
-            bound = functools.partial(function, name) if named else function
-            pattern.intercepts(*spellings)(functools.partial(_run, bound, overloads))
-        return function
-
-    return register
+    found = []
+    for qualified in each_rank(names):
+        library, _, name = qualified.rpartition("::")
+        if (packet := getattr(getattr(torch.ops, library or "quantized"), name, None)) is not None:
+            found += [packet, *_overloads(packet)]
+        if library == "aten":
+            found += [getattr(owner, name) for owner in (torch, Tensor) if hasattr(owner, name)]
+    return found
 
 
-def _run(function: Function, overloads: list[Any], /, *args: Any, **kwargs: Any) -> Any:
+def _overloads(function: Any) -> list[Any]:
+    packet = getattr(function, "overloadpacket", function)
+    if not isinstance(packet, dispatch.OpOverloadPacket):
+        packet = getattr(torch.ops.aten, function.__name__)
+    return [getattr(packet, name) for name in packet.overloads()]
+
+
+def on_floats(rule: Function) -> Function:
+    """Gives a rule all arguments by position, and quantized tensors as the floats that they stand for."""
+    return functools.partial(_run, rule)
+
+
+def has_own_rule(function: Any) -> bool:
+    rules = current().settings.rules.functions.get(function, ())
+    return any(getattr(rule.function, "func", None) is _run for rule in rules)
+
+
+def _run(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    overloads = _overloads(called_operator())
     for overload in overloads:
         parameters = dispatch.schema(overload).arguments
         rest = {parameter.name: parameter for parameter in parameters[len(args) :]}
@@ -176,6 +182,10 @@ def operand(x: Tensor) -> Tensor:
     x = traced(x)
     grid = grid_of(x)
     return as_tensor(value_of(x)) if is_dequantized(x) else snap(x, grid)
+
+
+def levels_of(x: Tensor) -> Tensor:
+    return stored_levels(x)[0].clone() if is_quantized_weight(x) else quantize(x, grid_of(x))
 
 
 def result_grid(x: Tensor, scale: Any, zero_point: Any) -> Grid:

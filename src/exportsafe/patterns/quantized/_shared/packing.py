@@ -1,7 +1,5 @@
 """The weights that a quantized layer keeps packed for one of torch's engines."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +8,7 @@ from torch import Tensor
 
 from exportsafe.patterns.quantized._shared.grids import Grid, quantize, without_overflow
 from exportsafe.patterns.quantized._shared.operands import grid_of, named, once_for, stored_levels
-from exportsafe.tracing.functions.quantized import is_quantized_weight
+from exportsafe.tracing.functions.quantized import is_quantized, is_quantized_weight
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,10 @@ class Layer:
     dilation: Any = ()
     groups: int = 1
     output_padding: Any = ()
+
+    @property
+    def is_quantized(self) -> bool:
+        return is_quantized(self.weight)
 
     def levels(self) -> tuple[Tensor, Grid]:
         if is_quantized_weight(self.weight):

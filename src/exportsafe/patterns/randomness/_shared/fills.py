@@ -1,7 +1,5 @@
 """torch's in-place samplers, such as `uniform_`, on a seeded stream: the same numbers in the same order."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -11,9 +9,8 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch
-from exportsafe.errors import ExportError
 from exportsafe.patterns.randomness._shared.streams import PATTERN, Source
-from exportsafe.tracing import assume, check, cond, for_loop, is_static
+from exportsafe.rules import ExportError, assume, check, cond, for_loop, is_static
 from exportsafe.tracing.aten import memory_order
 from exportsafe.tracing.core.tensors import meta_of
 
@@ -154,10 +151,8 @@ def fill(
         drawn = source.draw_now(lambda generator: getattr(blank, method)(*parameters, generator=generator))
         if drawn is not None:
             return drawn
-    order, axes = (
-        list(memory_order.order_of(meta_of(like))),
-        list(range(like.ndim)),
-    )  # torch fills memory in order
+    order = list(memory_order.order_of(meta_of(like)))  # torch fills memory in order
+    axes = list(range(like.ndim))
     if method == "normal_" and (order != axes or (in_place and not like.is_contiguous())):
         refuse("a tensor of run-time size that is not contiguous", "use torch.randn(x.shape)")
     numbers = _flat(source, method, math.prod(like.shape), dtype, parameters).to(dtype)

@@ -1,7 +1,5 @@
 """Exact samplers in float64, built on uniform and normal draws."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +7,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.randomness._shared.streams import before_free_draw
-from exportsafe.tracing import onnx_op, while_loop
+from exportsafe.rules import onnx_op, while_loop
 
 
 def _draw(op_type: str, shape: Sequence[Any], dtype: torch.dtype) -> Tensor:

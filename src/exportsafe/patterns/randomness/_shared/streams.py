@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from exportsafe.compat import dispatch, generators
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.operands import as_constant
 from exportsafe.patterns.randomness._shared import twister
+from exportsafe.rules import ExportError, known_data
 from exportsafe.tracing.core.journal import UNBOUND, Entry, Marker
-from exportsafe.tracing.core.tensors import as_tensor, known_data
 from exportsafe.tracing.core.trace import current
 
 PATTERN = "seeded-draws"
@@ -35,17 +35,13 @@ class Bookmark:
     passed: bool = False  # numbers were drawn since
 
 
-def constant(data: Tensor) -> Tensor:
-    return as_tensor(current().constant(data))
-
-
 def stream_of(generator: torch.Generator) -> Stream:
     """The present state of a real generator."""
     with dispatch.real_tensors():
         state = generators.read_state(generator)
         window = twister.moved(torch.tensor(state.words), state.used - 1)
         parts = window, torch.tensor(state.spare, dtype=torch.float64), torch.tensor(state.seed)
-    return Stream(*map(constant, parts))
+    return Stream(*map(as_constant, parts))
 
 
 def seeded(seed: Any) -> Stream:
@@ -110,7 +106,7 @@ class Source(Entry):
             data = draw(generator).contiguous()
         after = stream_of(generator)
         self.update(window=after.window, spare=after.spare)
-        return constant(data)
+        return as_constant(data)
 
 
 def before_free_draw() -> None:

@@ -3,16 +3,13 @@
 A window is 624 consecutive words of the recurrence: the one that was given out last, and the next 623.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.tracing import assume, for_loop, known
-from exportsafe.tracing.functions import lists
+from exportsafe.rules import assume, concatenate, for_loop, known
 
 WINDOW = 624
 _LAG = 397
@@ -54,7 +51,7 @@ def draw(window: Tensor, count: Any) -> tuple[Tensor, Tensor]:
     if known(count <= _STEP):
         new = _following(window)
     else:
-        new = lists.concatenate(for_loop(count // _STEP + 1, extend, [window, []])[1], 0, new_axis=False)
+        new = concatenate(for_loop(count // _STEP + 1, extend, [window, []])[1], 0, new_axis=False)
     words = torch.cat([window, new])
     assume(words.shape[0] >= count + WINDOW)
     return _tempered(words[torch.arange(count) + 1]), words[torch.arange(WINDOW) + count]
@@ -65,4 +62,4 @@ def first_window(seed: Tensor) -> Tensor:
         return ((word ^ _shifted(word, 30)) * 1812433253 + index + 1) & _WORD, [*words, word]
 
     words = for_loop(WINDOW, extend, [seed & _WORD, []])[1]
-    return moved(lists.concatenate(words, 0, new_axis=True).view(WINDOW), WINDOW - 1)
+    return moved(concatenate(words, 0, new_axis=True).view(WINDOW), WINDOW - 1)

@@ -1,17 +1,17 @@
 """Average pooling, adaptive or by a sliding window, at any size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from exportsafe.patterns._shared.axes import replaced, steps
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import filters
-from exportsafe.patterns.resize._shared.axes import greatest, number, quotient, resized, steps, widened
+from exportsafe.patterns.resize._shared.axes import greatest, number, quotient
 from exportsafe.patterns.resize._shared.windows import Window, gather_windows, padded, pool_node, sliding
-from exportsafe.tracing import is_static, known
+from exportsafe.rules import is_static, known
 
 
 def adaptive_windows(length: Any, size: Any, like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Any]:
@@ -92,7 +92,7 @@ def adaptive_average(x: torch.Tensor, sizes: Sequence[Any]) -> torch.Tensor:
         if known(size == x.shape[axis]):
             continue
         if known(size == 1):
-            y = y.mean(axis).reshape(resized(y, axis, 1))
+            y = y.mean(axis).reshape(replaced(y.shape, axis, 1))
         else:
             boxes[axis] = _box_filter(y, x.shape[axis], size)
     return filters.apply(y, boxes, grows=False).to(x.dtype)

@@ -1,31 +1,16 @@
 """Small steps along one axis that the family shares, spelled as the ONNX nodes that are fastest."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
 
-from exportsafe.tracing import assume, is_static, known, onnx_op
-
-
-def resized(x: torch.Tensor, axis: int, *sizes: Any) -> list[Any]:
-    """The shape of `x` with one axis replaced."""
-    return [*x.shape[:axis], *sizes, *x.shape[axis + 1 :]]
-
-
-def widened(x: torch.Tensor) -> torch.Tensor:
-    """`x` in the dtype in which torch's kernels accumulate it."""
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+from exportsafe.patterns._shared.axes import replaced, take
+from exportsafe.rules import assume, is_static, known, onnx_op
 
 
 def number(value: Any, dtype: torch.dtype, like: torch.Tensor) -> torch.Tensor:
     return torch.scalar_tensor(value, dtype=dtype, device=like.device)
-
-
-def steps(count: Any, like: torch.Tensor) -> torch.Tensor:
-    return torch.arange(count, device=like.device)
 
 
 def choose(condition: Any, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
@@ -42,11 +27,11 @@ def quotient(top: torch.Tensor, bottom: Any) -> torch.Tensor:
 
 def pick(x: torch.Tensor, axis: int, index: torch.Tensor) -> torch.Tensor:
     """Replaces an axis by the entries at `index`, which may have any rank."""
-    shape = resized(x, axis, *index.shape)
+    shape = replaced(x.shape, axis, *index.shape)
     if axis < x.ndim - 1 or axis == 0:
-        return onnx_op("Gather", x, index, axis=axis, shape=shape)
+        return take(x, axis, index)
     # Gather copies single elements several times more slowly than GatherElements.
-    index = index.reshape(index.numel()).int().expand(resized(x, axis, index.numel()))
+    index = index.reshape(index.numel()).int().expand(replaced(x.shape, axis, index.numel()))
     return onnx_op("GatherElements", x, index, axis=axis, shape=index.shape).reshape(shape)
 
 

@@ -1,7 +1,5 @@
 """Separable filters: along each axis, an output is a weighted sum of a few neighbouring inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,16 +7,9 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.resize._shared.axes import (
-    greatest,
-    is_finite,
-    is_small,
-    number,
-    pick,
-    resized,
-    steps,
-)
-from exportsafe.tracing import cond, is_static, known, onnx_op, target
+from exportsafe.patterns._shared.axes import replaced, steps
+from exportsafe.patterns.resize._shared.axes import greatest, is_finite, is_small, number, pick
+from exportsafe.rules import cond, is_static, known, onnx_op, target
 
 _LARGEST_BLOCK = 32  # outputs that share one matrix product
 _WIDEST_BLOCK = 24  # inputs that those outputs may advance over
@@ -126,7 +117,7 @@ def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.
         """The result is not yet in shape: a Reshape at the end of a branch would copy it."""
         y = x
         for axis in earlier:
-            y = step(y, axis, filters[axis]).reshape(resized(y, axis, filters[axis].size))
+            y = step(y, axis, filters[axis]).reshape(replaced(y.shape, axis, filters[axis].size))
         return step(y, last, filters[last])
 
     if target() != "cpu" or is_small(x, _FEW_ELEMENTS):
@@ -138,4 +129,4 @@ def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.
 
 
 def apply_to_finite(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
-    return _by_blocks(x, axis, taps).reshape(resized(x, axis, taps.size))
+    return _by_blocks(x, axis, taps).reshape(replaced(x.shape, axis, taps.size))

@@ -1,19 +1,19 @@
 """`F.interpolate` in every mode, with torch's output size and rounding. Sizes and scales may be symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import filters, kernels
 from exportsafe.patterns.resize._shared.averages import adaptive_average
-from exportsafe.patterns.resize._shared.axes import choose, number, pick, quotient, steps, widened
+from exportsafe.patterns.resize._shared.axes import choose, number, pick, quotient
 from exportsafe.patterns.resize._shared.kernels import Axis
 from exportsafe.patterns.resize._shared.windows import require
-from exportsafe.tracing import check, cond, is_static, known, onnx_op, target
+from exportsafe.rules import check, cond, is_static, known, onnx_op, target
 
 _KINDS = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _KINDS |= {"lanczos": "lanczos"}

@@ -1,13 +1,12 @@
 """Which inputs torch's interpolation reads along one axis, and with what weights, rounded as on its CPU."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from exportsafe.patterns.resize._shared.axes import choose, greatest, number, steps
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns.resize._shared.axes import choose, greatest, number
 from exportsafe.patterns.resize._shared.filters import Filter
 
 _RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}

@@ -1,15 +1,15 @@
 """Max pooling that keeps NaN and negative infinity."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
 import torch
 
-from exportsafe.patterns.resize._shared.axes import is_finite, is_small, quotient, steps, widened
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
+from exportsafe.patterns.resize._shared.axes import is_finite, is_small, quotient
 from exportsafe.patterns.resize._shared.windows import Window, largest, pool_attributes, pool_node
-from exportsafe.tracing import cond, onnx_op, onnx_outputs, produced_by, target
+from exportsafe.rules import cond, onnx_op, onnx_outputs, produced_by, target
 
 aten = torch.ops.aten
 _FEW_ELEMENTS = 4096  # below this, a test for NaN costs more than it can save

@@ -1,15 +1,14 @@
 """Cuts a batch into the patches that a convolution would see."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
 import torch
 
-from exportsafe.patterns.resize._shared.axes import pick, steps
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns.resize._shared.axes import pick
 from exportsafe.patterns.resize._shared.windows import Window, padded
-from exportsafe.tracing import known, onnx_op, target
+from exportsafe.rules import known, onnx_op, target
 
 _MOST_SLICES = 7
 

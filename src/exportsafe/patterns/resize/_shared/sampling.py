@@ -1,7 +1,5 @@
 """Reads a batch at fractional positions by gathering, where ONNX's GridSample cannot."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,10 +9,8 @@ import torch
 
 def read(x: torch.Tensor, pixels: Sequence[torch.Tensor]) -> torch.Tensor:
     """[batch, channel, point], from a whole-numbered [batch, point] for each axis. Outside, `x` is 0."""
-    index, inside = (
-        torch.zeros_like(pixels[0], dtype=torch.int64),
-        torch.ones_like(pixels[0], dtype=torch.bool),
-    )
+    index = torch.zeros_like(pixels[0], dtype=torch.int64)
+    inside = torch.ones_like(pixels[0], dtype=torch.bool)
     for length, pixel in zip(x.shape[2:], pixels, strict=True):
         inside = inside & (pixel >= 0) & (pixel < length)
         index = index * length + pixel.long()

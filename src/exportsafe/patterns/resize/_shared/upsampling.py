@@ -1,30 +1,28 @@
 """Reads the arguments of torch's many upsampling operators."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from exportsafe.patterns.resize._shared.interpolation import describe
-from exportsafe.patterns.resize._shared.kernels import Axis
-from exportsafe.rules import Pattern
+from exportsafe.patterns._shared.axes import spatial_rank
+from exportsafe.patterns.resize._shared.interpolation import describe, resample, stock_is_right
+from exportsafe.rules import called_operator, decline, operator_name
 
 
-def rewrite(pattern: Pattern, name: str, mode: str, rule: Callable[[Sequence[Axis], str], Any]) -> None:
-    """Gives both overloads of `aten::name` to `rule(axes, mode)`."""
+def overloads(*names: str) -> list[str]:
+    return [name + overload for name in names for overload in ("", ".vec")]
 
-    def split(rest: tuple[Any, ...]) -> tuple[bool, tuple[Any, ...]]:
-        return (False, rest) if mode.startswith("nearest") else (rest[0], rest[1:])
 
-    @pattern.rewrites(f"aten::{name}.vec")
-    def by_size_or_scale(x: torch.Tensor, sizes: Any, *rest: Any) -> Any:
-        align_corners, (scales,) = split(rest)
-        return rule(describe(x, sizes, scales, align_corners), mode)
-
-    @pattern.rewrites(f"aten::{name}")
-    def by_size_and_scale(x: torch.Tensor, sizes: Any, *rest: Any) -> Any:
-        align_corners, scales = split(rest)
+def upsample(x: Tensor, sizes: Any, *rest: Any) -> Any:
+    """The rule for any of them. The operator's name says the mode, as in "_upsample_nearest_exact2d"."""
+    kind, _, suffix = operator_name().partition("upsample_")[2].partition(f"{spatial_rank()}d")
+    mode, antialias = kind.replace("_", "-"), suffix == "_aa"
+    align_corners, scales = (False, rest) if mode.startswith("nearest") else (rest[0], rest[1:])
+    if str(called_operator()).endswith(".vec"):
+        (scales,) = scales
+    else:
         scales = tuple(scale if scale is not None and scale > 0 else None for scale in scales)
-        return rule(describe(x, sizes, scales, align_corners), mode)
+    axes = describe(x, sizes, scales, align_corners)
+    if not antialias and stock_is_right(axes, mode):
+        return decline("one Resize gives torch's result")
+    return resample(axes, mode, antialias)

@@ -1,7 +1,5 @@
 """Sliding windows whose size, stride and padding may be run-time numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +7,16 @@ from typing import Any
 
 import torch
 
-from exportsafe.patterns.resize._shared.axes import pick, steps
-from exportsafe.tracing import assume, check, is_static, known, onnx_op
+from exportsafe.patterns._shared.axes import each_rank, steps
+from exportsafe.patterns._shared.operands import as_number
+from exportsafe.patterns.resize._shared.axes import pick
+from exportsafe.rules import assume, check, is_static, known, onnx_op
 
 
 def numbers(value: Any, count: int) -> list[Any]:
     """An argument as a number for each axis. torch takes one number, or a list of one, for all of them."""
     values = list(value) if isinstance(value, (list, tuple)) else [value]
-    values = [item.item() if isinstance(item, torch.Tensor) else item for item in values]
+    values = [as_number(item) for item in values]
     if len(values) not in (1, count):
         raise RuntimeError(f"expected one number or {count}, but got {len(values)}")
     return values * count if len(values) == 1 else values
@@ -154,3 +154,8 @@ def largest(x: torch.Tensor, places: Mapping[int, torch.Tensor]) -> tuple[torch.
         tap = winning_tap(x, axis)
         x, index = x.gather(axis, tap).squeeze(axis), index.gather(axis, tap).squeeze(axis)
     return values, index
+
+
+def functions(templates: str) -> list[Any]:
+    """Those of torch.nn.functional with these names, in each rank."""
+    return [getattr(torch.nn.functional, name) for name in each_rank(templates)]

@@ -1,19 +1,24 @@
 """A stack of recurrent layers over a (time, batch, feature) tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from exportsafe.tracing import check, for_loop, known, onnx_op, onnx_outputs, produced_by
-from exportsafe.tracing.aten.weights import rearranged
-from exportsafe.tracing.functions import lists
+from exportsafe.rules import (
+    check,
+    concatenate,
+    for_loop,
+    known,
+    onnx_op,
+    onnx_outputs,
+    produced_by,
+    rearranged,
+)
 
-Tensor = torch.Tensor
 States = Sequence[Tensor]
 
 
@@ -53,6 +58,7 @@ LSTM = Kind("LSTM", (0, 3, 1, 2), _lstm_step)
 GRU = Kind("GRU", (1, 0, 2), _gru_step)
 TANH = Kind("RNN", (0,), lambda new, old, states: ((new + old).tanh(),), "Tanh")
 RELU = Kind("RNN", (0,), lambda new, old, states: ((new + old).relu(),), "Relu")
+KINDS = {"lstm": LSTM, "gru": GRU, "rnn_tanh": TANH, "rnn_relu": RELU}  # by the name of torch's operator
 
 
 def _in_onnx_order(kind: Kind, directions: Sequence[Sequence[Any]]) -> Tensor:
@@ -121,7 +127,7 @@ def _scan(kind: Kind, x: Tensor, states: States, w: Weights, valid: Tensor | Non
         return [*outputs, new[0]], *new
 
     outputs, *finals = for_loop(x.shape[0], body, ([], *states))
-    return lists.concatenate(outputs, 0, new_axis=True), finals
+    return concatenate(outputs, 0, new_axis=True), finals
 
 
 def _looped_layer(

@@ -4,8 +4,6 @@ Data is laid out as [planes, samples, columns]: one plane if real, two if comple
 signal. Tables are built from integers in the graph, so the file stays small; runtimes fold them at load.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,24 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.tracing import assume, cond, is_static, known, onnx_op, target
+from exportsafe.patterns._shared.axes import steps, take
+from exportsafe.rules import assume, cond, is_static, known, onnx_op, target
 
 LONGEST_DENSE = 512  # a longer transform is never one matrix
 _LONGEST_STAGE = 128
 _ROUNDED_ZERO = 1e-14
 
 
-def steps(count: Any, like: Tensor) -> Tensor:
-    return torch.arange(count, device=like.device)
-
-
 def modulo(x: Tensor, n: Any) -> Tensor:
     return onnx_op("Mod", x, n)
-
-
-def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    shape = [*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]]
-    return onnx_op("Gather", x, index, axis=axis, shape=shape)
 
 
 def resize(x: Tensor, axis: int, length: Any, before: Any = 0) -> Tensor:

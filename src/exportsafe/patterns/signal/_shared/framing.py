@@ -1,16 +1,15 @@
 """Cutting a signal into overlapping frames, and adding frames up again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.axes import steps, take
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.planes import join, split
-from exportsafe.tracing import assume, check, is_static, onnx_op
+from exportsafe.rules import assume, check, is_static, onnx_op
 
 _MOST_SLICES = 32
 
@@ -19,8 +18,6 @@ def number(argument: Any, default: Any = None) -> Any:
     """An argument that torch's parser would read out of a tensor."""
     if argument is None:
         return default
-    if isinstance(argument, Tensor):
-        return argument.item()
     return argument.item() if hasattr(argument, "dtype") else argument
 
 
@@ -47,7 +44,7 @@ def frames(signal: Tensor, n: Any, hop: Any, count: Any) -> Tensor:
         blocks = count + overlap - 1
         x = dft.resize(x, 1, blocks * hop)
         if not is_static(n, hop) or overlap > _MOST_SLICES:
-            return dft.take(x, 1, dft.steps(n, x)[:, None] + dft.steps(count, x) * hop)
+            return take(x, 1, steps(n, x)[:, None] + steps(count, x) * hop)
         x = x.reshape(batch, blocks, hop).transpose(1, 2)
         pieces = [x[:, : n - shift * hop, shift : shift + count] for shift in range(overlap)]
         return onnx_op("Concat", *pieces, axis=1, shape=[batch, n, count])

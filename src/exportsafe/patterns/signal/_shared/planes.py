@@ -1,19 +1,12 @@
-"""A complex tensor as its two real planes, and the way to register a rule for complex arguments."""
-
-from __future__ import annotations
+"""A complex tensor as its two real planes."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, onnx_op
-from exportsafe.tracing.aten.dispatch import involves_complex
-from exportsafe.tracing.core.tensors import as_tensor, value_of
-from exportsafe.tracing.core.trace import current
+from exportsafe.rules import onnx_op, recall, remember
 
 Planes = tuple[Tensor, Tensor]
 
@@ -26,25 +19,18 @@ def split(z: Any, dtype: torch.dtype | None = None) -> Planes:
     dtype = dtype or z.dtype.to_real()
     if not z.is_complex():
         return z.to(dtype), torch.zeros_like(z, dtype=dtype)
-
-    def separate() -> Any:
+    if (planes := recall("planes", z)) is None:
         # ONNX Runtime transposes much faster than it gathers single elements.
-        return [value_of(plane) for plane in torch.view_as_real(z).movedim(-1, 0).unbind()]
-
-    real, imag = current().once(("planes", value_of(z).id), separate)
-    return as_tensor(real).clone().to(dtype), as_tensor(imag).clone().to(dtype)
+        planes = remember("planes", z, result=torch.view_as_real(z).movedim(-1, 0).unbind())
+    return planes[0].clone().to(dtype), planes[1].clone().to(dtype)
 
 
 def join(real: Tensor, imag: Tensor) -> Tensor:
     """A complex tensor from planes of one shape. `split` gives them back, so a formula interleaves once."""
     stacked = onnx_op("Concat", real[None], imag[None], shape=[2, *real.shape], axis=0)
     z = from_pairs(stacked.movedim(0, -1))
-    current().remember(("planes", value_of(z).id), [value_of(real), value_of(imag)])
+    remember("planes", z, result=(real, imag))
     return z
-
-
-def join_broadcast(real: Tensor, imag: Tensor) -> Tensor:
-    return join(*broadcast(real, imag))
 
 
 def from_pairs(pairs: Tensor) -> Tensor:
@@ -56,7 +42,7 @@ def cast(z: Any, dtype: torch.dtype) -> Tensor:
     return z if isinstance(z, Tensor) and z.dtype == dtype else join(*split(z, dtype.to_real()))
 
 
-def common_dtype(*operands: Any) -> torch.dtype:
+def complex_dtype(*operands: Any) -> torch.dtype:
     """What torch promotes tensors and numbers to, of which at least one is complex."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     tiers = [[x.dtype for x in tensors if x.ndim], [x.dtype for x in tensors if not x.ndim]]
@@ -65,22 +51,3 @@ def common_dtype(*operands: Any) -> torch.dtype:
         if dtype.is_complex or dtype.is_floating_point:
             return dtype.to_complex()
     return torch.get_default_dtype().to_complex()
-
-
-def complex_rule(pattern: Pattern, *names: str) -> Callable[[Any], Any]:
-    """Decorates a rule for ATen operators, which runs first and only when something is complex."""
-
-    def register(function: Any) -> Any:
-        @functools.wraps(function)
-        def rule(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **kwargs) if involves_complex(args, kwargs) else NotImplemented
-
-        pattern.rewrites(*(f"aten::{name}" for name in names), priority=100, takes_complex=True)(rule)
-        return function
-
-    return register
-
-
-def operator(name: str) -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")

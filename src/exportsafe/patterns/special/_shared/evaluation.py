@@ -1,6 +1,4 @@
-"""What the special functions share: their fitted polynomials, exact sines, and the way to register one."""
-
-from __future__ import annotations
+"""What the special functions share: their fitted polynomials, exact sines, and their precision."""
 
 import functools
 import json
@@ -12,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.rules import Pattern
-from exportsafe.tracing import onnx_op
+from exportsafe.rules import onnx_op
 
 # Pi in three parts, of which the first two times an integer below 2**24 are exact.
 _PI_HIGH = math.floor(math.pi * 2**24) / 2**24
@@ -66,21 +63,15 @@ def result_dtype(*operands: Any) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
-def widened(x: Any, dtype: torch.dtype) -> Tensor:
-    """A tensor or number in float64, after torch's promotion to the dtype."""
-    return (x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype)).double()
+def promoted(x: Any, dtype: torch.dtype) -> Tensor:
+    return x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype)
 
 
-def special_function(pattern: Pattern, *names: str) -> Callable[[Any], Any]:
-    """Decorates `function(*operands in float64, dtype of the result)` as the rule for ATen operators."""
+def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A rule from `function(*operands in float64, dtype of the result)`."""
 
-    def register(function: Any) -> Any:
-        @functools.wraps(function)
-        def rule(*operands: Any) -> Tensor:
-            dtype = result_dtype(*operands)
-            return function(*(widened(x, dtype) for x in operands), dtype).to(dtype)
+    def rule(*operands: Any) -> Tensor:
+        dtype = result_dtype(*operands)
+        return function(*(promoted(x, dtype).double() for x in operands), dtype).to(dtype)
 
-        pattern.rewrites(*(f"aten::{name}" for name in names))(rule)
-        return function
-
-    return register
+    return rule

@@ -1,0 +1,1 @@
+"""Support for this family's rules. It registers nothing."""
