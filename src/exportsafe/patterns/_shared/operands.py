@@ -38,6 +38,11 @@ def as_dtype(operand: Any, dtype: torch.dtype) -> Tensor:
     return operand.to(dtype)
 
 
+def promoted(x: Any, dtype: torch.dtype) -> Tensor:
+    """Like `as_dtype`, but a number that the dtype cannot hold is an error."""
+    return x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype)
+
+
 def as_number(thing: Any) -> Any:
     """The number in a tensor, as torch's argument parser reads it; anything else as it is."""
     return thing.item() if isinstance(thing, Tensor) else thing

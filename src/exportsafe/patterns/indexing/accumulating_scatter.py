@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.indexing._shared import combining
 from exportsafe.patterns.indexing._shared.layout import flat
@@ -19,18 +20,14 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites("index_put _unsafe_index_put")
-def index_put(
-    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
-) -> torch.Tensor:
+def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     if not accumulate:
         return decline("it overwrites, and does not accumulate")
     return combining.accumulate(select(x, indices), values, "sum")
 
 
 @PATTERN.rewrites("index_add")
-def index_add(
-    x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, *, alpha: Any = 1
-) -> torch.Tensor:
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     if not (isinstance(alpha, (int, float)) and alpha == 1):
         source = source * source.new_full((), alpha)
     entries = [*[None] * wrap_dim(dim, x.ndim), flat(index)]
@@ -39,13 +36,13 @@ def index_add(
 
 @PATTERN.rewrites("index_reduce")
 def index_reduce(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int,
-    index: torch.Tensor,
-    source: torch.Tensor,
+    index: Tensor,
+    source: Tensor,
     reduce: str,
     *,
     include_self: bool = True,
-) -> torch.Tensor:
+) -> Tensor:
     picked = select_along(torch.atleast_1d(x), wrap_dim(dim, x.ndim), flat(index))
     return combining.accumulate(picked, source, reduce, include_self).reshape(x.shape)

@@ -3,6 +3,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.indexing._shared.layout import (
@@ -26,7 +27,7 @@ PATTERN = Pattern(
 )
 
 
-def _under_mask(x: torch.Tensor, axis: int, mask: torch.Tensor) -> torch.Tensor:
+def _under_mask(x: Tensor, axis: int, mask: Tensor) -> Tensor:
     require_mask(x, axis, mask)
     merged = x.reshape([*x.shape[:axis], mask.numel(), *x.shape[axis + mask.ndim :]])
     count = mask.nonzero().shape[0]  # so that all that this mask selects is known to be of one length
@@ -36,7 +37,7 @@ def _under_mask(x: torch.Tensor, axis: int, mask: torch.Tensor) -> torch.Tensor:
 
 
 @PATTERN.rewrites("index.Tensor _unsafe_index.Tensor")
-def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tensor:
+def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
     if not given:
         return x.clone()
@@ -51,18 +52,18 @@ def index(x: torch.Tensor, indices: Sequence[torch.Tensor | None]) -> torch.Tens
 
 
 @PATTERN.rewrites("masked_select")
-def masked_select(x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = broadcast(torch.atleast_1d(x), mask)
     return _under_mask(x, 0, mask)
 
 
 @PATTERN.rewrites("take")
-def take(x: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def take(x: Tensor, index: Tensor) -> Tensor:
     return gather(flat(x), 0, index)
 
 
 @PATTERN.rewrites("index_select")
-def index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     dim = wrap_dim(dim, x.ndim)
     elements = math.prod(replaced(x.shape, dim, index.numel()))
     if x.ndim == 0 or dim < x.ndim - 1 or not worth_tuning(elements):
@@ -70,16 +71,14 @@ def index_select(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor
     return gather(x, dim, flat(index))
 
 
-def _along_axis(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+def _along_axis(x: Tensor, dim: int, index: Tensor) -> Tensor:
     if worth_tuning(index.numel()) and (rows := select_rows(x, dim, index)) is not None:
         return read(rows)
     return onnx_op("GatherElements", x, expanded_here(index).long(), axis=dim, shape=index.shape)
 
 
 @PATTERN.rewrites("gather")
-def gather_elements(
-    x: torch.Tensor, dim: int, index: torch.Tensor, sparse_grad: bool = False
-) -> torch.Tensor:
+def gather_elements(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     if known(index.numel() == 0):  # torch lets an empty index have any rank
         return x.new_zeros(index.shape)
     if x.ndim != index.ndim or not x.ndim or not worth_tuning(index.numel()) or not is_expanded(index):
@@ -88,7 +87,7 @@ def gather_elements(
 
 
 @PATTERN.rewrites("take_along_dim")
-def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> torch.Tensor:
+def take_along_dim(x: Tensor, index: Tensor, dim: int | None) -> Tensor:
     if dim is None:
         return gather(flat(x), 0, flat(index))
     check(x.ndim == index.ndim, "take_along_dim() needs as many dimensions in the indices as in the input")
@@ -101,7 +100,7 @@ def take_along_dim(x: torch.Tensor, index: torch.Tensor, dim: int | None) -> tor
 
 
 @PATTERN.rewrites("combinations")
-def combinations(x: torch.Tensor, length: int, with_replacement: bool) -> torch.Tensor:
+def combinations(x: Tensor, length: int, with_replacement: bool) -> Tensor:
     if x.ndim != 1 or length < 1:
         return decline("it takes a vector, and a length of at least 1")
     if is_static(*x.shape):

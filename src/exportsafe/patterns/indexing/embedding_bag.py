@@ -2,6 +2,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.combining import combine
@@ -16,7 +17,7 @@ PATTERN = Pattern(
 )
 
 
-def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+def _bag_of_each(ids: Tensor, offsets: Tensor) -> Tensor:
     offsets, slots = offsets.long(), ids.new_zeros(ids.shape[0] + 1, dtype=torch.int64)
     starts = onnx_op("ScatterElements", slots, offsets, torch.ones_like(offsets), reduction="add")
     return starts[: ids.shape[0]].cumsum(0) - 1
@@ -24,18 +25,18 @@ def _bag_of_each(ids: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
 
 @PATTERN.intercepts(F.embedding_bag)
 def embedding_bag(
-    input: torch.Tensor,
-    weight: torch.Tensor,
+    input: Tensor,
+    weight: Tensor,
     offsets: Any = None,
     max_norm: float | None = None,
     norm_type: float = 2,
     scale_grad_by_freq: bool = False,
     mode: str = "mean",
     sparse: bool = False,
-    per_sample_weights: torch.Tensor | None = None,
+    per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
-) -> torch.Tensor:
+) -> Tensor:
     valid = input.ndim == (2 if offsets is None else 1) and weight.ndim == 2 and not input.is_floating_point()
     if not valid or mode not in ("sum", "mean", "max") or (per_sample_weights is not None and mode != "sum"):
         return decline("torch rejects these arguments")

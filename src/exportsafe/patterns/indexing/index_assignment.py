@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along, write
@@ -18,19 +19,17 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites("index_put _unsafe_index_put")
-def index_put(
-    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
-) -> torch.Tensor:
+def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     return decline("it accumulates") if accumulate else write(select(x, indices), values)
 
 
 @PATTERN.rewrites("put")
-def put(x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool) -> torch.Tensor:
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     return aten.index_put(flat(x), [flat(index)], flat(source), accumulate).reshape(x.shape)
 
 
 @PATTERN.rewrites("index_fill.int_Scalar index_fill.int_Tensor")
-def index_fill(x: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
-    value = value.to(x.dtype) if isinstance(value, torch.Tensor) else x.new_full((), value)
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    value = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
     dim, rows = wrap_dim(dim, x.ndim), torch.atleast_1d(x)
     return write(select_along(rows, dim, flat(index)), value).reshape(x.shape)

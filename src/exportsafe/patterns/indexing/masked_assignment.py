@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced
 from exportsafe.patterns.indexing._shared.arithmetic import peel
@@ -42,7 +43,7 @@ _DEEPEST = 8  # operators between `x[mask]` and the values that are assigned
 _BLENDED = 2**15  # elements from which arithmetic beats Where, whose branch the CPU cannot predict
 
 
-def _blends(x: torch.Tensor, mask: torch.Tensor) -> bool:
+def _blends(x: Tensor, mask: Tensor) -> bool:
     fine = same_shape(unexpanded(mask).shape, x.shape) and x.dtype in (torch.float32, torch.float64)
     return (
         fine and worth_tuning(x.numel()) and not known(x.numel() < _BLENDED) and not is_single(x.shape[-1:])
@@ -50,7 +51,7 @@ def _blends(x: torch.Tensor, mask: torch.Tensor) -> bool:
 
 
 def _finite(number: Any, dtype: torch.dtype) -> float | None:
-    if isinstance(number, torch.Tensor):
+    if isinstance(number, Tensor):
         data = constant_value(number) if is_single(number.shape) else None
         number = None if data is None else data.item()
     return (
@@ -58,15 +59,15 @@ def _finite(number: Any, dtype: torch.dtype) -> float | None:
     )
 
 
-def _number(x: torch.Tensor, number: float) -> torch.Tensor:
+def _number(x: Tensor, number: float) -> Tensor:
     return x.new_full((), number)
 
 
-def _fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    def choose() -> torch.Tensor:
+def _fill(x: Tensor, mask: Tensor, value: Tensor) -> Tensor:
+    def choose() -> Tensor:
         return onnx_op("Where", mask, value, x, shape=x.shape, dtype=x.dtype)
 
-    def subtract() -> torch.Tensor:
+    def subtract() -> Tensor:
         # Outside the mask this is -0.0 + x, which keeps the sign of a zero; inside, 0.0 less some zero.
         factor = onnx_op("Sub", mask.to(x.dtype), _number(x, 1))
         zeros = onnx_op("Mul", factor, _number(x, 0))
@@ -79,7 +80,7 @@ def _fill(x: torch.Tensor, mask: torch.Tensor, value: torch.Tensor) -> torch.Ten
     return cond(onnx_op("Abs", total) < math.inf, subtract, choose)
 
 
-def _is_selection(part: torch.Tensor, mask: torch.Tensor, rank: int) -> torch.Tensor | None:
+def _is_selection(part: Tensor, mask: Tensor, rank: int) -> Tensor | None:
     """The tensor of which `part` is `tensor[mask]`."""
     op, args, _ = origin(part)
     if op is not aten.index.Tensor or args[0].ndim != rank or len(args[1]) != 1 or args[1][0] is None:
@@ -89,7 +90,7 @@ def _is_selection(part: torch.Tensor, mask: torch.Tensor, rank: int) -> torch.Te
 
 def _same_mask(a: Any, b: Any) -> bool:
     """Also where it was computed twice, as in `x[x > 0] = x[x > 0] * 2`."""
-    if not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor):
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
         return isinstance(a, (int, float)) and type(a) is type(b) and a == b
     if same_value(a, b):
         return True
@@ -103,9 +104,9 @@ def _is_pointwise(op: Any) -> bool:
     return torch.Tag.pointwise in op.tags and torch.Tag.nondeterministic_seeded not in op.tags
 
 
-def _everywhere(values: Any, mask: torch.Tensor, rank: int, depth: int = _DEEPEST) -> Any:
+def _everywhere(values: Any, mask: Tensor, rank: int, depth: int = _DEEPEST) -> Any:
     """What `values` would be if the mask selected everything, for a pointwise function of selections."""
-    if not isinstance(values, torch.Tensor) or (values.ndim <= 1 and is_single(values.shape)):
+    if not isinstance(values, Tensor) or (values.ndim <= 1 and is_single(values.shape)):
         return values
     if (whole := _is_selection(values, mask, rank)) is not None:
         return whole
@@ -113,7 +114,7 @@ def _everywhere(values: Any, mask: torch.Tensor, rank: int, depth: int = _DEEPES
     # Integer operators can fail on the elements that the mask leaves out.
     if op is None or not depth or not values.is_floating_point() or not _is_pointwise(op):
         return decline("the values are no pointwise function of floats under the same mask")
-    if any(isinstance(option, torch.Tensor) for option in kwargs.values()):
+    if any(isinstance(option, Tensor) for option in kwargs.values()):
         return decline("the values come from a call with a tensor as a keyword")
     operands = []
     for argument in args:
@@ -123,7 +124,7 @@ def _everywhere(values: Any, mask: torch.Tensor, rank: int, depth: int = _DEEPES
     return op(*operands, **kwargs)
 
 
-def _scaled(x: torch.Tensor, mask: torch.Tensor, values: torch.Tensor) -> torch.Tensor | None:
+def _scaled(x: Tensor, mask: Tensor, values: Tensor) -> Tensor | None:
     """`x[mask] *= number`, by a factor that is exactly 1 outside the mask."""
     root, found = peel(values)
     source = _is_selection(root, mask, x.ndim)
@@ -142,9 +143,7 @@ def _scaled(x: torch.Tensor, mask: torch.Tensor, values: torch.Tensor) -> torch.
 
 
 @PATTERN.rewrites("index_put", priority=Tier.SPECIAL)
-def index_put(
-    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
-) -> torch.Tensor:
+def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
     if accumulate or len(given) != 1 or given[0][1].dtype not in MASKS:
         return decline("it is no plain assignment under one mask")
@@ -169,7 +168,7 @@ def index_put(
 
 
 @PATTERN.rewrites("masked_scatter")
-def masked_scatter(x: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     small = unexpanded(mask)
     x, _ = broadcast(x, mask)
     shape, x = x.shape, torch.atleast_1d(x)

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import as_number
@@ -17,7 +18,7 @@ PATTERN = Pattern(
 )
 
 
-def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _as_rows(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Tensor, Tensor]:
     """The matrices, moved to the end and flattened, and where in them the diagonal lies."""
     check(wrap_dim(dim1, x.ndim) != wrap_dim(dim2, x.ndim), "diagonal dimensions cannot be identical")
     *batch, height, width = (x := x.movedim((dim1, dim2), (-2, -1))).shape
@@ -27,7 +28,7 @@ def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.
 
 
 @PATTERN.rewrites("diagonal diagonal_copy")
-def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+def diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     *batch, down, right = x.movedim((dim1, dim2), (-2, -1)).stride()
     start = x.storage_offset() + max(-offset, 0) * down + max(offset, 0) * right
@@ -35,7 +36,7 @@ def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor
 
 
 @PATTERN.rewrites("diagonal_scatter")
-def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+def diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     require_shape(
         src.shape, [*rows.shape[:-1], *positions.shape], "the source must have the diagonal's shape"
@@ -44,8 +45,8 @@ def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int,
     return rows.reshape(x.movedim((dim1, dim2), (-2, -1)).shape).movedim((-2, -1), (dim1, dim2))
 
 
-@PATTERN.intercepts(torch.Tensor.fill_diagonal_)
-def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> torch.Tensor:
+@PATTERN.intercepts(Tensor.fill_diagonal_)
+def fill_diagonal(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
     check(input.ndim >= 2, "fill_diagonal_() needs at least two dimensions")
     height, width = input.shape[:2]
     if input.ndim > 2:
@@ -58,9 +59,9 @@ def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> t
     return input
 
 
-@PATTERN.intercepts(torch.tril, torch.Tensor.tril, torch.Tensor.tril_)
-@PATTERN.intercepts(torch.triu, torch.Tensor.triu, torch.Tensor.triu_)
-def triangle(input: torch.Tensor, diagonal: Any = 0, *, out: Any = None) -> torch.Tensor:
+@PATTERN.intercepts(torch.tril, Tensor.tril, Tensor.tril_)
+@PATTERN.intercepts(torch.triu, Tensor.triu, Tensor.triu_)
+def triangle(input: Tensor, diagonal: Any = 0, *, out: Any = None) -> Tensor:
     name, diagonal = operator_name(), as_number(diagonal)
     if is_static(diagonal):
         return decline("the diagonal is fixed")

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import as_number
@@ -18,7 +19,7 @@ PATTERN = Pattern(
 _MOST_TABULATED = 1024  # classes; the runtime keeps the identity matrix in memory
 
 
-def _encode(labels: torch.Tensor, classes: Any, dtype: torch.dtype) -> torch.Tensor:
+def _encode(labels: Tensor, classes: Any, dtype: torch.dtype) -> Tensor:
     names = steps(classes, labels)
     if is_static(classes) and classes <= _MOST_TABULATED and worth_tuning(labels.numel() * classes):
         return gather((names[:, None] == names).to(dtype), 0, labels)
@@ -26,7 +27,7 @@ def _encode(labels: torch.Tensor, classes: Any, dtype: torch.dtype) -> torch.Ten
 
 
 @PATTERN.intercepts(torch.nn.functional.one_hot)
-def one_hot_of_run_time_width(input: torch.Tensor, num_classes: Any = -1) -> torch.Tensor:
+def one_hot_of_run_time_width(input: Tensor, num_classes: Any = -1) -> Tensor:
     classes: Any = as_number(num_classes)
     if is_static(classes):
         return decline("the number of classes is fixed")
@@ -35,7 +36,7 @@ def one_hot_of_run_time_width(input: torch.Tensor, num_classes: Any = -1) -> tor
 
 
 @PATTERN.rewrites("one_hot")
-def one_hot(labels: torch.Tensor, classes: Any) -> torch.Tensor:
+def one_hot(labels: Tensor, classes: Any) -> Tensor:
     check(labels.dtype == torch.int64, "one_hot() takes int64 labels")
     if is_static(classes) and classes == -1:
         check(labels.numel() > 0, "one_hot() cannot tell the number of classes from an empty tensor")
@@ -45,7 +46,7 @@ def one_hot(labels: torch.Tensor, classes: Any) -> torch.Tensor:
 
 
 @PATTERN.rewrites("_to_copy")
-def converted(x: torch.Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> torch.Tensor:
+def converted(x: Tensor, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     if x.dtype != torch.int64 or dtype is None or dtype.is_complex or device not in (None, x.device):
         return decline("it is no cast of int64 to a real dtype on one device")
     op, args, _ = origin(x)

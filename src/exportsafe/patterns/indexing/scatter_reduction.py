@@ -2,6 +2,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.indexing._shared.combining import accumulate, combine
 from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
@@ -19,7 +20,7 @@ PATTERN = Pattern(
 )
 
 
-def _cut_to(src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def _cut_to(src: Tensor, index: Tensor) -> Tensor:
     check(src.ndim == index.ndim, "the index must have as many dimensions as the source")
     for axis, size in enumerate(index.shape):
         if not known(size == src.shape[axis]):  # a source that is too small fails in the scatter
@@ -29,14 +30,14 @@ def _cut_to(src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
 
 
 def _scatter(
-    x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str | None, include_self: bool = True
-) -> torch.Tensor:
+    x: Tensor, dim: int, index: Tensor, src: Any, reduce: str | None, include_self: bool = True
+) -> Tensor:
     """`reduce` is None to overwrite."""
     if known(index.numel() == 0):
         return x.clone()
     shape, dim = x.shape, wrap_dim(dim, x.ndim)
     x, index = torch.atleast_1d(x), torch.atleast_1d(index).long()
-    is_tensor = isinstance(src, torch.Tensor)
+    is_tensor = isinstance(src, Tensor)
     src = _cut_to(torch.atleast_1d(src), index) if is_tensor else x.new_full((), src).expand(index.shape)
     rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
     if rows is not None:
@@ -47,23 +48,23 @@ def _scatter(
     return combine(x, dim, index, src, reduce, include_self).reshape(shape)
 
 
-def _is_plain(x: torch.Tensor, index: torch.Tensor, src: Any) -> bool:
+def _is_plain(x: Tensor, index: Tensor, src: Any) -> bool:
     """Whether a bare ScatterElements says it, and nothing is quicker."""
-    fits = same_shape(index.shape, src.shape) if isinstance(src, torch.Tensor) else type(src) is float
+    fits = same_shape(index.shape, src.shape) if isinstance(src, Tensor) else type(src) is float
     if not fits or x.dtype != torch.float32 or not x.ndim or x.ndim != index.ndim:
         return False
     return not worth_tuning(index.numel()) or not is_expanded(index)
 
 
 @PATTERN.rewrites("scatter.src scatter.value scatter.reduce scatter.value_reduce")
-def scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, *, reduce: str | None = None) -> Any:
+def scatter(x: Tensor, dim: int, index: Tensor, src: Any, *, reduce: str | None = None) -> Any:
     if reduce is None and _is_plain(x, index, src):
         return decline("one ScatterElements says it")
     return _scatter(x, dim, index, src, reduce)
 
 
 @PATTERN.rewrites("scatter_add")
-def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
+def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     if _is_plain(x, index, src):
         return decline("one ScatterElements says it")
     return _scatter(x, dim, index, src, "sum")
@@ -71,14 +72,14 @@ def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tenso
 
 @PATTERN.rewrites("scatter_reduce.two")
 def scatter_reduce(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int,
-    index: torch.Tensor,
-    src: torch.Tensor,
+    index: Tensor,
+    src: Tensor,
     reduce: str,
     *,
     include_self: bool = True,
-) -> torch.Tensor:
+) -> Tensor:
     return _scatter(x, dim, index, src, reduce, include_self)
 
 
@@ -86,7 +87,7 @@ _SEGMENT_REDUCTIONS = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": ma
 
 
 @PATTERN.rewrites("segment_reduce")
-def segment_reduce(x: torch.Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
+def segment_reduce(x: Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
     lengths, offsets = given.get("lengths"), given.get("offsets")
     if axis != 0:
         return decline("the segments must lie along axis 0")

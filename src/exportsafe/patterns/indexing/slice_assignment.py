@@ -1,11 +1,10 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
-from exportsafe.patterns.indexing._shared.layout import (
-    require_shape,
-)
+from exportsafe.patterns.indexing._shared.layout import require_shape
 from exportsafe.patterns.indexing._shared.slices import assign_fixed, is_idle, scatter_pays, scattered
 from exportsafe.rules import Pattern, is_static, known, onnx_op, same_value, wrap_dim
 
@@ -19,7 +18,7 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites("select_scatter")
-def select_scatter(x: torch.Tensor, src: torch.Tensor, dim: int, index: Any) -> torch.Tensor:
+def select_scatter(x: Tensor, src: Tensor, dim: int, index: Any) -> Tensor:
     dim, src = wrap_dim(dim, x.ndim), src.to(x.dtype)
     require_shape(src.shape, aten.select(x, dim, index).shape, "the source must have the shape of the slice")
     if is_idle(x, src, dim, (index,)):
@@ -31,7 +30,7 @@ def select_scatter(x: torch.Tensor, src: torch.Tensor, dim: int, index: Any) -> 
 
 
 @PATTERN.rewrites("slice_scatter")
-def slice_scatter(x: torch.Tensor, src: torch.Tensor, dim: int, start: Any, end: Any, step: Any) -> Any:
+def slice_scatter(x: Tensor, src: Tensor, dim: int, start: Any, end: Any, step: Any) -> Any:
     dim, src, bounds = wrap_dim(dim, x.ndim), src.to(x.dtype), (start, end, step)
     old = aten.slice(x, dim, *bounds)
     require_shape(src.shape, old.shape, "the source must have the shape of the slice")

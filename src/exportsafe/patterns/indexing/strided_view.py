@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns._shared.operands import as_number
@@ -26,37 +27,35 @@ PATTERN = Pattern(
 )
 
 
-def _addresses(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
+def _addresses(x: Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> Tensor:
     total = torch.full((), offset, device=x.device)
     for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
         total = total + along(steps(count, x) * step, axis, len(size))
     return total
 
 
-@PATTERN.intercepts(torch.as_strided, torch.Tensor.as_strided)
-def view_of_memory(input: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
+@PATTERN.intercepts(torch.as_strided, Tensor.as_strided)
+def view_of_memory(input: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Tensor:
     """The result is a view of the owner, so that writes reach the elements outside `input` too."""
     offset = input.storage_offset() if storage_offset is None else storage_offset
     return aten.as_strided(flat_memory(input), size, stride, offset)
 
 
 @PATTERN.rewrites("as_strided as_strided_copy")
-def as_strided(x: torch.Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> torch.Tensor:
+def as_strided(x: Tensor, size: Sequence[Any], stride: Sequence[Any], offset: Any) -> Tensor:
     offset = x.storage_offset() if offset is None else offset
     return with_layout(gather(flat_memory(x), 0, _addresses(x, size, stride, offset)), stride, offset)
 
 
 @PATTERN.rewrites("as_strided_scatter", takes_complex=True)
-def as_strided_scatter(
-    x: torch.Tensor, src: torch.Tensor, size: Any, stride: Any, offset: Any
-) -> torch.Tensor:
+def as_strided_scatter(x: Tensor, src: Tensor, size: Any, stride: Any, offset: Any) -> Tensor:
     addresses = _addresses(x, size, stride, 0 if offset is None else offset)
     memory = aten.index_put(flat_memory(x), [flat(addresses)], flat(src.to(x.dtype)))
     return as_strided(memory, x.shape, x.stride(), x.storage_offset())
 
 
 @PATTERN.rewrites("unfold unfold_copy")
-def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
+def unfold(x: Tensor, dim: int, size: Any, step: Any) -> Tensor:
     dim, strides = wrap_dim(dim, x.ndim), x.stride()
     check((size >= 0) & (step > 0), "unfold() needs a size of at least 0 and a step of at least 1")
     check(size <= (x.shape[dim] if x.ndim else 1), "unfold(): the window is longer than the dimension")
@@ -78,8 +77,8 @@ def unfold(x: torch.Tensor, dim: int, size: Any, step: Any) -> torch.Tensor:
     return with_layout(windows, layout, x.storage_offset())
 
 
-@PATTERN.intercepts(torch.Tensor.unfold)
-def unfold_by_run_time_window(input: torch.Tensor, dimension: int, size: Any, step: Any) -> torch.Tensor:
+@PATTERN.intercepts(Tensor.unfold)
+def unfold_by_run_time_window(input: Tensor, dimension: int, size: Any, step: Any) -> Tensor:
     """torch's parser would fix the numbers. as_strided says the same, and is a view too."""
     size, step = (as_number(n) for n in (size, step))
     if is_static(size, step) or input.ndim == 0:

@@ -83,6 +83,8 @@ def untracked_batch_norm(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, *set
 
 @PATTERN.rewrites("batch_norm")
 def public_batch_norm(*args: Any) -> Any:
+    if args[0].is_complex():
+        return decline("the tensor is complex")
     if known(args[0].numel() == 0):
         return args[0].clone()
     results = batch_norm(*args[:-1])

@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import promoted
 from exportsafe.patterns.linalg._shared import jacobi, stacks
 from exportsafe.patterns.linalg.singular_values import checked
 from exportsafe.rules import Pattern, cond, known
@@ -24,13 +25,12 @@ def default_rtol(a: Tensor) -> Tensor:
 def _kept(values: Tensor, a: Tensor, atol: Any, rtol: Any) -> Tensor:
     """Which singular values count as other than zero. `values` has the batch axes of `a`."""
 
-    def column(x: Any) -> Tensor:
-        return (x.double() if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=torch.float64))[
-            ..., None
-        ]
-
-    floor = column(0.0 if atol is None else atol)
-    share = torch.where(floor > 0, 0.0, default_rtol(a)) if rtol is None else column(rtol)
+    floor = promoted(0.0 if atol is None else atol, torch.float64)[..., None]
+    share = (
+        torch.where(floor > 0, 0.0, default_rtol(a))
+        if rtol is None
+        else promoted(rtol, torch.float64)[..., None]
+    )
     return values > torch.maximum(floor, share * stacks.largest(values, values.ndim - 1))
 
 

@@ -3,6 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import promoted
 from exportsafe.patterns.order._shared.bisection import bisect
 from exportsafe.patterns.order._shared.ranking import pick, ranking
 from exportsafe.rules import Pattern, check, known
@@ -22,7 +23,7 @@ def _promoted(a: Any, b: Any) -> list[Tensor]:
         return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(x), x)
 
     dtype = torch.result_type(stand_in(a), stand_in(b))
-    return [x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype) for x in (a, b)]
+    return [promoted(x, dtype) for x in (a, b)]
 
 
 @PATTERN.rewrites("searchsorted.Tensor searchsorted.Scalar")

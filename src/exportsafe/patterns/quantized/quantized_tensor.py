@@ -6,12 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.quantized._shared.functions import ANY_FUNCTION, ordinary_function
-from exportsafe.patterns.quantized._shared.grids import (
-    Grid,
-    choose_grid,
-    dequantize,
-    make_grid,
-)
+from exportsafe.patterns.quantized._shared.grids import Grid, choose_grid, dequantize, make_grid
 from exportsafe.patterns.quantized._shared.operands import (
     QUANTIZED_DTYPES,
     level_dtype,

@@ -205,6 +205,8 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Ten
 
 @PATTERN.rewrites("dropout")
 def dropout(x: Tensor, p: float, train: bool) -> Any:
+    if x.is_complex():
+        return decline("the tensor is complex")
     return native_dropout(x, p, train)[0] if train and p else decline("nothing is dropped")
 
 

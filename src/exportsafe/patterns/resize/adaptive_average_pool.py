@@ -1,6 +1,6 @@
 from typing import Any
 
-import torch
+from torch import Tensor
 from torch.nn import functional
 
 from exportsafe.patterns._shared.axes import each_rank, spatial_rank
@@ -19,7 +19,7 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites(*each_rank("adaptive_avg_pool{}d"))
-def pool(x: torch.Tensor, output_size: Any) -> Any:
+def pool(x: Tensor, output_size: Any) -> Any:
     sizes = output_sizes(x, output_size, spatial_rank())
     if (is_static(*sizes) and set(sizes) == {1}) or (len(sizes) < 3 and divides_evenly(x, sizes)):
         return decline("the windows are all alike")
@@ -27,21 +27,21 @@ def pool(x: torch.Tensor, output_size: Any) -> Any:
 
 
 @PATTERN.rewrites("_adaptive_avg_pool2d _adaptive_avg_pool3d")
-def pool_in_windows(x: torch.Tensor, sizes: list[Any]) -> Any:
+def pool_in_windows(x: Tensor, sizes: list[Any]) -> Any:
     if len(sizes) == 2 and divides_evenly(x, sizes):
         return decline("the windows are all alike")
     return adaptive_average(x, sizes)
 
 
 @PATTERN.intercepts(functional.adaptive_avg_pool1d)
-def pool_to_run_time_length(input: torch.Tensor, output_size: Any) -> Any:
+def pool_to_run_time_length(input: Tensor, output_size: Any) -> Any:
     sizes = output_sizes(input, output_size, 1)
     return decline("the output size is fixed") if is_static(*sizes) else adaptive_average(input, sizes)
 
 
 @PATTERN.intercepts(functional.interpolate, priority=Tier.FALLBACK)
 def area_of_sequence(
-    input: torch.Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **options: Any
+    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", **options: Any
 ) -> Any:
     """For one axis, torch passes the size to an operator that takes only a plain number."""
     if mode != "area" or input.ndim != 3 or (size is None) == (scale_factor is None):

@@ -2,6 +2,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import each_rank, spatial_rank, steps
 from exportsafe.patterns.resize._shared.averages import adaptive_windows, divides_evenly
@@ -26,7 +27,7 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites(*each_rank("adaptive_max_pool{}d"))
-def pool(x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, ...]:
+def pool(x: Tensor, output_size: Any) -> tuple[Tensor, ...]:
     count = spatial_rank()
     sizes, lengths = output_sizes(x, output_size, count), x.shape[-count:]
     if divides_evenly(x, sizes):
@@ -43,7 +44,7 @@ def pool(x: torch.Tensor, output_size: Any) -> tuple[torch.Tensor, ...]:
 
 
 @PATTERN.intercepts(*functions("adaptive_max_pool{}d adaptive_max_pool{}d_with_indices"))
-def to_run_time_size(input: torch.Tensor, output_size: Any, return_indices: bool = False) -> Any:
+def to_run_time_size(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
     sizes = output_sizes(input, output_size, spatial_rank())
     if is_static(*sizes):
         return decline("the output size is fixed")
@@ -52,7 +53,7 @@ def to_run_time_size(input: torch.Tensor, output_size: Any, return_indices: bool
 
 
 @PATTERN.rewrites("fractional_max_pool2d fractional_max_pool3d")
-def fractional(x: torch.Tensor, kernel: list[int], sizes: list[int], samples: torch.Tensor) -> Any:
+def fractional(x: Tensor, kernel: list[int], sizes: list[int], samples: Tensor) -> Any:
     """Each plane has its own windows, placed by its random sample."""
     count = len(kernel)
     if x.ndim == count + 1:

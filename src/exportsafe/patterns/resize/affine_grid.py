@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from exportsafe.patterns._shared.axes import steps
@@ -19,13 +20,13 @@ PATTERN = Pattern(
 )
 
 
-def _coordinates(length: Any, align_corners: bool, like: torch.Tensor) -> torch.Tensor:
+def _coordinates(length: Any, align_corners: bool, like: Tensor) -> Tensor:
     span = torch.sym_max(length - 1, 1) if align_corners else length
     return (steps(length, like) * 2 - (length - 1)).to(like.dtype) / number(span, like.dtype, like)
 
 
 @PATTERN.rewrites("affine_grid_generator")
-def generate(theta: torch.Tensor, size: Sequence[Any], align_corners: bool) -> Any:
+def generate(theta: Tensor, size: Sequence[Any], align_corners: bool) -> Any:
     (batch, _, *lengths), count = size, len(size) - 2
     if count not in (2, 3) or theta.ndim != 3 or not theta.is_floating_point():
         return decline("it takes a batch of float matrices, for 2 or 3 axes")
@@ -44,7 +45,7 @@ def generate(theta: torch.Tensor, size: Sequence[Any], align_corners: bool) -> A
 
 
 @PATTERN.intercepts(functional.affine_grid)
-def at_run_time_size(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
+def at_run_time_size(theta: Tensor, size: Any, align_corners: bool | None = None) -> Any:
     size = numbers(list(size), len(size))
     if is_static(*size):
         return decline("the size is fixed")

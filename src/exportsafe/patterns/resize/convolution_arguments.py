@@ -2,6 +2,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
@@ -18,12 +19,12 @@ PATTERN = Pattern(
 )
 
 
-def _pad(x: torch.Tensor, before: list[Any], after: list[Any]) -> torch.Tensor:
+def _pad(x: Tensor, before: list[Any], after: list[Any]) -> Tensor:
     pairs = zip(reversed(before), reversed(after), strict=True)
     return torch.constant_pad_nd(x, [amount for pair in pairs for amount in pair])
 
 
-def _by_patches(x: torch.Tensor, weight: torch.Tensor, windows: list[Window], groups: Any) -> torch.Tensor:
+def _by_patches(x: Tensor, weight: Tensor, windows: list[Window], groups: Any) -> Tensor:
     require(groups >= 1, "non-positive groups is not supported")
     fits = (x.shape[1] == groups * weight.shape[1]) & (weight.shape[0] % groups == 0)
     require(fits, "the channels do not match the weight and the groups")
@@ -34,8 +35,8 @@ def _by_patches(x: torch.Tensor, weight: torch.Tensor, windows: list[Window], gr
 
 
 def _transposed_by_patches(
-    x: torch.Tensor, weight: torch.Tensor, stride: list[Any], dilation: list[Any], groups: Any
-) -> torch.Tensor:
+    x: Tensor, weight: Tensor, stride: list[Any], dilation: list[Any], groups: Any
+) -> Tensor:
     """A convolution with the mirrored kernel, over the input spread out with zeros."""
     kernel = weight.shape[2:]
     for axis, step in enumerate(stride, 2):
@@ -51,9 +52,9 @@ def _transposed_by_patches(
 
 @PATTERN.rewrites("convolution")
 def convolution(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
     stride: list[Any],
     padding: list[Any],
     dilation: list[Any],
@@ -88,7 +89,7 @@ def convolution(
 
 @PATTERN.rewrites("conv1d conv2d conv3d")
 def forward(
-    x: torch.Tensor, weight: torch.Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: Any
+    x: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any, groups: Any
 ) -> Any:
     """torch.onnx does not repeat a list of one for each axis, and gives conv3d a zero bias of two columns."""
     count, lists = weight.ndim - 2, (stride, padding, dilation)
@@ -101,5 +102,5 @@ def forward(
 
 
 @PATTERN.rewrites("conv_tbc")
-def time_first(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, pad: int) -> torch.Tensor:
+def time_first(x: Tensor, weight: Tensor, bias: Tensor, pad: int) -> Tensor:
     return torch.conv1d(x.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad).permute(2, 0, 1)

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import sampling
@@ -19,7 +20,7 @@ _PADDINGS = ("zeros", "border", "reflection")
 _FAR = 1e4  # outside every image, yet a pixel's number still fits an integer
 
 
-def _position(coordinate: torch.Tensor, length: Any, padding: str, align_corners: bool) -> torch.Tensor:
+def _position(coordinate: Tensor, length: Any, padding: str, align_corners: bool) -> Tensor:
     size = number(length, coordinate.dtype, coordinate)
     position = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
     if padding == "reflection":
@@ -31,9 +32,7 @@ def _position(coordinate: torch.Tensor, length: Any, padding: str, align_corners
     return torch.minimum(torch.where(position > 0, position, 0.0), size - 1)
 
 
-def _by_gathering(
-    x: torch.Tensor, grid: torch.Tensor, mode: str, padding: str, corners: bool
-) -> torch.Tensor:
+def _by_gathering(x: Tensor, grid: Tensor, mode: str, padding: str, corners: bool) -> Tensor:
     points = widened(grid).flatten(1, -2)
     positions = [
         _position(points[:, :, -1 - axis], n, padding, corners) for axis, n in enumerate(x.shape[2:])
@@ -46,9 +45,7 @@ def _by_gathering(
 
 
 @PATTERN.rewrites("grid_sampler grid_sampler_2d grid_sampler_3d")
-def grid_sample(
-    x: torch.Tensor, grid: torch.Tensor, mode_index: int, padding_index: int, corners: bool
-) -> Any:
+def grid_sample(x: Tensor, grid: Tensor, mode_index: int, padding_index: int, corners: bool) -> Any:
     mode, padding = _MODES[mode_index], _PADDINGS[padding_index]
     if x.ndim not in ((4,) if mode == "bicubic" else (4, 5)) or grid.ndim != x.ndim:
         return decline("the ranks do not fit the mode")

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from exportsafe.patterns._shared.axes import steps
@@ -19,14 +20,14 @@ PATTERN = Pattern(
 
 
 @PATTERN.rewrites("im2col")
-def unfold(x: torch.Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    if x.ndim not in (3, 4):
-        return decline("it takes 3 or 4 dimensions")
+def unfold(x: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    if x.ndim not in (3, 4) or x.is_complex():
+        return decline("it takes a real tensor of 3 or 4 dimensions")
     windows = sliding(x.shape[-2:], kernel, stride, padding, dilation)
     return patches(x, windows) if x.ndim == 4 else patches(x[None], windows).squeeze(0)
 
 
-def _add_patches(x: torch.Tensor, windows: list[Window]) -> torch.Tensor:
+def _add_patches(x: Tensor, windows: list[Window]) -> Tensor:
     """Adds each entry to the pixel that it came from. Those from the padding go to a spare place."""
     height, width = (window.length for window in windows)
     places = patches(steps(height * width, x).reshape(1, 1, height, width) + 1, windows)
@@ -40,9 +41,9 @@ def _add_patches(x: torch.Tensor, windows: list[Window]) -> torch.Tensor:
 
 
 @PATTERN.rewrites("col2im")
-def fold(x: torch.Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
-    if x.ndim not in (2, 3):
-        return decline("it takes 2 or 3 dimensions")
+def fold(x: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+    if x.ndim not in (2, 3) or x.is_complex():
+        return decline("it takes a real tensor of 2 or 3 dimensions")
     size = numbers(size, 2)
     windows, batch = sliding(size, kernel, stride, padding, dilation), x if x.ndim == 3 else x[None]
     is_single = x.is_floating_point() and x.dtype != torch.float64
@@ -61,7 +62,7 @@ def _are_plain(*arguments: Any) -> bool:
 
 @PATTERN.intercepts(functional.unfold)
 def unfold_at_run_time(
-    input: torch.Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+    input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Any:
     arguments = kernel_size, dilation, padding, stride
     return decline("the window is fixed") if _are_plain(*arguments) else unfold(input, *arguments)
@@ -69,7 +70,7 @@ def unfold_at_run_time(
 
 @PATTERN.intercepts(functional.fold)
 def fold_at_run_time(
-    input: torch.Tensor,
+    input: Tensor,
     output_size: Any,
     kernel_size: Any,
     dilation: Any = 1,

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from exportsafe.patterns._shared.axes import each_rank
@@ -18,7 +19,7 @@ PATTERN = Pattern(
 )
 
 
-def _pad_node(x: torch.Tensor, pad: Sequence[Any], mode: str, value: Any = None) -> torch.Tensor:
+def _pad_node(x: Tensor, pad: Sequence[Any], mode: str, value: Any = None) -> Tensor:
     if all(known(amount == 0) for amount in pad):
         return x.clone()
     amounts = [*pad, *[0] * (2 * x.ndim - len(pad))]
@@ -31,11 +32,11 @@ def _only_adds(pad: Sequence[Any]) -> bool:
     return all(known(amount >= 0) for amount in pad)
 
 
-def _cropped(x: torch.Tensor, pad: Sequence[Any]) -> torch.Tensor:
+def _cropped(x: Tensor, pad: Sequence[Any]) -> Tensor:
     return _pad_node(x, [0 if known(amount >= 0) else torch.sym_min(amount, 0) for amount in pad], "constant")
 
 
-def _from_edges(mode: str, x: torch.Tensor, pad: Sequence[Any]) -> Any:
+def _from_edges(mode: str, x: Tensor, pad: Sequence[Any]) -> Any:
     if x.is_complex():
         return decline("the tensor is complex")
     if _only_adds(pad):
@@ -43,7 +44,7 @@ def _from_edges(mode: str, x: torch.Tensor, pad: Sequence[Any]) -> Any:
     return _cropped(_pad_node(x, [torch.sym_max(amount, 0) for amount in pad], mode), pad)
 
 
-def _circular(x: torch.Tensor, pad: Sequence[Any]) -> torch.Tensor:
+def _circular(x: Tensor, pad: Sequence[Any]) -> Tensor:
     x = _cropped(x, pad)
     for place in range(0, len(pad), 2):
         axis = x.ndim - 1 - place // 2
@@ -57,7 +58,7 @@ def _circular(x: torch.Tensor, pad: Sequence[Any]) -> torch.Tensor:
 
 
 @PATTERN.rewrites("pad")
-def pad_in_any_mode(x: torch.Tensor, pad: list[Any], mode: str, value: Any) -> Any:
+def pad_in_any_mode(x: Tensor, pad: list[Any], mode: str, value: Any) -> Any:
     if mode == "constant":
         return decline("the mode is constant")
     if len(pad) % 2 or not 1 <= x.ndim - len(pad) // 2 <= 2:
@@ -69,12 +70,12 @@ def pad_in_any_mode(x: torch.Tensor, pad: list[Any], mode: str, value: Any) -> A
 
 
 @PATTERN.rewrites(*each_rank("reflection_pad{}d replication_pad{}d"))
-def pad_from_edges(x: torch.Tensor, pad: Sequence[Any]) -> Any:
+def pad_from_edges(x: Tensor, pad: Sequence[Any]) -> Any:
     return _from_edges("reflect" if operator_name().startswith("reflection") else "edge", x, pad)
 
 
 @PATTERN.rewrites("constant_pad_nd")
-def fill_with_number(x: torch.Tensor, pad: Sequence[Any], value: Any) -> Any:
+def fill_with_number(x: Tensor, pad: Sequence[Any], value: Any) -> Any:
     if x.is_complex():
         return decline("the tensor is complex")
     if is_static(value):
@@ -83,7 +84,7 @@ def fill_with_number(x: torch.Tensor, pad: Sequence[Any], value: Any) -> Any:
 
 
 @PATTERN.intercepts(functional.pad)
-def fill_at_run_time(input: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Any:
+def fill_at_run_time(input: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Any:
     (value,) = numbers(value, 1)
     if mode != "constant" or is_static(value):
         return decline("no run-time value fills the padding")

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.resize._shared.patches import space_to_depth
 from exportsafe.patterns.resize._shared.windows import numbers, require
@@ -15,14 +16,14 @@ PATTERN = Pattern(
 )
 
 
-def _moved(x: torch.Tensor, split: list[Any], order: list[int], shape: list[Any]) -> torch.Tensor:
+def _moved(x: Tensor, split: list[Any], order: list[int], shape: list[Any]) -> Tensor:
     lead = x.shape[:-3]
     axes = [*range(len(lead)), *(len(lead) + axis for axis in order)]
     return x.reshape(*lead, *split).permute(axes).reshape(*lead, *shape).clone()
 
 
 @PATTERN.rewrites("pixel_shuffle")
-def shuffle(x: torch.Tensor, factor: Any) -> Any:
+def shuffle(x: Tensor, factor: Any) -> Any:
     if x.ndim < 3:
         return decline("it takes at least 3 dimensions")
     if is_static(factor) and (x.is_floating_point() or x.dtype == torch.uint8):
@@ -36,7 +37,7 @@ def shuffle(x: torch.Tensor, factor: Any) -> Any:
 
 
 @PATTERN.rewrites("pixel_unshuffle")
-def unshuffle(x: torch.Tensor, factor: Any) -> Any:
+def unshuffle(x: Tensor, factor: Any) -> Any:
     if x.ndim < 3:
         return decline("it takes at least 3 dimensions")
     channels, height, width = x.shape[-3:]
@@ -50,17 +51,17 @@ def unshuffle(x: torch.Tensor, factor: Any) -> Any:
 
 
 @PATTERN.intercepts(torch.pixel_shuffle)
-def shuffle_at_run_time(input: torch.Tensor, upscale_factor: Any) -> Any:
+def shuffle_at_run_time(input: Tensor, upscale_factor: Any) -> Any:
     (factor,) = numbers(upscale_factor, 1)
     return decline("the factor is fixed") if is_static(factor) else shuffle(input, factor)
 
 
 @PATTERN.intercepts(torch.pixel_unshuffle)
-def unshuffle_at_run_time(input: torch.Tensor, downscale_factor: Any) -> Any:
+def unshuffle_at_run_time(input: Tensor, downscale_factor: Any) -> Any:
     (factor,) = numbers(downscale_factor, 1)
     return decline("the factor is fixed") if is_static(factor) else unshuffle(input, factor)
 
 
 @PATTERN.rewrites("native_channel_shuffle")
-def shuffle_channels(x: torch.Tensor, groups: Any) -> torch.Tensor:
+def shuffle_channels(x: Tensor, groups: Any) -> Tensor:
     return torch.channel_shuffle(x, groups)

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import take
 from exportsafe.rules import (
@@ -29,7 +30,7 @@ _FULLS = (aten.full.default, aten.full_like.default, aten.new_full.default)
 _GLANCE = 8  # a mask's first `_GLANCE * count` entries are searched before the whole of it
 
 
-def padded(values: torch.Tensor, size: Any, dim: int, fill: Any) -> torch.Tensor:
+def padded(values: Tensor, size: Any, dim: int, fill: Any) -> Tensor:
     """`values` followed by `fill`, to a length that is declared as `size`. It must not be longer."""
     shape, missing = list(values.shape), size - values.shape[dim]
     shape[dim] = size
@@ -46,15 +47,15 @@ def padded(values: torch.Tensor, size: Any, dim: int, fill: Any) -> torch.Tensor
     return onnx_op("Pad", values, pads, torch.scalar_tensor(fill, dtype=values.dtype), shape=shape)
 
 
-def all_rows(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def all_rows(values: Tensor, mask: Tensor) -> Tensor:
     """`values[mask]`."""
     return onnx_op("Compress", values, mask, shape=[None, *values.shape[1:]], axis=0)
 
 
-def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Tensor:
+def first_rows(values: Tensor, mask: Tensor, count: Any) -> Tensor:
     """`values[mask][:count]`, without gathering the rows that are cut off."""
 
-    def search(part: torch.Tensor) -> torch.Tensor:
+    def search(part: Tensor) -> Tensor:
         return onnx_op("NonZero", part, dtype=torch.int64, shape=[1, None]).squeeze(0)
 
     length = mask.shape[0]
@@ -68,18 +69,18 @@ def first_rows(values: torch.Tensor, mask: torch.Tensor, count: Any) -> torch.Te
     return take(values, 0, found[:count])
 
 
-def _counts_from_zero(index: torch.Tensor) -> bool:
+def _counts_from_zero(index: Tensor) -> bool:
     op, args, _ = produced_by(index)
     from_zero = op is aten.arange.start and is_static(args[0]) and args[0] == 0
     return index.dtype in (torch.int64, torch.int32) and (op is aten.arange.default or from_zero)
 
 
-def _uniform_fill(buffer: torch.Tensor) -> Any:
+def _uniform_fill(buffer: Tensor) -> Any:
     op, args, _ = produced_by(buffer)
     return args[-1] if op in _FULLS and is_static(args[-1]) else _FILLS.get(op)
 
 
-def _mask_behind(index: torch.Tensor) -> torch.Tensor | None:
+def _mask_behind(index: Tensor) -> Tensor | None:
     """The mask, where the index is one or is `mask.nonzero().squeeze(1)`."""
     op, args, _ = produced_by(index)
     if index.ndim == 1 and op in (aten.squeeze.dim, aten.view.default) and args[0].ndim == 2:
@@ -88,7 +89,7 @@ def _mask_behind(index: torch.Tensor) -> torch.Tensor | None:
     return index if index.dtype == torch.bool and index.ndim == 1 else None
 
 
-def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
+def _selected_directly(rows: Tensor) -> Tensor:
     """The same rows, by a shorter way where they are `x[mask]` or `x[mask][:count]`."""
     (op, args, _), count = produced_by(rows), None
     if op is aten.slice.Tensor and len(args) == 4 and is_static(*args[1:]):
@@ -104,7 +105,7 @@ def _selected_directly(rows: torch.Tensor) -> torch.Tensor:
     return all_rows(values, mask) if count is None else first_rows(values, mask, count)
 
 
-def _overwrite_start(buffer: torch.Tensor, dim: int, source: torch.Tensor) -> torch.Tensor:
+def _overwrite_start(buffer: Tensor, dim: int, source: Tensor) -> Tensor:
     source = _selected_directly(source) if dim == 0 else source
     size, count, fill = buffer.shape[dim], source.shape[dim], _uniform_fill(buffer)
     check(count <= size, "more rows than the buffer holds")
@@ -114,13 +115,13 @@ def _overwrite_start(buffer: torch.Tensor, dim: int, source: torch.Tensor) -> to
     return onnx_op("Concat", source, rest, shape=buffer.shape, axis=dim)
 
 
-def _fits(buffer: torch.Tensor, dim: int, count: Any, source: torch.Tensor) -> list[Any]:
+def _fits(buffer: Tensor, dim: int, count: Any, source: Tensor) -> list[Any]:
     expected = [count if axis == dim else size for axis, size in enumerate(buffer.shape)]
     return [a == b for a, b in zip(source.shape, expected, strict=True)]
 
 
 @PATTERN.rewrites("index_copy")
-def index_copy(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+def index_copy(buffer: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     rank = max(buffer.ndim, 1)
     if index.ndim > 1 or index.dtype != torch.int64 or source.dtype != buffer.dtype:
         check(False, "index_copy() needs an int64 vector as index, and a source of the buffer's dtype")
@@ -134,7 +135,7 @@ def index_copy(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torc
     return result if shape else result.squeeze(0)
 
 
-def _scatter(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+def _scatter(buffer: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """One ScatterND that names every leading position, so that nothing is transposed."""
     index = torch.where(index < 0, buffer.shape[dim], index)  # torch refuses these, and ONNX would wrap them
     if dim and dim == buffer.ndim - 1 and not buffer.is_complex():
@@ -146,7 +147,7 @@ def _scatter(buffer: torch.Tensor, dim: int, index: torch.Tensor, source: torch.
 
 
 @PATTERN.rewrites("index_put", priority=Tier.IDIOM)
-def put_leading_rows(buffer: torch.Tensor, indices: Any, rows: torch.Tensor, accumulate: bool) -> Any:
+def put_leading_rows(buffer: Tensor, indices: Any, rows: Tensor, accumulate: bool) -> Any:
     """`buffer[torch.arange(len(rows))] = rows`, for a run-time number of rows."""
     if accumulate or len(indices) != 1 or indices[0] is None or not _counts_from_zero(indices[0]):
         return decline("it does not overwrite the leading rows")

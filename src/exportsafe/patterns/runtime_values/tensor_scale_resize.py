@@ -1,7 +1,7 @@
 from typing import Any
 
-import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.resize._shared import interpolation
@@ -19,13 +19,13 @@ def _per_axis(amounts: Any, count: int) -> list[Any]:
     return list(amounts) if isinstance(amounts, (list, tuple)) else [amounts] * count
 
 
-def _recomputed(x: torch.Tensor, axis: int, scale: Any) -> Any:
-    if isinstance(scale, torch.Tensor):  # torch multiplies in the tensor's own dtype
+def _recomputed(x: Tensor, axis: int, scale: Any) -> Any:
+    if isinstance(scale, Tensor):  # torch multiplies in the tensor's own dtype
         return (scale * x.shape[axis]).long().item()
     return interpolation.scaled_size(x, axis, scale)
 
 
-def _check_options(x: torch.Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+def _check_options(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
     if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
         raise ValueError(f"align_corners cannot be set with mode {mode!r}")
     if antialias and (mode not in ("bilinear", "bicubic", "lanczos") or x.ndim != 4):
@@ -36,7 +36,7 @@ def _check_options(x: torch.Tensor, mode: str, align_corners: bool | None, antia
 
 @PATTERN.intercepts(F.interpolate)
 def interpolate(
-    input: torch.Tensor,
+    input: Tensor,
     size: Any = None,
     scale_factor: Any = None,
     mode: str = "nearest",
@@ -48,11 +48,11 @@ def interpolate(
     amounts = _per_axis(scale_factor if size is None else size, spatial)
     if (size is None) == (scale_factor is None) or len(amounts) != spatial:
         return decline("it needs either a size or a scale for each axis")
-    has_tensor = any(isinstance(amount, torch.Tensor) for amount in amounts)
+    has_tensor = any(isinstance(amount, Tensor) for amount in amounts)
     if not has_tensor and (size is not None or is_static(*amounts)):
         return decline("torch's own operators take these numbers")
     if size is not None:
-        if any(isinstance(n, torch.Tensor) and n.is_floating_point() for n in amounts):
+        if any(isinstance(n, Tensor) and n.is_floating_point() for n in amounts):
             return decline("torch rejects a size that is a float")
         sizes, scales = [as_number(amount) for amount in amounts], None
     elif recompute_scale_factor or mode == "area":
@@ -62,4 +62,6 @@ def interpolate(
     else:
         sizes, scales = None, amounts
     _check_options(input, mode, align_corners, antialias)
-    return interpolation.interpolate(input, sizes, scales, mode, align_corners, antialias)
+    return interpolation.resample(
+        interpolation.describe(input, sizes, scales, align_corners), mode, antialias
+    )

@@ -17,6 +17,6 @@ PATTERN = Pattern(
 @PATTERN.rewrites("lstm.input", priority=Tier.SPECIAL)
 def lstm(x: torch.Tensor, states: Sequence[torch.Tensor], *options: Any) -> Any:
     parameters, has_biases, layers, _, _, bidirectional, _ = options
-    if not recurrence.has_projection(parameters, has_biases, layers, bidirectional):
+    if len(parameters) <= (2 + 2 * has_biases) * layers * (1 + bidirectional):
         return decline("it has no projection")
     return recurrence.run_batch(recurrence.LSTM, x, states, *options)

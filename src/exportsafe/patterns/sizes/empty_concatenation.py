@@ -2,6 +2,7 @@ import functools
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from exportsafe.rules import Pattern, check, decline, known
 
@@ -13,13 +14,13 @@ PATTERN = Pattern(
 )
 
 
-def _promoted(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def _promoted(tensors: Sequence[Tensor]) -> list[Tensor]:
     dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors))
     return [x.to(dtype) for x in tensors]
 
 
 @PATTERN.rewrites("cat concat concatenate")
-def cat(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
+def cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     rank = max((x.ndim for x in tensors), default=0)
     skipped = [x.ndim == 1 and (rank > 1 or known(x.shape[0] == 0)) for x in tensors]
     if not any(skipped) and len({x.dtype for x in tensors}) <= 1:
@@ -34,7 +35,7 @@ def cat(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
 
 
 @PATTERN.rewrites("stack")
-def stack(tensors: Sequence[torch.Tensor], dim: int) -> torch.Tensor:
+def stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
     if len({x.dtype for x in tensors}) > 1:
         return torch.stack(_promoted(tensors), dim)
     return decline("the tensors have one dtype")

@@ -2,6 +2,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_number
 from exportsafe.rules import Pattern, assume, check, decline, is_static, known, operator_name, result_shapes
@@ -21,8 +22,8 @@ def _is_whole(*numbers: Any) -> bool:
     return all(isinstance(number, (int, torch.SymInt)) for number in numbers)
 
 
-def _double(number: Any, device: Any) -> torch.Tensor:
-    if isinstance(number, torch.Tensor):
+def _double(number: Any, device: Any) -> Tensor:
+    if isinstance(number, Tensor):
         return number.to(device, torch.float64)
     return torch.scalar_tensor(number, dtype=torch.float64, device=device)
 
@@ -59,7 +60,7 @@ def arange_up_to(end: Any, **options: Any) -> Any:
     return arange(0, end, 1, **options)
 
 
-def _evenly(first: torch.Tensor, last: torch.Tensor, count: Any) -> torch.Tensor:
+def _evenly(first: Tensor, last: Tensor, count: Any) -> Tensor:
     """Each half is measured from its own end, so that both ends are exact."""
     check(count >= 0, "the number of steps must be non-negative")
     positions = torch.arange(count, device=first.device)

@@ -1,6 +1,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
@@ -16,12 +17,12 @@ PATTERN = Pattern(
 )
 
 
-def _along(x: torch.Tensor, dim: int | None) -> tuple[torch.Tensor, int]:
+def _along(x: Tensor, dim: int | None) -> tuple[Tensor, int]:
     return (flat(x), 0) if dim is None else (x, wrap_dim(dim, x.ndim))
 
 
 @PATTERN.rewrites("repeat_interleave.Tensor")
-def sources(counts: torch.Tensor, *, output_size: Any = None) -> torch.Tensor:
+def sources(counts: Tensor, *, output_size: Any = None) -> Tensor:
     check(counts.ndim == 1 and not counts.is_floating_point(), "the repeats must be a vector of integers")
     bounds = torch.cat([counts.new_zeros(1), counts]).long()
     check(onnx_op("ReduceMin", bounds, keepdims=0, shape=[]) >= 0, "the repeats cannot be negative")
@@ -39,7 +40,7 @@ def sources(counts: torch.Tensor, *, output_size: Any = None) -> torch.Tensor:
 
 
 @PATTERN.rewrites("repeat_interleave.self_int")
-def by_number(x: torch.Tensor, count: Any, dim: int | None, *, output_size: Any = None) -> torch.Tensor:
+def by_number(x: Tensor, count: Any, dim: int | None, *, output_size: Any = None) -> Tensor:
     x, dim = _along(x, dim)
     size = x.shape[dim]
     check(count >= 0, "the repeats cannot be negative")
@@ -51,7 +52,7 @@ def by_number(x: torch.Tensor, count: Any, dim: int | None, *, output_size: Any 
 
 
 @PATTERN.rewrites("repeat_interleave.self_Tensor")
-def by_tensor(x: torch.Tensor, counts: torch.Tensor, dim: int | None, *, output_size: Any = None) -> Any:
+def by_tensor(x: Tensor, counts: Tensor, dim: int | None, *, output_size: Any = None) -> Any:
     x, dim = _along(x, dim)
     check(counts.ndim <= 1, "the repeats must be a number or a vector")
     if known(counts.numel() == 1):

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
@@ -23,14 +24,14 @@ def _cut(size: Any, shift: Any) -> Any:
     return (-shift) % torch.sym_max(size, 1)
 
 
-def _by_slices(x: torch.Tensor, dim: int, shift: Any) -> torch.Tensor:
+def _by_slices(x: Tensor, dim: int, shift: Any) -> Tensor:
     cut = _cut(x.shape[dim], shift)
     if known(cut == 0):
         return x
     return onnx_op("Concat", aten.slice(x, dim, cut), aten.slice(x, dim, 0, cut), axis=dim, shape=x.shape)
 
 
-def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
+def _by_rows(x: Tensor, shifts: dict[int, Any]) -> Tensor:
     first, stop = min(shifts), max(shifts) + 1
     sizes = x.shape[first:stop]
     rows = steps(math.prod(sizes), x).reshape(sizes)
@@ -40,7 +41,7 @@ def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
 
 
 @PATTERN.rewrites("roll")
-def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.Tensor:
+def roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> Tensor:
     check(len(shifts) == max(len(dims), 1), "roll() needs one shift for each dimension")
     if is_static(*shifts, *x.shape) and not worth_tuning(x.numel()):
         return decline("torch.onnx is right for fixed shifts and sizes here")
@@ -57,5 +58,5 @@ def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.T
 
 
 @PATTERN.rewrites("flip")
-def flip(x: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.clone() if x.ndim == 0 else decline("the tensor has an axis")

@@ -5,11 +5,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import promoted
 from exportsafe.patterns.special._shared.evaluation import (
     fitted,
     in_float64,
     is_odd,
-    promoted,
     result_dtype,
     rounded_sine_of_pi_times,
 )

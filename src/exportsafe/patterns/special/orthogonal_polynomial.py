@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import promoted, result_dtype
+from exportsafe.patterns._shared.operands import promoted
+from exportsafe.patterns.special._shared.evaluation import result_dtype
 from exportsafe.rules import Pattern, broadcast, for_loop, operator_name
 
 PATTERN = Pattern(

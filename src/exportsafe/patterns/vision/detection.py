@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import widened
@@ -17,11 +18,11 @@ from exportsafe.patterns.resize.adaptive_max_pool import PATTERN as MAX_POOL
 from exportsafe.patterns.resize.grid_sampling import PATTERN as SAMPLING
 from exportsafe.rules import ExportError, decline, is_static, note, onnx_op, opset, target
 
-Pair = tuple[torch.Tensor, torch.Tensor]
+Pair = tuple[Tensor, Tensor]
 
 
 @SORT_ORDER.rewrites("torchvision::nms")
-def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Tensor:
+def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """ONNX's operator gets ranks for scores, so that NaN, ties and float64 are ordered as in torch."""
     if threshold < 0:
         raise ExportError("ONNX has no suppression at a negative overlap", "use 0 or more", SORT_ORDER.id)
@@ -39,13 +40,13 @@ def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Te
     return pick(order, 0, kept[:, 2])
 
 
-def _corners(rois: torch.Tensor, scale: float) -> torch.Tensor:
+def _corners(rois: Tensor, scale: float) -> Tensor:
     """Rounded as in C, with halves away from zero."""
     scaled = (widened(rois)[:, 1:] * scale).double()
     return ((scaled.abs() + 0.5).floor() * scaled.sign()).long()
 
 
-def _bins(start: torch.Tensor, extent: torch.Tensor, count: Any, limit: Any, dtype: torch.dtype) -> Pair:
+def _bins(start: Tensor, extent: Tensor, count: Any, limit: Any, dtype: torch.dtype) -> Pair:
     """The pixels [roi, bin, tap] of each bin along one axis, and whether each tap is inside its bin."""
     edges = steps(count + 1, start).to(dtype) * (extent.clamp(min=1).to(dtype) / count)[:, None]
     first = (edges[:, :-1].floor().long() + start[:, None]).clamp(0, limit)
@@ -62,12 +63,12 @@ def _bin_pixels(rows: Pair, columns: Pair, width: Any) -> Pair:
     return places.flatten(3)[:, None], inside.flatten(3)[:, None]
 
 
-def _read(x: torch.Tensor, rois: torch.Tensor, channels: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+def _read(x: Tensor, rois: Tensor, channels: Tensor, places: Tensor) -> Tensor:
     planes = rois[:, 0].long()[:, None, None, None] * x.shape[1] + channels
     return pick(x.flatten(), 0, planes[..., None] * math.prod(x.shape[2:]) + places)
 
 
-def _max_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: int, width: int) -> torch.Tensor:
+def _max_roi_pool(x: Tensor, rois: Tensor, scale: float, height: int, width: int) -> Tensor:
     """ONNX Runtime takes no empty list of regions, so one is added."""
     count, spare = rois.shape[0], torch.constant_pad_nd(rois, [0, 0, 0, 1])
     shape = [count + 1, x.shape[1], height, width]
@@ -76,7 +77,7 @@ def _max_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: int
 
 
 @SAMPLING.rewrites("torchvision::roi_align")
-def roi_align(x: torch.Tensor, rois: torch.Tensor, scale: Any, *settings: Any) -> Any:
+def roi_align(x: Tensor, rois: Tensor, scale: Any, *settings: Any) -> Any:
     """ONNX takes the scale as an attribute, so a run-time one is applied to the boxes."""
     if is_static(scale):
         return decline("the scale is fixed")
@@ -85,7 +86,7 @@ def roi_align(x: torch.Tensor, rois: torch.Tensor, scale: Any, *settings: Any) -
 
 
 @MAX_POOL.rewrites("torchvision::roi_pool")
-def roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any) -> Pair:
+def roi_pool(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any) -> Pair:
     y = widened(x)
     left, top, right, bottom = _corners(rois, scale).unbind(1)
     rows = _bins(top, bottom - top + 1, height, x.shape[2], y.dtype)
@@ -102,13 +103,13 @@ def roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, wid
     return torch.where(inside[..., 0], largest, 0.0).to(x.dtype), indices
 
 
-def _channel_of_each_bin(x: torch.Tensor, height: Any, width: Any) -> torch.Tensor:
+def _channel_of_each_bin(x: Tensor, height: Any, width: Any) -> Tensor:
     require(x.shape[1] % (height * width) == 0, "the channels must be a multiple of the number of bins")
     return steps(x.shape[1], x).reshape(x.shape[1] // (height * width), height, width)
 
 
 @AVERAGE_POOL.rewrites("torchvision::ps_roi_pool")
-def ps_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any) -> Pair:
+def ps_roi_pool(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any) -> Pair:
     y, channels = widened(x), _channel_of_each_bin(x, height, width)
     left, top, right, bottom = _corners(rois, scale).unbind(1)
     rows = _bins(top, bottom - top, height, x.shape[2] - 1, y.dtype)
@@ -119,9 +120,7 @@ def ps_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, 
 
 
 @SAMPLING.rewrites("torchvision::ps_roi_align")
-def ps_roi_align(
-    x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any, ratio: int
-) -> Any:
+def ps_roi_align(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any, ratio: int) -> Any:
     """Aligns every channel, then keeps each channel's own bin."""
     if not is_static(height, width):
         return decline("the output size must be fixed")
@@ -143,11 +142,11 @@ def ps_roi_align(
 
 @SAMPLING.rewrites("torchvision::deform_conv2d")
 def deform_conv2d(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    offset: torch.Tensor,
-    mask: torch.Tensor,
-    bias: torch.Tensor,
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    bias: Tensor,
     *rest: Any,
 ) -> Any:
     """For the opsets that have no DeformConv."""

@@ -6,6 +6,7 @@ ONNX Runtime's ScatterND races on repeated indices, and its ScatterElements does
 import math
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.layout import flat, gather, is_single, worth_tuning
@@ -27,11 +28,11 @@ def _neutral(reduction: str, dtype: torch.dtype) -> float:
     return torch.iinfo(dtype).min if reduction == "max" else torch.iinfo(dtype).max
 
 
-def _count(slots: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+def _count(slots: Tensor, dim: int, index: Tensor) -> Tensor:
     return onnx_op("ScatterElements", slots, index, torch.ones_like(index), axis=dim, reduction="add")
 
 
-def _by_element(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
+def _by_element(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
     if index.ndim == src.ndim:
         return onnx_op("ScatterElements", x, index, src, axis=dim, reduction=how)
     if not worth_tuning(src.numel()):
@@ -41,7 +42,7 @@ def _by_element(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tenso
     return onnx_op("ScatterElements", flat(x), flat(cells), flat(src), reduction=how).reshape(x.shape)
 
 
-def _sum_sorted_rows(x: torch.Tensor, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
+def _sum_sorted_rows(x: Tensor, index: Tensor, src: Tensor) -> Tensor:
     """Sorts the rows into blocks of one target each, and sums each block at once."""
     (slots, width), count = x.shape, index.shape[0]
     rows = steps(slots, index)
@@ -64,8 +65,8 @@ def _sum_sorted_rows(x: torch.Tensor, index: torch.Tensor, src: torch.Tensor) ->
     return _by_element(x + sums[:slots], 0, owners, rest, "add")
 
 
-def _scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
-    def plain() -> torch.Tensor:
+def _scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
+    def plain() -> Tensor:
         return _by_element(x, dim, index, src, how)
 
     if index.ndim == src.ndim or how != "add" or target() != "cpu" or not x.is_floating_point():
@@ -75,11 +76,11 @@ def _scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, 
     return cond(pays, lambda: _sum_sorted_rows(x, index, src), plain)
 
 
-def _extreme(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, how: str) -> torch.Tensor:
+def _extreme(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
     """The kernel's maximum and minimum forget a NaN."""
     result = _by_element(x, dim, index, src, how)
 
-    def with_nans() -> torch.Tensor:
+    def with_nans() -> Tensor:
         met = _by_element(x.isnan().int(), dim, index, src.isnan().int(), "add")
         return torch.where(met > 0, math.nan, result)
 
@@ -89,8 +90,8 @@ def _extreme(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, 
 
 
 def combine(
-    x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor, reduce: str, include_self: bool = True
-) -> torch.Tensor:
+    x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
     """`x.scatter_reduce`. The index has `src`'s shape, or is a vector that names whole rows of a matrix."""
     reduce, dtype = _SPELLINGS.get(reduce, reduce), x.dtype
     check(reduce in _REDUCTIONS, f"the reduction must be one of {', '.join(_REDUCTIONS)}, not {reduce}")
@@ -109,9 +110,7 @@ def combine(
     return result.to(dtype)
 
 
-def accumulate(
-    picked: Selection, values: torch.Tensor, reduce: str, include_self: bool = True
-) -> torch.Tensor:
+def accumulate(picked: Selection, values: Tensor, reduce: str, include_self: bool = True) -> Tensor:
     """`x`, with the values combined into the picked elements."""
     x, values = picked.x, fitted(picked, values)
     plain_sum = reduce == "sum" and include_self and x.dtype not in _WORKING_DTYPES

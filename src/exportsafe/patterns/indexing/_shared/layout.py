@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, take
 from exportsafe.rules import ExportError, check, known, onnx_op, produced_by, same_value, target
@@ -41,25 +42,25 @@ def worth_tuning(elements: Any) -> bool:
     return target() == "cpu" and not known(elements < LARGE)
 
 
-def flat(x: torch.Tensor) -> torch.Tensor:
+def flat(x: Tensor) -> Tensor:
     return x.reshape(x.numel())
 
 
-def along(vector: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
     """The vector, laid along one axis of a tensor of this rank."""
     return vector.reshape([vector.shape[0] if a == axis else 1 for a in range(rank)])
 
 
-def origin(x: torch.Tensor) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+def origin(x: Tensor) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """`produced_by`, looking through the calls that changed nothing, such as clone()."""
     while True:
         op, args, kwargs = produced_by(x)
-        if not (args and isinstance(args[0], torch.Tensor) and same_value(args[0], x)):
+        if not (args and isinstance(args[0], Tensor) and same_value(args[0], x)):
             return op, args, kwargs
         x = args[0]
 
 
-def unexpanded(x: torch.Tensor) -> torch.Tensor:
+def unexpanded(x: Tensor) -> Tensor:
     """A tensor of the same rank that broadcasts to `x`, from before its expand() or repeat()."""
     op, args, _ = origin(x)
     if op is aten._to_copy.default and not x.is_complex():
@@ -74,23 +75,23 @@ def unexpanded(x: torch.Tensor) -> torch.Tensor:
     return small.reshape([*[1] * (x.ndim - small.ndim), *small.shape])
 
 
-def is_expanded(x: torch.Tensor) -> bool:
+def is_expanded(x: Tensor) -> bool:
     return not same_shape(unexpanded(x).shape, x.shape)
 
 
-def expanded_here(x: torch.Tensor) -> torch.Tensor:
+def expanded_here(x: Tensor) -> Tensor:
     """The same values, expanded inside the present branch, so that the other one does not pay for it."""
     return unexpanded(x).expand(x.shape)
 
 
-def with_layout(x: torch.Tensor, strides: Sequence[Any], offset: Any) -> torch.Tensor:
+def with_layout(x: Tensor, strides: Sequence[Any], offset: Any) -> Tensor:
     """The values of `x`, with the strides that torch gives the view which they stand for."""
     value = value_of(x)
     meta = dataclasses.replace(value.meta, strides=tuple(map(unwrap, strides)), offset=unwrap(offset))
     return as_tensor(value.retyped(meta))
 
 
-def gather(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
+def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`take`, by the quickest node."""
     shape = replaced(x.shape, dim, *index.shape)
     if x.is_complex() or not is_single(x.shape[dim + 1 :]) or not worth_tuning(math.prod(shape)):
@@ -100,9 +101,9 @@ def gather(x: torch.Tensor, dim: int, index: torch.Tensor) -> torch.Tensor:
     return onnx_op("GatherElements", x, spread, axis=dim, shape=spread.shape).reshape(shape)
 
 
-def flat_memory(x: torch.Tensor) -> torch.Tensor:
+def flat_memory(x: Tensor) -> Tensor:
     """A flat view of all the memory that `x` is a view of."""
-    owner: torch.Tensor = Traced(memory_of(x))
+    owner: Tensor = Traced(memory_of(x))
     owner = owner.permute(order_of(meta_of(owner)))
     if not owner.is_contiguous() or owner.dtype != x.dtype:
         cause = "as_strided() reads memory whose layout is not known"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.indexing._shared.layout import (
@@ -31,9 +32,9 @@ _NOTICEABLE = 8  # a second copy of values that are this fraction of the tensor 
 class Selection:
     """`x[indices]`, with an int64 index for each of `axes`. The indices have one shape."""
 
-    x: torch.Tensor
+    x: Tensor
     axes: list[int]
-    indices: list[torch.Tensor]
+    indices: list[Tensor]
     distinct: bool = False  # no element is picked twice
 
     @property
@@ -60,30 +61,30 @@ class Selection:
         kept = [self.x.shape[axis] for axis in range(self.depth) if axis not in self.axes]
         return [*kept[: self.place], *self.indices[0].shape, *kept[self.place :]]
 
-    def spread(self, picked: torch.Tensor) -> torch.Tensor:
+    def spread(self, picked: Tensor) -> Tensor:
         """A tensor of the indices' shape, ready to broadcast over `grid`."""
         after = len(self.grid) - self.place - picked.ndim
         return picked.reshape([*[1] * self.place, *picked.shape, *[1] * after])
 
-    def _sliced(self) -> dict[int, torch.Tensor]:
+    def _sliced(self) -> dict[int, Tensor]:
         kept, rank = [axis for axis in range(self.depth) if axis not in self.axes], self.indices[0].ndim
         return {
             axis: along(steps(self.x.shape[axis], self.x), i + rank * (i >= self.place), len(self.grid))
             for i, axis in enumerate(kept)
         }
 
-    def coordinates(self) -> torch.Tensor:
+    def coordinates(self) -> Tensor:
         """For each row of the result, its place on each of the first `depth` axes."""
         columns = self._sliced() | dict(zip(self.axes, map(self.spread, self.indices), strict=True))
         parts = [columns[axis].expand(self.grid).unsqueeze(-1) for axis in range(self.depth)]
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
-    def keys(self) -> torch.Tensor:
+    def keys(self) -> Tensor:
         """One number for each picked combination, counting over the indexed axes alone."""
         sizes = [self.x.shape[axis] for axis in self.axes]
         return self._weighted([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
 
-    def offsets(self) -> torch.Tensor:
+    def offsets(self) -> Tensor:
         """For each row of the result, its number among the rows of `x`."""
         if self.depth == 1:
             return self.indices[0]
@@ -93,7 +94,7 @@ class Selection:
             total = total + column * strides[axis]
         return total
 
-    def _weighted(self, strides: list[Any]) -> torch.Tensor:
+    def _weighted(self, strides: list[Any]) -> Tensor:
         # A look-up wraps negative indices, and fails on those that would spill into the next row.
         terms = [
             gather(steps(self.x.shape[axis], index) * stride, 0, index)
@@ -102,7 +103,7 @@ class Selection:
         return sum(terms[1:], terms[0])
 
 
-def _has_no_repeats(index: torch.Tensor, size: Any) -> bool:
+def _has_no_repeats(index: Tensor, size: Any) -> bool:
     op, args, _ = origin(index)
     if known(index.numel() <= 1) or op is aten.arange.default:
         return True
@@ -114,9 +115,9 @@ def _has_no_repeats(index: torch.Tensor, size: Any) -> bool:
     return np.unique(values % max(size, 1) if is_static(size) else values).size == values.size
 
 
-def select(x: torch.Tensor, entries: Sequence[torch.Tensor | None]) -> Selection:
+def select(x: Tensor, entries: Sequence[Tensor | None]) -> Selection:
     """Reads the `indices` argument of aten.index and aten.index_put."""
-    axes, indices, telling = list[int](), list[torch.Tensor](), list[int]()
+    axes, indices, telling = list[int](), list[Tensor](), list[int]()
     axis = 0
     for entry in entries:
         if entry is None:
@@ -137,16 +138,16 @@ def select(x: torch.Tensor, entries: Sequence[torch.Tensor | None]) -> Selection
     return Selection(x, axes, full, any(known(indices[i].numel() == full[i].numel()) for i in telling))
 
 
-def require_mask(x: torch.Tensor, axis: int, mask: torch.Tensor) -> None:
+def require_mask(x: Tensor, axis: int, mask: Tensor) -> None:
     message = "IndexError: the shape of the mask does not match the indexed tensor"
     require_shape(mask.shape, x.shape[axis : axis + mask.ndim], message)
 
 
-def select_along(x: torch.Tensor, dim: int, index: torch.Tensor) -> Selection:
+def select_along(x: Tensor, dim: int, index: Tensor) -> Selection:
     return select(x, [*[None] * dim, index])
 
 
-def select_rows(x: torch.Tensor, dim: int, index: torch.Tensor) -> Selection | None:
+def select_rows(x: Tensor, dim: int, index: Tensor) -> Selection | None:
     """What gather or scatter picks, if its index was only expanded over the trailing axes."""
     small = unexpanded(index)
     spread = [known(small.shape[axis] == 1) for axis in range(x.ndim)]
@@ -163,7 +164,7 @@ def select_rows(x: torch.Tensor, dim: int, index: torch.Tensor) -> Selection | N
     return Selection(x, [*range(depth)], [column.expand(index.shape[:depth]) for column in columns])
 
 
-def read(picked: Selection) -> torch.Tensor:
+def read(picked: Selection) -> Tensor:
     x, first, shape = picked.x, picked.axes[0], [*picked.grid, *picked.row]
     if len(picked.axes) == 1:
         return gather(x, first, picked.indices[0])
@@ -178,7 +179,7 @@ def read(picked: Selection) -> torch.Tensor:
     return gather(x.reshape(math.prod(x.shape[: picked.depth]), *picked.row), 0, picked.offsets())
 
 
-def fitted(picked: Selection, values: torch.Tensor) -> torch.Tensor:
+def fitted(picked: Selection, values: Tensor) -> Tensor:
     """The values, in the shape of what they overwrite."""
     shape = [*picked.grid, *picked.row]
     values = values.reshape(values.shape[max(values.ndim - len(shape), 0) :])
@@ -189,7 +190,7 @@ def fitted(picked: Selection, values: torch.Tensor) -> torch.Tensor:
     return values
 
 
-def _write_repeated_rows(picked: Selection, values: torch.Tensor) -> torch.Tensor:
+def _write_repeated_rows(picked: Selection, values: Tensor) -> Tensor:
     """Gives every write to a row the last one's values, as ScatterND's threads write in any order."""
     keys, rank, coordinates = flat(picked.keys()), picked.indices[0].ndim, picked.coordinates()
     table, turns = (
@@ -198,7 +199,7 @@ def _write_repeated_rows(picked: Selection, values: torch.Tensor) -> torch.Tenso
     )
     winners = gather(onnx_op("ScatterElements", table, keys, turns), 0, keys)
 
-    def last_values() -> torch.Tensor:
+    def last_values() -> Tensor:
         merged = [*values.shape[: picked.place], keys.shape[0], *values.shape[picked.place + rank :]]
         last = gather(values.reshape(merged), picked.place, winners.reshape(picked.indices[0].shape))
         return onnx_op("ScatterND", picked.x, coordinates, last)
@@ -210,7 +211,7 @@ def _write_repeated_rows(picked: Selection, values: torch.Tensor) -> torch.Tenso
     )
 
 
-def write(picked: Selection, values: torch.Tensor) -> torch.Tensor:
+def write(picked: Selection, values: Tensor) -> Tensor:
     """`x` with the picked elements overwritten. Of several writes to one element, the last stays."""
     x, values = picked.x, fitted(picked, values)
     if is_single(picked.row):  # ScatterElements is quicker here, and keeps the order

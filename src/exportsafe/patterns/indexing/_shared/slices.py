@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.arithmetic import NEUTRAL, Step, peel
@@ -25,7 +26,7 @@ aten = torch.ops.aten
 _THIN = 8  # a part up to this fraction of its axis is scattered even element by element
 
 
-def _read_of(x: torch.Tensor, dim: int) -> tuple[torch.Tensor, tuple[Any, ...]] | None:
+def _read_of(x: Tensor, dim: int) -> tuple[Tensor, tuple[Any, ...]] | None:
     """The tensor and the bounds that `x` is a slice or a selection of, on this axis."""
     op, args, _ = origin(x)
     if op not in (aten.slice.Tensor, aten.select.int) or len(args) < 2 or args[1] % args[0].ndim != dim:
@@ -39,7 +40,7 @@ def _same_bounds(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     )
 
 
-def _arithmetic(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any, ...], span: range) -> Any:
+def _arithmetic(x: Tensor, src: Tensor, dim: int, bounds: tuple[Any, ...], span: range) -> Any:
     """The steps that make `src` of what it overwrites, or None."""
     root, found = peel(src)
     read = _read_of(root, dim)
@@ -49,9 +50,9 @@ def _arithmetic(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any,
     return found if then[0].id == now[0].id and then[1] == now[1] else None
 
 
-def _by_channel(whole: slice_writes.SliceWrites) -> torch.Tensor:
+def _by_channel(whole: slice_writes.SliceWrites) -> Tensor:
     """Applies each part's arithmetic to the whole tensor at once, with a neutral operand elsewhere."""
-    x: torch.Tensor = as_tensor(whole.base)
+    x: Tensor = as_tensor(whole.base)
     dim = whole.dim
     waiting: list[list[Step]] = [[] for _ in range(x.shape[dim])]
     for part in whole.parts:
@@ -67,11 +68,11 @@ def _by_channel(whole: slice_writes.SliceWrites) -> torch.Tensor:
     return x
 
 
-def scattered(x: torch.Tensor, src: torch.Tensor, dim: int, positions: torch.Tensor) -> torch.Tensor:
+def scattered(x: Tensor, src: Tensor, dim: int, positions: Tensor) -> Tensor:
     return write(Selection(x, [dim], [positions], distinct=True), src)
 
 
-def scatter_pays(x: torch.Tensor, dim: int, length: Any) -> bool:
+def scatter_pays(x: Tensor, dim: int, length: Any) -> bool:
     """A scatter copies the tensor once, where slicing and joining copy it twice."""
     if not worth_tuning(x.numel()):
         return False
@@ -81,7 +82,7 @@ def scatter_pays(x: torch.Tensor, dim: int, length: Any) -> bool:
     return is_single(row) and known(_THIN * length <= x.shape[dim])
 
 
-def assign_fixed(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any, ...], span: range) -> Any:
+def assign_fixed(x: Tensor, src: Tensor, dim: int, bounds: tuple[Any, ...], span: range) -> Any:
     """Remembers the parts, so that a series of writes ends as one Concat and the earlier ones fall away."""
     if not span:
         return x.clone()
@@ -105,7 +106,7 @@ def _gap(base: Any, dim: int, start: int, stop: int) -> Any:
     return value_of(aten.slice(as_tensor(base), dim, start, stop))
 
 
-def is_idle(x: torch.Tensor, src: torch.Tensor, dim: int, bounds: tuple[Any, ...]) -> bool:
+def is_idle(x: Tensor, src: Tensor, dim: int, bounds: tuple[Any, ...]) -> bool:
     """`x[i] += y` writes through the view, and then assigns the view to itself."""
     read = _read_of(src, dim)
     return read is not None and same_value(read[0], x) and _same_bounds(read[1], bounds)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.axes import replaced
 from exportsafe.rules import broadcast, check, cond, is_static, onnx_op
 
 _DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -76,14 +77,12 @@ def identity(a: Tensor, rows: Any, columns: Any) -> Tensor:
 
 def line(a: Tensor, axis: int, index: Any) -> Tensor:
     """One row (axis 1) or column (axis 2) of each matrix, with the axis kept."""
-    shape = [*a.shape[:axis], 1, *a.shape[axis + 1 :]]
-    return onnx_op("Gather", a, [index], shape=shape, axis=axis)
+    return onnx_op("Gather", a, [index], shape=replaced(a.shape, axis, 1), axis=axis)
 
 
 def part(a: Tensor, axis: int, start: Any, length: Any) -> Tensor:
     """`narrow` for bounds that are valid by construction."""
-    shape = [*a.shape[:axis], length, *a.shape[axis + 1 :]]
-    return onnx_op("Slice", a, [start], [start + length], [axis], shape=shape)
+    return onnx_op("Slice", a, [start], [start + length], [axis], shape=replaced(a.shape, axis, length))
 
 
 def take_rows(a: Tensor, order: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.axes import take
 from exportsafe.patterns.order._shared.ranking import pick
 from exportsafe.rules import is_static, known, onnx_op, while_loop
 
@@ -33,13 +34,7 @@ def _descend(table: Tensor, values: Tensor, right: bool) -> Tensor:
     node = None
     for _ in range(size.bit_length()):
         middle = (start + end) // 2
-        probes = onnx_op(
-            "Gather",
-            table,
-            torch.tensor(np.minimum(middle, size - 1).tolist(), dtype=torch.int32),
-            shape=[*table.shape[:-1], len(middle)],
-            axis=axis,
-        )
+        probes = take(table, axis, torch.tensor(np.minimum(middle, size - 1).tolist(), dtype=torch.int32))
         left = _goes_left(probes if node is None else pick(probes, axis, node), values, right).int()
         node = left if node is None else node + node + left
         start = np.stack([np.minimum(middle + 1, end), start], 1).ravel()

@@ -55,7 +55,7 @@ def spellings(names: str) -> list[Any]:
             found += [packet, *_overloads(packet)]
         if library == "aten":
             found += [getattr(owner, name) for owner in (torch, Tensor) if hasattr(owner, name)]
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _overloads(function: Any) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns._shared.operands import widened
@@ -14,7 +15,7 @@ from exportsafe.patterns.resize._shared.windows import Window, gather_windows, p
 from exportsafe.rules import is_static, known
 
 
-def adaptive_windows(length: Any, size: Any, like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, Any]:
+def adaptive_windows(length: Any, size: Any, like: Tensor) -> tuple[Tensor, Tensor, Any]:
     """Where each of torch's windows starts, how long it is, and the greatest length."""
     divisor, edges = torch.sym_max(size, 1), steps(size, like) * length
     first = quotient(edges, divisor)
@@ -22,7 +23,7 @@ def adaptive_windows(length: Any, size: Any, like: torch.Tensor) -> tuple[torch.
     return first, counts, greatest(counts, 1)
 
 
-def _box_filter(x: torch.Tensor, length: Any, size: Any) -> filters.Filter:
+def _box_filter(x: Tensor, length: Any, size: Any) -> filters.Filter:
     first, counts, longest = adaptive_windows(length, size, x)
     weights = (steps(longest, x) < counts[:, None]).to(x.dtype) / counts[:, None].to(x.dtype)
     if not is_static(length, size):
@@ -31,14 +32,14 @@ def _box_filter(x: torch.Tensor, length: Any, size: Any) -> filters.Filter:
     return filters.Filter(first, weights, counts, (length // tiles, size // tiles))
 
 
-def divides_evenly(x: torch.Tensor, sizes: Sequence[Any]) -> bool:
+def divides_evenly(x: Tensor, sizes: Sequence[Any]) -> bool:
     pairs = zip(x.shape[-len(sizes) :], sizes, strict=True)
     return all(
         is_static(length, size) and 0 < size <= length and length % size == 0 for length, size in pairs
     )
 
 
-def _divisors(x: torch.Tensor, windows: Sequence[Window], count_include_pad: bool) -> torch.Tensor:
+def _divisors(x: Tensor, windows: Sequence[Window], count_include_pad: bool) -> Tensor:
     """torch never counts what ceil_mode reads beyond the padding."""
     divisors = number(1, torch.int64, x)
     for window in windows:
@@ -48,7 +49,7 @@ def _divisors(x: torch.Tensor, windows: Sequence[Window], count_include_pad: boo
     return divisors.to(x.dtype)
 
 
-def _sums(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+def _sums(x: Tensor, windows: Sequence[Window]) -> Tensor:
     y = padded(x, windows)
     for axis, window in enumerate(windows, 2):
         if window.is_whole_axis:
@@ -58,9 +59,7 @@ def _sums(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
     return y
 
 
-def average_pool(
-    x: torch.Tensor, windows: Sequence[Window], count_include_pad: bool, divisor: Any
-) -> torch.Tensor:
+def average_pool(x: Tensor, windows: Sequence[Window], count_include_pad: bool, divisor: Any) -> Tensor:
     if x.ndim == len(windows) + 1:
         return average_pool(x[None], windows, count_include_pad, divisor).squeeze(0)
     for window in windows:
@@ -79,7 +78,7 @@ def average_pool(
     return torch.div(sums, divisors, rounding_mode=None if x.is_floating_point() else "trunc").to(x.dtype)
 
 
-def adaptive_average(x: torch.Tensor, sizes: Sequence[Any]) -> torch.Tensor:
+def adaptive_average(x: Tensor, sizes: Sequence[Any]) -> Tensor:
     """Pools the last `len(sizes)` axes."""
     if any(known(size == 0) for size in sizes):
         return x.new_zeros([*x.shape[: -len(sizes)], *sizes])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, steps
 from exportsafe.patterns.resize._shared.axes import greatest, is_finite, is_small, number, pick
@@ -13,7 +14,6 @@ from exportsafe.rules import cond, is_static, known, onnx_op, target
 
 _LARGEST_BLOCK = 32  # outputs that share one matrix product
 _WIDEST_BLOCK = 24  # inputs that those outputs may advance over
-_FEW_ELEMENTS = 4096  # below this, a test for NaN costs more than it can save
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,16 @@ class Filter:
         period: (inputs, outputs), if the filter is made of equal tiles that do not overlap.
     """
 
-    first: torch.Tensor
-    weights: torch.Tensor
-    counts: torch.Tensor | None = None
+    first: Tensor
+    weights: Tensor
+    counts: Tensor | None = None
     period: tuple[int, int] | None = None
 
     @property
     def size(self) -> Any:
         return self.weights.shape[0]
 
-    def matrix(self, start: Any, width: Any) -> torch.Tensor:
+    def matrix(self, start: Any, width: Any) -> Tensor:
         """The weights of each output over the `width` inputs from its `start`."""
         taps = self.weights.shape[1]
         places = steps(width, self.first) + (start - self.first + 1)[:, None]
@@ -43,13 +43,11 @@ class Filter:
         return padded.gather(1, places.clamp(0, taps + 1))
 
 
-def _product(a: torch.Tensor, b: torch.Tensor, shape: list[Any]) -> torch.Tensor:
+def _product(a: Tensor, b: Tensor, shape: list[Any]) -> Tensor:
     return onnx_op("MatMul", a, b, shape=shape)
 
 
-def _blocks(
-    x: torch.Tensor, axis: int, size: Any, index: torch.Tensor, weights: torch.Tensor
-) -> torch.Tensor:
+def _blocks(x: Tensor, axis: int, size: Any, index: Tensor, weights: Tensor) -> Tensor:
     """Multiplies the inputs at index [block, input] by weights [block, output, input]."""
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     is_last = axis == x.ndim - 1  # it is transposed, so that whole rows are gathered
@@ -59,7 +57,7 @@ def _blocks(
     return y.reshape(size, outer).t() if is_last else y
 
 
-def _tap_by_tap(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
+def _tap_by_tap(x: Tensor, axis: int, taps: Filter) -> Tensor:
     """Each output reads its own window alone, so NaN and infinity go only where torch takes them."""
     offsets, weights = steps(taps.weights.shape[1], x), taps.weights
     if taps.counts is not None:
@@ -71,7 +69,7 @@ def _tap_by_tap(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
     return _blocks(x, axis, taps.size, taps.first[:, None] + offsets, weights[:, None])
 
 
-def _tiled(x: torch.Tensor, axis: int, matrix: torch.Tensor, tiles: Any) -> torch.Tensor:
+def _tiled(x: Tensor, axis: int, matrix: Tensor, tiles: Any) -> Tensor:
     (outputs, inputs), matrix = matrix.shape, matrix.to(x.dtype)
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if axis == x.ndim - 1:
@@ -79,14 +77,14 @@ def _tiled(x: torch.Tensor, axis: int, matrix: torch.Tensor, tiles: Any) -> torc
     return _product(matrix, x.reshape(outer, tiles, inputs, inner), [outer, tiles, outputs, inner])
 
 
-def _block_size(size: Any, length: Any, like: torch.Tensor) -> Any:
+def _block_size(size: Any, length: Any, like: Tensor) -> Any:
     """The largest divisor that is small enough. Padding to a round size would cost a copy of the output."""
     candidates = steps(_LARGEST_BLOCK, like) + 1
     divides = number(size, torch.int64, like) % candidates == 0
     return greatest(torch.where(divides & (candidates * length <= _WIDEST_BLOCK * size), candidates, 1), 1)
 
 
-def _by_blocks(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
+def _by_blocks(x: Tensor, axis: int, taps: Filter) -> Tensor:
     """Neighbouring outputs share a small matrix product. Its zeros would spread NaN and infinity."""
     size, length = taps.size, x.shape[axis]
     if taps.period and taps.period[1] <= _LARGEST_BLOCK:
@@ -103,7 +101,7 @@ def _by_blocks(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
     return _blocks(x, axis, size, start + steps(width, x), weights.reshape(count, block, width))
 
 
-def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.Tensor:
+def apply(x: Tensor, filters: Mapping[int, Filter], grows: bool) -> Tensor:
     """Filters a floating-point tensor along each axis. `grows` is a guess that affects only the speed."""
     if all(is_static(taps.size, x.shape[axis]) for axis, taps in filters.items()):
         grows = math.prod(taps.size for taps in filters.values()) > math.prod(x.shape[a] for a in filters)
@@ -113,14 +111,14 @@ def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.
     *earlier, last = sorted(filters, reverse=grows)  # the innermost axis is slowest: it gets the least data
     shape = [filters[axis].size if axis in filters else length for axis, length in enumerate(x.shape)]
 
-    def run(step: Callable[[torch.Tensor, int, Filter], torch.Tensor]) -> torch.Tensor:
+    def run(step: Callable[[Tensor, int, Filter], Tensor]) -> Tensor:
         """The result is not yet in shape: a Reshape at the end of a branch would copy it."""
         y = x
         for axis in earlier:
             y = step(y, axis, filters[axis]).reshape(replaced(y.shape, axis, filters[axis].size))
         return step(y, last, filters[last])
 
-    if target() != "cpu" or is_small(x, _FEW_ELEMENTS):
+    if target() != "cpu" or is_small(x):
         return run(_tap_by_tap).reshape(shape)
     if grows:
         return cond(is_finite(x), lambda: run(_by_blocks), lambda: run(_tap_by_tap)).reshape(shape)
@@ -128,5 +126,5 @@ def apply(x: torch.Tensor, filters: Mapping[int, Filter], grows: bool) -> torch.
     return cond(is_finite(quick), lambda: quick, lambda: run(_tap_by_tap)).reshape(shape)
 
 
-def apply_to_finite(x: torch.Tensor, axis: int, taps: Filter) -> torch.Tensor:
+def apply_to_finite(x: Tensor, axis: int, taps: Filter) -> Tensor:
     return _by_blocks(x, axis, taps).reshape(replaced(x.shape, axis, taps.size))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import widened
@@ -22,7 +23,7 @@ _NOT_POSITIVE = "Input and output sizes should be greater than 0"
 _SMALL_IMAGE = 128  # up to this height plus width, torch takes another kernel for nearest neighbours
 
 
-def scaled_size(x: torch.Tensor, axis: int, scale: Any) -> Any:
+def scaled_size(x: Tensor, axis: int, scale: Any) -> Any:
     """floor(length * scale), in float64 as in torch."""
     length = x.shape[axis]
     if is_static(scale) and float(scale).is_integer():
@@ -33,7 +34,7 @@ def scaled_size(x: torch.Tensor, axis: int, scale: Any) -> Any:
 
 
 def describe(
-    x: torch.Tensor, sizes: Sequence[Any] | None, scales: Sequence[Any] | None, align_corners: bool | None
+    x: Tensor, sizes: Sequence[Any] | None, scales: Sequence[Any] | None, align_corners: bool | None
 ) -> list[Axis]:
     given = sizes if sizes is not None else scales
     if given is None or not 1 <= len(given) == x.ndim - 2 <= 3:
@@ -75,7 +76,7 @@ def _is_small_image(axes: Sequence[Axis]) -> Any:
     return len(axes) == 2 and axes[0].size + axes[1].size <= _SMALL_IMAGE
 
 
-def _picks_as_resize(axes: Sequence[Axis]) -> torch.Tensor:
+def _picks_as_resize(axes: Sequence[Axis]) -> Tensor:
     """Whether torch, Resize and exact arithmetic all agree on each nearest neighbour."""
     agreements = []
     for axis in axes:
@@ -118,7 +119,7 @@ def stock_is_right(axes: Sequence[Axis], mode: str) -> bool:
     return mode != "nearest-exact" and scales_fit and _resize_suffices(axes, mode, antialias=False)
 
 
-def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: Any) -> torch.Tensor:
+def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: Any) -> Tensor:
     x, sizes = axes[0].x, [axis.size for axis in axes]
     shape = [*x.shape[:2], *sizes]
     if scales is None:
@@ -127,11 +128,11 @@ def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: An
     return onnx_op("Resize", x, None, factors, shape=shape, **attributes)
 
 
-def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
-    def by_resize(factors: Sequence[Any] | None = None) -> torch.Tensor:
+def _nearest(axes: Sequence[Axis], exact: bool) -> Tensor:
+    def by_resize(factors: Sequence[Any] | None = None) -> Tensor:
         return _resize(axes, factors, nearest_mode="floor", coordinate_transformation_mode="asymmetric")
 
-    def gathered() -> torch.Tensor:
+    def gathered() -> Tensor:
         y, shrinks = axes[0].x, known(axes[0].size < axes[0].length)
         for axis in axes if shrinks else reversed(axes):  # the last axis is the slowest
             y = pick(y, axis.index, kernels.nearest(axis, exact, _is_small_image(axes)))
@@ -144,7 +145,7 @@ def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
     return cond(_picks_as_resize(axes), by_resize, gathered)
 
 
-def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
+def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> Tensor:
     """torch filters uint8 in fixed point, columns first, and rounds after each pass."""
     y = axes[0].x.to(torch.float64 if antialias else torch.float32)  # wide enough for exact sums
     for axis in reversed(axes):
@@ -166,7 +167,7 @@ def _likely_grows(axis: Axis) -> bool:
     return not is_static(axis.size)
 
 
-def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
+def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> Tensor:
     y, taps = widened(axes[0].x), {}
     for axis in axes:
         if known(axis.size == axis.length) and (antialias or kind == "linear"):
@@ -178,14 +179,14 @@ def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
     return filters.apply(y, taps, grows=not antialias and _likely_grows(axes[0])).to(axes[0].x.dtype)
 
 
-def _single_factor(axis: Axis) -> torch.Tensor:
+def _single_factor(axis: Axis) -> Tensor:
     """The scale in float32, rounded up where rounding down would lose the last row."""
     factor = number(axis.scale, torch.float32, axis.x)
     factor = torch.where(factor.double() * axis.length < axis.size, factor * (1 + 2.0**-23), factor)
     return choose(axis.size == axis.length, torch.ones_like(factor), factor)
 
 
-def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
+def _linear_by_scale(axes: Sequence[Axis]) -> Tensor:
     """Resize is used wherever its float32 product comes to torch's size."""
     scales = [_linear_scale(axis) for axis in axes]
     if all(scales):
@@ -205,7 +206,7 @@ def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
     )
 
 
-def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
+def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> Tensor:
     x = axes[0].x
     for axis in axes:
         require(axis.size > 0, _NOT_POSITIVE)
@@ -224,15 +225,3 @@ def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
     if kind == "linear" and not antialias and x.dtype != torch.float64 and not axes[0].align_corners:
         return _linear_by_scale(axes)
     return _filtered(axes, kind, antialias)
-
-
-def interpolate(
-    x: torch.Tensor,
-    sizes: Sequence[Any] | None,
-    scales: Sequence[Any] | None,
-    mode: str,
-    align_corners: bool | None,
-    antialias: bool,
-) -> torch.Tensor:
-    """`F.interpolate`, for use in a rule. `sizes` or `scales` has an entry for each spatial axis."""
-    return resample(describe(x, sizes, scales, align_corners), mode, antialias)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.resize._shared.axes import choose, greatest, number
@@ -16,7 +17,7 @@ _RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}
 class Axis:
     """An axis of `x` that goes to `size` entries. `scale` is the factor that the user gave, if any."""
 
-    x: torch.Tensor
+    x: Tensor
     index: int
     size: Any
     scale: Any
@@ -26,7 +27,7 @@ class Axis:
     def length(self) -> Any:
         return self.x.shape[self.index]
 
-    def step(self, dtype: torch.dtype) -> torch.Tensor:
+    def step(self, dtype: torch.dtype) -> Tensor:
         """The distance between two outputs, measured in inputs."""
         top, bottom = self.length, self.size
         if self.align_corners:
@@ -35,24 +36,24 @@ class Axis:
             return self._divide(1.0, self.scale, torch.float64).to(dtype)
         return self._divide(top, bottom, dtype)
 
-    def _divide(self, top: Any, bottom: Any, dtype: torch.dtype) -> torch.Tensor:
+    def _divide(self, top: Any, bottom: Any, dtype: torch.dtype) -> Tensor:
         return number(top, dtype, self.x) / number(bottom, dtype, self.x)
 
-    def centres(self, dtype: torch.dtype) -> torch.Tensor:
+    def centres(self, dtype: torch.dtype) -> Tensor:
         """The middle of each output, as an unrounded float64."""
         return (steps(self.size, self.x).double() + 0.5) * self.step(dtype).double()
 
-    def sources(self, dtype: torch.dtype) -> torch.Tensor:
+    def sources(self, dtype: torch.dtype) -> Tensor:
         if self.align_corners:
             return steps(self.size, self.x).to(dtype) * self.step(dtype)
         return (self.centres(dtype) - 0.5).to(dtype)  # one rounding, as in a fused multiply-add
 
 
-def nearest(axis: Axis, exact: bool, small_image: Any) -> torch.Tensor:
+def nearest(axis: Axis, exact: bool, small_image: Any) -> Tensor:
     """The index of each output. torch has another kernel for small images, which rounds in its own way."""
     outputs = steps(axis.size, axis.x)
 
-    def index(dtype: torch.dtype, small: bool) -> torch.Tensor:
+    def index(dtype: torch.dtype, small: bool) -> Tensor:
         if not exact:
             return (outputs.to(dtype) * axis.step(dtype)).float().long()
         return (axis.centres(dtype) if small else axis.sources(dtype).double() + 0.5).float().long()
@@ -67,7 +68,7 @@ def nearest(axis: Axis, exact: bool, small_image: Any) -> torch.Tensor:
     return found.clamp(0, axis.length - 1)
 
 
-def _response(kind: str, distance: torch.Tensor, a: float) -> torch.Tensor:
+def _response(kind: str, distance: Tensor, a: float) -> Tensor:
     d = distance.abs()
     if kind == "linear":
         return (1 - d).clamp(min=0)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import widened
@@ -12,7 +13,6 @@ from exportsafe.patterns.resize._shared.windows import Window, largest, pool_att
 from exportsafe.rules import cond, onnx_op, onnx_outputs, produced_by, target
 
 aten = torch.ops.aten
-_FEW_ELEMENTS = 4096  # below this, a test for NaN costs more than it can save
 
 
 def has_kernel(windows: Sequence[Window]) -> bool:
@@ -20,7 +20,7 @@ def has_kernel(windows: Sequence[Window]) -> bool:
     return all(window.is_fixed and window.end_padding < window.kernel for window in windows)
 
 
-def by_gathering(x: torch.Tensor, windows: Sequence[Window]) -> tuple[torch.Tensor, torch.Tensor]:
+def by_gathering(x: Tensor, windows: Sequence[Window]) -> tuple[Tensor, Tensor]:
     """Taps in the padding read the nearest real tap once more."""
     places = {}
     for axis, window in enumerate(windows, x.ndim - len(windows)):
@@ -33,14 +33,14 @@ def by_gathering(x: torch.Tensor, windows: Sequence[Window]) -> tuple[torch.Tens
     return largest(x, places)
 
 
-def _mended(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+def _mended(x: Tensor, windows: Sequence[Window]) -> Tensor:
     """A second pooling finds the windows that hold a NaN (2), or nothing but -inf (0)."""
     kinds = pool_node("MaxPool", x.isnan().float() * 2 + (x > -math.inf).float(), windows)
     pooled = pool_node("MaxPool", x, windows)
     return torch.where(kinds == 2, math.nan, torch.where(kinds == 0, -math.inf, pooled))
 
 
-def _of_rectified(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+def _of_rectified(x: Tensor, windows: Sequence[Window]) -> Tensor:
     """Adds 0, or NaN where the mean is NaN. These nodes all run in the blocked layout of convolutions."""
     mean = pool_node("AveragePool", x, windows, count_include_pad=1)
     return onnx_op(
@@ -48,19 +48,19 @@ def _of_rectified(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
     )
 
 
-def _values(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+def _values(x: Tensor, windows: Sequence[Window]) -> Tensor:
     if not x.is_floating_point():
         return pool_node("MaxPool", x, windows)
     is_rectified = produced_by(x)[0] is aten.relu.default
     if is_rectified and x.dtype != torch.float64 and all(window.dilation == 1 for window in windows):
         return _of_rectified(x, windows)
-    if target() != "cpu" or is_small(x, _FEW_ELEMENTS):
+    if target() != "cpu" or is_small(x):
         return _mended(x, windows)
     return cond(is_finite(widened(x)), lambda: pool_node("MaxPool", x, windows), lambda: _mended(x, windows))
 
 
-def _indices(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
-    def quick() -> torch.Tensor:
+def _indices(x: Tensor, windows: Sequence[Window]) -> Tensor:
+    def quick() -> Tensor:
         shape = [*x.shape[:2], *(window.count for window in windows)]
         outputs = [(x.dtype, shape), (torch.int64, shape)]
         index = onnx_outputs("MaxPool", x, outputs=outputs, **pool_attributes(windows))[1]
@@ -72,7 +72,7 @@ def _indices(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
     return cond(is_finite(widened(x)), quick, lambda: by_gathering(x, windows)[1])
 
 
-def max_pool(x: torch.Tensor, windows: Sequence[Window], with_indices: bool) -> tuple[torch.Tensor, ...]:
+def max_pool(x: Tensor, windows: Sequence[Window], with_indices: bool) -> tuple[Tensor, ...]:
     if not has_kernel(windows):
         return by_gathering(x, windows)[: 1 + with_indices]
     if x.ndim == len(windows) + 1:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.resize._shared.axes import pick
@@ -13,21 +14,21 @@ from exportsafe.rules import known, onnx_op, target
 _MOST_SLICES = 7
 
 
-def space_to_depth(x: torch.Tensor, block: int) -> torch.Tensor:
+def space_to_depth(x: Tensor, block: int) -> Tensor:
     """[..., height, width] to [plane, block * block, rows, columns]."""
     planes, (height, width) = math.prod(x.shape[:-2]), x.shape[-2:]
     shape = [planes, block * block, height // block, width // block]
     return onnx_op("SpaceToDepth", x.reshape(planes, 1, height, width), blocksize=block, shape=shape)
 
 
-def _tiles(x: torch.Tensor, rows: Window, columns: Window) -> bool:
+def _tiles(x: Tensor, rows: Window, columns: Window) -> bool:
     """Whether the patches are squares that touch, in a dtype that SpaceToDepth takes."""
     if not (rows.is_fixed and columns.is_fixed and x.is_floating_point()):
         return False
     return all(w.kernel == w.stride == rows.kernel and w.dilation == 1 for w in (rows, columns))
 
 
-def _image_patches(x: torch.Tensor, rows: Window, columns: Window) -> torch.Tensor:
+def _image_patches(x: Tensor, rows: Window, columns: Window) -> Tensor:
     """Only the first step moves single elements; the second, which is larger, copies whole rows."""
     if _tiles(x, rows, columns):
         for axis, window in enumerate((rows, columns), 2):
@@ -43,7 +44,7 @@ def _image_patches(x: torch.Tensor, rows: Window, columns: Window) -> torch.Tens
     return pick(lines, 2, rows.places(x).t()[:, None] * taps + steps(taps, x)[:, None])
 
 
-def patches(x: torch.Tensor, windows: Sequence[Window]) -> torch.Tensor:
+def patches(x: Tensor, windows: Sequence[Window]) -> Tensor:
     """[batch, channel, *lengths] to [batch, channel * tap, window]."""
     for window in windows:
         window.validate()

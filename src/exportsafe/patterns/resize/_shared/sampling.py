@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 
-def read(x: torch.Tensor, pixels: Sequence[torch.Tensor]) -> torch.Tensor:
+def read(x: Tensor, pixels: Sequence[Tensor]) -> Tensor:
     """[batch, channel, point], from a whole-numbered [batch, point] for each axis. Outside, `x` is 0."""
     index = torch.zeros_like(pixels[0], dtype=torch.int64)
     inside = torch.ones_like(pixels[0], dtype=torch.bool)
@@ -19,7 +20,7 @@ def read(x: torch.Tensor, pixels: Sequence[torch.Tensor]) -> torch.Tensor:
     return flat.gather(2, index[:, None].expand(*x.shape[:2], index.shape[1]))
 
 
-def blend(x: torch.Tensor, positions: Sequence[torch.Tensor]) -> torch.Tensor:
+def blend(x: Tensor, positions: Sequence[Tensor]) -> Tensor:
     """Like `read`, with linear interpolation between the pixels around each position."""
     neighbours = []
     for position in positions:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns._shared.axes import each_rank, steps
 from exportsafe.patterns._shared.operands import as_number
@@ -22,7 +23,7 @@ def numbers(value: Any, count: int) -> list[Any]:
     return values * count if len(values) == 1 else values
 
 
-def output_sizes(x: torch.Tensor, output_size: Any, count: int) -> list[Any]:
+def output_sizes(x: Tensor, output_size: Any, count: int) -> list[Any]:
     """The target of adaptive pooling, where None keeps an axis as it is."""
     if x.ndim not in (count + 1, count + 2):
         raise RuntimeError(f"expected a tensor of {count + 1} or {count + 2} dimensions, but got {x.ndim}")
@@ -86,11 +87,11 @@ class Window:
         reach = self.length + self.padding + self.end_padding
         require(reach >= self.span, "the window is larger than the padded input")
 
-    def starts(self, like: torch.Tensor) -> torch.Tensor:
+    def starts(self, like: Tensor) -> Tensor:
         """Where each window starts in the padded input."""
         return steps(1 if self.is_whole_axis else self.count, like) * self.stride
 
-    def places(self, like: torch.Tensor) -> torch.Tensor:
+    def places(self, like: Tensor) -> Tensor:
         """[window, tap], in the padded input."""
         return self.starts(like)[:, None] + steps(self.kernel, like) * self.dilation
 
@@ -104,12 +105,12 @@ def sliding(
     return [Window(n, k, s, p, d, ceil_mode) for n, k, s, p, d in zip(lengths, *columns, strict=True)]
 
 
-def padded(x: torch.Tensor, windows: Sequence[Window], value: Any = 0) -> torch.Tensor:
+def padded(x: Tensor, windows: Sequence[Window], value: Any = 0) -> Tensor:
     amounts = [n for window in reversed(windows) for n in (window.padding, window.end_padding)]
     return x if all(known(n == 0) for n in amounts) else torch.constant_pad_nd(x, amounts, value)
 
 
-def pool_node(op_type: str, x: torch.Tensor, windows: Sequence[Window], **attributes: Any) -> torch.Tensor:
+def pool_node(op_type: str, x: Tensor, windows: Sequence[Window], **attributes: Any) -> Tensor:
     """MaxPool or AveragePool of a batch."""
     shape = [*x.shape[:2], *(window.count for window in windows)]
     return onnx_op(op_type, x, shape=shape, **pool_attributes(windows), **attributes)
@@ -126,12 +127,12 @@ def pool_attributes(windows: Sequence[Window]) -> dict[str, Any]:
     return attributes if set(dilations) == {1} else attributes | {"dilations": dilations}
 
 
-def gather_windows(x: torch.Tensor, axis: int, places: torch.Tensor) -> torch.Tensor:
+def gather_windows(x: Tensor, axis: int, places: Tensor) -> Tensor:
     """Replaces an axis by [tap, window], the order in which the taps are reduced fastest."""
     return pick(x, axis, places.t())
 
 
-def winning_tap(values: torch.Tensor, axis: int) -> torch.Tensor:
+def winning_tap(values: Tensor, axis: int) -> Tensor:
     """torch's pooling takes the last NaN, or else the first of the largest."""
     shape = [*values.shape[:axis], 1, *values.shape[axis + 1 :]]
     best = onnx_op("ArgMax", values, axis=axis, dtype=torch.int64, shape=shape)
@@ -142,7 +143,7 @@ def winning_tap(values: torch.Tensor, axis: int) -> torch.Tensor:
     return torch.where(last_nan >= 0, last_nan, best)
 
 
-def largest(x: torch.Tensor, places: Mapping[int, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+def largest(x: Tensor, places: Mapping[int, Tensor]) -> tuple[Tensor, Tensor]:
     """Max pooling of the last axes, each at its places [window, tap], and torch's flat indices."""
     values = x
     for axis in sorted(places):  # the last axis is the slowest, so it gets the least data

@@ -142,10 +142,6 @@ def _looped_layer(
     return torch.cat([y, back.flip(0)], 2), [torch.stack(pair) for pair in zip(finals, others, strict=True)]
 
 
-def has_projection(parameters: Sequence[Tensor], has_biases: bool, layers: int, bidirectional: bool) -> bool:
-    return len(parameters) > (2 + 2 * has_biases) * layers * (1 + bidirectional)
-
-
 def run_layers(
     kind: Kind,
     x: Tensor,

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from exportsafe.patterns._shared.operands import promoted
 from exportsafe.rules import onnx_op
 
 # Pi in three parts, of which the first two times an integer below 2**24 are exact.
@@ -61,10 +62,6 @@ def rounded_sine_of_pi_times(x: Tensor, dtype: torch.dtype) -> tuple[Tensor, Ten
 def result_dtype(*operands: Any) -> torch.dtype:
     dtype = operands[0].dtype if len(operands) == 1 else torch.result_type(*operands)
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
-
-
-def promoted(x: Any, dtype: torch.dtype) -> Tensor:
-    return x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype)
 
 
 def in_float64(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
