@@ -106,6 +106,29 @@ def uses_of_internals(tree):
                 yield node.lineno, ast.unparse(node)
 
 
+def rule_faults(module, tree):
+    """Where a file of a family of patterns departs from the one way to write a rule."""
+    is_support = "._shared." in module
+    allowed = ("__init__",) if module.endswith("_recipe") else ("rules.__init__", "patterns.", "compat.")
+    for line, imported in imported_modules(tree):
+        if not is_support and not imported.startswith(allowed):
+            yield line, f"imports {imported}"
+    for node in ast.walk(tree):
+        if is_support and isinstance(node, ast.Attribute) and node.attr in ("rewrites", "intercepts"):
+            yield node.lineno, "registers a rule"
+        elif is_support and isinstance(node, ast.alias) and node.name == "Pattern":
+            yield node.lineno, "imports Pattern"
+        elif isinstance(node, ast.keyword) and node.arg == "priority":
+            if not ast.unparse(node.value).startswith("Tier."):
+                yield node.lineno, "has a priority that is no Tier"
+        elif isinstance(node, ast.Return):
+            results = (
+                [node.value.body, node.value.orelse] if isinstance(node.value, ast.IfExp) else [node.value]
+            )
+            if any(isinstance(x, ast.Name) and x.id == "NotImplemented" for x in results):
+                yield node.lineno, "declines without a reason"
+
+
 @pytest.fixture(scope="module")
 def sources():
     """Parsed as Python 3.10, so newer syntax fails here on any Python."""
@@ -119,6 +142,11 @@ def test_every_room_is_in_use():
 
 def test_imports_point_down(sources):
     assert not [(name, *x) for name, tree in sources.items() for x in upward_imports(room_of(name), tree)]
+
+
+def test_built_in_rules_are_written_as_a_users_are(sources):
+    families = [name for name in sources if name.startswith("patterns.") and name.count(".") > 1]
+    assert not [(name, *x) for name in families for x in rule_faults(name, sources[name])]
 
 
 def test_no_import_closes_a_cycle(sources):
@@ -172,3 +200,19 @@ def test_the_check_sees_an_upward_import(room, code, is_wrong):
 )
 def test_the_check_sees_an_internal(code, is_wrong):
     assert bool(list(uses_of_internals(ast.parse(code)))) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "is_wrong"),
+    [
+        ("patterns.family.name", "from exportsafe.rules import Pattern, known", False),
+        ("patterns.family.name", "from exportsafe.tracing import known", True),
+        ("patterns.family.name", "PATTERN.rewrites('add', priority=1)", True),
+        ("patterns.family.name", "def f(x):\n return x if x else NotImplemented", True),
+        ("patterns.family.name_recipe", "from exportsafe.rules import Recipe", True),
+        ("patterns.family._shared.name", "from exportsafe.tracing.core.trace import current", False),
+        ("patterns.family._shared.name", "pattern.intercepts(f)(g)", True),
+    ],
+)
+def test_the_check_sees_another_way_to_write_a_rule(module, code, is_wrong):
+    assert bool(list(rule_faults(module, ast.parse(code)))) == is_wrong

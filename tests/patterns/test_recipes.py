@@ -13,6 +13,18 @@ PATTERNS = catalogue()
 # A pattern without a recipe fails the first test, rather than the collection of all.
 RECIPES = {name: p.recipe for name, p in PATTERNS.items() if find_spec(f"{p.module}_recipe")}
 RELEASE = ".".join(torch.__version__.split(".")[:2])
+# For each "slow" recipe: the operator that the stock graph loses its time in, and how many ours may have.
+SLOW = {
+    "bicubic-resize": ("Resize", 0),
+    "embedding-bag": ("Loop", 0),
+    "masked-assignment": ("ScatterND", 0),
+    "one-hot": ("Cast", 1),  # the second is the one to int64
+    "pixel-shuffle": ("Transpose", 0),
+    "roll-shift": ("Concat", 0),
+    "short-time-transform": ("STFT", 0),
+    "slice-assignment": ("Transpose", 0),
+    "static-scatter": ("ScatterND", 0),
+}
 
 
 def seeded(factory):
@@ -43,6 +55,9 @@ def test_export_cures_the_original(name):
     if support.PROVIDERS == [support.CPU]:  # a pattern that is there for speed may leave other targets alone
         assert name in graph.applied
         assert set(recipe.operators) <= set(graph.operators)
+        if recipe.outcome == "slow":
+            operator, allowed = SLOW[name]
+            assert graph.operators.count(operator) <= allowed
 
 
 @pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if RELEASE in recipe.fails_on])
@@ -50,7 +65,8 @@ def test_stock_exporter_still_shows_the_symptom(name):
     """When this fails, torch has mended the fault: take this release out of `fails_on`."""
     recipe = PATTERNS[name].recipe
     if recipe.outcome == "slow":
-        assert_right(support.stock_export, recipe.before, recipe)
+        operator, allowed = SLOW[name]
+        assert assert_right(support.stock_export, recipe.before, recipe).operators.count(operator) > allowed
         return
     with pytest.raises(Exception) as raised:
         assert_right(support.stock_export, recipe.before, recipe)

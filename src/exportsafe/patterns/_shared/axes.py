@@ -22,6 +22,12 @@ def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
     return onnx_op("Gather", x, index, axis=axis, shape=replaced(x.shape, axis, *index.shape))
 
 
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """One MatMul. The operand of higher rank has all of the batch axes."""
+    batch = max(a.shape[:-2], b.shape[:-2], key=len)
+    return onnx_op("MatMul", a, b, shape=[*batch, a.shape[-2], b.shape[-1]])
+
+
 def each_rank(templates: str) -> list[str]:
     """The names, with 1, 2 and 3 in place of {}."""
     return list(dict.fromkeys(name.format(rank) for name in templates.split() for rank in (1, 2, 3)))

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.axes import spatial_rank
-from exportsafe.rules import Pattern, decline, known, operator_name
+from exportsafe.rules import Integer, Pattern, decline, known, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -201,7 +201,7 @@ def embedding_bag(
     bag_of_each: Tensor,
     bag_sizes: Tensor,
     largest: Tensor,
-    rows: Any,
+    rows: Integer,
     by_frequency: bool,
     mode: int,
     sparse: bool,

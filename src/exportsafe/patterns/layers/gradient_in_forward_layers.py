@@ -57,7 +57,7 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *grad: Tensor) -> Any:
-        arguments = *grad, *context.saved_tensors, None, *context.options, context.needs_input_grad[:3]
+        arguments: Any = *grad, *context.saved_tensors, None, *context.options, context.needs_input_grad[:3]
         with context.resume(), dispatch.autograd_dispatch(False):
             return *gradient_in_forward.convolution(*arguments), None
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import HALVES, as_dtype, reduce, widened
-from exportsafe.rules import Pattern, Tier, check, decline, is_static, known, opset, target
+from exportsafe.rules import Integer, Pattern, Tier, check, decline, is_static, known, opset, target
 
 PATTERN = Pattern(
     "masked-attention",
@@ -30,7 +30,7 @@ def _bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return torch.maximum(bias, torch.where(closed, zero, -math.inf)), (~closed).to(dtype)
 
 
-def _repeat_heads(x: Tensor, heads: Any) -> Tensor:
+def _repeat_heads(x: Tensor, heads: Integer) -> Tensor:
     *batch, own, length, width = x.shape
     if known(own == heads) or known(own == 1):
         return x

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, axes_of
-from exportsafe.rules import Pattern, check, decline, is_static
+from exportsafe.rules import Integer, Pattern, check, decline, is_static
 
 PATTERN = Pattern(
     "fixed-size-kernel",
@@ -77,7 +77,7 @@ def multi_dot(matrices: Sequence[Tensor]) -> Any:
 
 
 @PATTERN.rewrites("nonzero_static")
-def nonzero_static(x: Tensor, *, size: Any, fill_value: int = -1) -> Tensor:
+def nonzero_static(x: Tensor, *, size: Integer, fill_value: int = -1) -> Tensor:
     found = x.nonzero()
     return torch.cat([found, found.new_full([size, x.ndim], fill_value)]).narrow(0, 0, size)
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import axes_of, floating, reduce, widened
-from exportsafe.rules import Pattern, decline, onnx_op, produced_by
+from exportsafe.rules import Pattern, decline, onnx_op, operator_name, produced_by
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -74,25 +74,16 @@ def log_of_sigmoid(x: Tensor) -> Any:
     return ((-args[0].float()).exp() + 1).reciprocal().log()
 
 
-def _logarithm(x: Tensor, base: int) -> Tensor:
+@PATTERN.rewrites("log2 log10")
+@floating
+def logarithm(x: Tensor) -> Tensor:
     """Whole at every power of the base, as `floor(log2(n))` needs."""
+    base = int(operator_name().removeprefix("log"))
     quotient = x.double().log() / math.log(base)
     if x.dtype != torch.float64:
         return quotient
     whole = quotient.round()
     return torch.where(torch.pow(float(base), whole) == x, whole, quotient)
-
-
-@PATTERN.rewrites("log2")
-@floating
-def log2(x: Tensor) -> Tensor:
-    return _logarithm(x, 2)
-
-
-@PATTERN.rewrites("log10")
-@floating
-def log10(x: Tensor) -> Tensor:
-    return _logarithm(x, 10)
 
 
 @PATTERN.rewrites("hypot")

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced
 from exportsafe.patterns.order._shared.ranking import along, pick, ranking, run_starts, tally
-from exportsafe.rules import Pattern, check, cond, onnx_op, operator_name
+from exportsafe.rules import Integer, Pattern, check, cond, onnx_op, operator_name
 
 PATTERN = Pattern(
     "order-statistic",
@@ -32,12 +32,12 @@ def _first_largest(counts: Tensor, dim: int) -> Tensor:
     return onnx_op("ArgMax", counts, dtype=torch.int64, shape=replaced(counts.shape, dim, 1), axis=dim)
 
 
-def _kth_index(x: Tensor, k: Any, dim: int) -> Tensor:
+def _kth_index(x: Tensor, k: Integer, dim: int) -> Tensor:
     return ranking(x, dim, k=k).select(dim, -1).unsqueeze(dim)
 
 
 @PATTERN.rewrites("kthvalue")
-def kthvalue(x: Tensor, k: Any, dim: int, keepdim: bool) -> Any:
+def kthvalue(x: Tensor, k: Integer, dim: int, keepdim: bool) -> Any:
     lane, dim = _lane(x, dim)
     check((k >= 1) & (k <= lane.shape[dim]), "kthvalue(): selected number k out of range")
     return _result(lane, dim, _kth_index(lane, k, dim), keepdim and x.ndim > 0)

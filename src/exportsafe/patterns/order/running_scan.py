@@ -6,7 +6,7 @@ from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced
 from exportsafe.patterns.order._shared.ranking import along, positions, unless_nan
-from exportsafe.rules import Pattern, decline, is_static, onnx_op, operator_name, while_loop
+from exportsafe.rules import Integer, Pattern, decline, is_static, onnx_op, operator_name, while_loop
 
 PATTERN = Pattern(
     "running-scan",
@@ -23,7 +23,7 @@ def scan(x: Tensor, dim: int, combine: Combine) -> Tensor:
     size = x.shape[dim]
 
     def step(reach: Any, x: Tensor) -> tuple[Any, Tensor]:
-        def part(start: Any, end: Any, length: Any) -> Tensor:
+        def part(start: Any, end: Any, length: Integer) -> Tensor:
             return onnx_op("Slice", x, [start], [end], [dim], shape=replaced(x.shape, dim, length))
 
         rest = size - reach

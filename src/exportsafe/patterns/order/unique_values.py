@@ -5,7 +5,17 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns.order._shared.ranking import pick, ranking, run_starts
-from exportsafe.rules import Pattern, check, decline, for_loop, onnx_op, target, wrap_dim
+from exportsafe.rules import (
+    Integer,
+    Pattern,
+    check,
+    decline,
+    for_loop,
+    onnx_op,
+    operator_name,
+    target,
+    wrap_dim,
+)
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -45,7 +55,7 @@ def _of_slices(x: Tensor, dim: int, sort: bool) -> tuple[Tensor, ...]:
     steps = torch.arange(count, device=x.device)
     if sort:
 
-        def by_column(index: Any, order: Tensor) -> tuple[Tensor]:
+        def by_column(index: Integer, order: Tensor) -> tuple[Tensor]:
             return (pick(order, 0, ranking(pick(rows.select(1, width - 1 - index), 0, order), 0)),)
 
         (order,) = for_loop(width, by_column, (steps,))
@@ -66,14 +76,9 @@ def unique_without_counts(x: Tensor, in_order: bool, wants_inverse: bool) -> Any
     return aten._unique2(x, in_order, wants_inverse, False)[:2]
 
 
-@PATTERN.rewrites("unique_dim")
+@PATTERN.rewrites("unique_dim unique_dim_consecutive")
 def unique_slices(x: Tensor, dim: int, *wishes: bool) -> Any:
-    return _of_slices(x, dim, sort=True)
-
-
-@PATTERN.rewrites("unique_dim_consecutive")
-def consecutive_slices(x: Tensor, dim: int, *wishes: bool) -> Any:
-    return _of_slices(x, dim, sort=False)
+    return _of_slices(x, dim, sort=operator_name() == "unique_dim")
 
 
 @PATTERN.rewrites("unique_consecutive")

@@ -1,8 +1,7 @@
 """Layers with quantized weights that take floats, and quantize them anew on every call."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,10 +13,10 @@ from exportsafe.patterns.quantized._shared.operands import named, on_floats, onc
 from exportsafe.patterns.quantized._shared.packing import Layer, is_qnnpack, unpack_linear
 from exportsafe.patterns.quantized.quantized_layer import convolution_of, convolve
 from exportsafe.patterns.sequences._shared import recurrence
+from exportsafe.patterns.sequences._shared.recurrence import States
 from exportsafe.rules import Pattern, check, concatenate, for_loop, onnx_op, operator_name, rearranged
 
 aten = torch.ops.aten
-States = Sequence[Tensor]
 
 PATTERN = Pattern(
     "dynamic-quantization",
@@ -78,25 +77,12 @@ def cell(x: Tensor, states: Any, input_weights: Any, hidden_weights: Any, *biase
     return tuple(new) if kind is recurrence.LSTM else new[0]
 
 
-@dataclass(frozen=True)
-class _Direction:
-    """One direction of one recurrent layer."""
-
-    from_input: Callable[[Tensor], Tensor]
-    from_hidden: Callable[[Tensor], Tensor]
-
-
 def _unpack_cell(packed: Any) -> tuple[list[Layer], bool]:
     """The products for the input and for the hidden state, and whether they reduce the range."""
     kind, _, _, flags, products = once_for(packed, lambda: packed.__getstate__()[0])
     if kind not in ("quantized_dynamic", "quantized_fp16"):
         refuse("this recurrent layer is packed in a legacy format", "quantize it again with quantize_dynamic")
     return [*map(unpack_linear, products)], any(flags)
-
-
-def _direction(packed: Any) -> _Direction:
-    layers, reduce_range = _unpack_cell(packed)
-    return _Direction(*(functools.partial(_product, layer=x, reduce_range=reduce_range) for x in layers))
 
 
 def _float_parameters(packed: Sequence[Any]) -> list[Any] | None:
@@ -110,19 +96,20 @@ def _float_parameters(packed: Sequence[Any]) -> list[Any] | None:
 
 
 def _scan(
-    kind: recurrence.Kind, x: Tensor, states: States, direction: _Direction, valid: Tensor | None
+    kind: recurrence.Kind, x: Tensor, states: States, packed: Any, valid: Tensor | None
 ) -> tuple[Tensor, States]:
     """As in torch, all steps' inputs share one scale, and each hidden state has its own.
 
     Every grid holds 0, so the rows that are zeroed where `valid` is false do not sway the choice.
     """
-    from_inputs = direction.from_input(x)
+    (for_input, for_hidden), reduce_range = _unpack_cell(packed)
+    from_inputs = _product(x, for_input, reduce_range)
 
     def masked(time: Any, tensor: Tensor, other: Any) -> Tensor:
         return tensor if valid is None else torch.where(valid[time], tensor, other)
 
     def body(time: Any, outputs: list[Tensor], *old: Tensor) -> tuple[Any, ...]:
-        new = kind.step(from_inputs[time], direction.from_hidden(masked(time, old[0], 0.0)), old)
+        new = kind.step(from_inputs[time], _product(masked(time, old[0], 0.0), for_hidden, reduce_range), old)
         return [*outputs, masked(time, new[0], 0.0)], *map(functools.partial(masked, time), new, old)
 
     outputs, *finals = for_loop(x.shape[0], body, ([], *states))
@@ -137,11 +124,11 @@ def _layers(
     states, count, finals = [states] if isinstance(states, Tensor) else states, 1 + bidirectional, []
     for index in range(0, len(packed), count):
         x = F.dropout(x, dropout) if index and train and dropout else x
-        y, final = _scan(kind, x, [state[index] for state in states], _direction(packed[index]), valid)
+        y, final = _scan(kind, x, [state[index] for state in states], packed[index], valid)
         finals.append(final)
         if bidirectional:
             starts, flipped = [state[index + 1] for state in states], None if valid is None else valid.flip(0)
-            back, final = _scan(kind, x.flip(0), starts, _direction(packed[index + 1]), flipped)
+            back, final = _scan(kind, x.flip(0), starts, packed[index + 1], flipped)
             finals.append(final)
             y = torch.cat([y, back.flip(0)], 2)
         x = y

@@ -8,7 +8,7 @@ from exportsafe.patterns.randomness import random_sampling
 from exportsafe.patterns.randomness._shared import fills
 from exportsafe.patterns.randomness._shared.fills import fill
 from exportsafe.patterns.randomness._shared.streams import Source
-from exportsafe.rules import Pattern, Tier, broadcast, decline, known_data, operator_name
+from exportsafe.rules import Integer, Pattern, Tier, broadcast, decline, known_data, operator_name
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -142,14 +142,14 @@ def native_dropout(source: Source, x: Tensor, p: float, train: bool | None) -> A
 
 @PATTERN.rewrites("randperm randperm.generator", priority=Tier.FIRST, takes_complex=True)
 @_seeded
-def randperm(source: Source, count: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def randperm(source: Source, count: Integer, *, dtype: Any = None, **options: Any) -> Tensor:
     fills.require_cpu(options.get("device"))
     return fills.permutation(source, count).to(dtype or torch.int64)
 
 
 @PATTERN.rewrites("multinomial", priority=Tier.FIRST, takes_complex=True)
 @_seeded
-def multinomial(source: Source, weights: Tensor, count: Any, replacement: bool) -> Tensor:
+def multinomial(source: Source, weights: Tensor, count: Integer, replacement: bool) -> Tensor:
     random_sampling.check_weights(weights, count, replacement)
     if not replacement or count == 1:
         return (weights / fill(source, weights, "exponential_", 1)).topk(count).indices

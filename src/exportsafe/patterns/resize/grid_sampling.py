@@ -6,7 +6,7 @@ from torch import Tensor
 from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import sampling
 from exportsafe.patterns.resize._shared.axes import number
-from exportsafe.rules import Pattern, decline, onnx_op, opset
+from exportsafe.rules import Integer, Pattern, decline, onnx_op, opset
 
 PATTERN = Pattern(
     "grid-sampling",
@@ -20,7 +20,7 @@ _PADDINGS = ("zeros", "border", "reflection")
 _FAR = 1e4  # outside every image, yet a pixel's number still fits an integer
 
 
-def _position(coordinate: Tensor, length: Any, padding: str, align_corners: bool) -> Tensor:
+def _position(coordinate: Tensor, length: Integer, padding: str, align_corners: bool) -> Tensor:
     size = number(length, coordinate.dtype, coordinate)
     position = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
     if padding == "reflection":

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.axes import product, steps
 from exportsafe.patterns.signal._shared import dft
 from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.rules import Pattern, check, is_static, known, operator_name
@@ -49,7 +49,7 @@ def _along(z: Tensor, dim: int, n: Any, bins: Any, inverse: bool, planes: int, n
         rows, width = z.shape[1:-1], z.shape[0] * z.shape[-1]
         table = dft.matrix(z, n, (planes, bins, z.shape[0], z.shape[-1]), inverse, scale)
         table = table.permute(3, 2, 1, 0).reshape(width, bins * planes)
-        result = dft.product(z.movedim(0, -1).reshape(math.prod(rows), width), table)
+        result = product(z.movedim(0, -1).reshape(math.prod(rows), width), table)
         return result.view(*rows, bins, planes).movedim(-1, 0)
     z = z.movedim(dim + 1, 1)
     result = dft.transform(z.reshape(*z.shape[:2], math.prod(z.shape[2:])), n, bins, inverse, planes, scale)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
-from exportsafe.rules import Pattern, check, decline, is_static, known, onnx_op, wrap_dim
+from exportsafe.rules import Integer, Pattern, check, decline, is_static, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -19,12 +19,12 @@ PATTERN = Pattern(
 )
 
 
-def _cut(size: Any, shift: Any) -> Any:
+def _cut(size: Integer, shift: Integer) -> Any:
     """The position of the element that comes first."""
     return (-shift) % torch.sym_max(size, 1)
 
 
-def _by_slices(x: Tensor, dim: int, shift: Any) -> Tensor:
+def _by_slices(x: Tensor, dim: int, shift: Integer) -> Tensor:
     cut = _cut(x.shape[dim], shift)
     if known(cut == 0):
         return x

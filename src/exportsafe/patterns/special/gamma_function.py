@@ -67,9 +67,8 @@ def digamma(x: Tensor, dtype: torch.dtype) -> Tensor:
 def _bernoulli_over_factorial(index: int) -> Fraction:
     if index == 0:
         return Fraction(1)
-    return -sum(
-        _bernoulli_over_factorial(k) / math.factorial(index + 1 - k) for k in range(index)
-    ) + Fraction(0)
+    terms = (_bernoulli_over_factorial(k) / math.factorial(index + 1 - k) for k in range(index))
+    return -sum(terms, Fraction(0))
 
 
 def _zeta_of_positive(s: Tensor, q: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from exportsafe.patterns.special.gamma_function import (
     lgamma_of_one_more,
     stirling_remainder,
 )
-from exportsafe.rules import Pattern, broadcast, for_loop
+from exportsafe.rules import Pattern, broadcast, for_loop, operator_name
 
 PATTERN = Pattern(
     "incomplete-gamma",
@@ -74,7 +74,10 @@ def _uniform_tail(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return (-distance * distance).exp() * (scaled_tail(distance, dtype) / 2 + terms)
 
 
-def _regularized(a: Tensor, x: Tensor, dtype: torch.dtype, upper: bool) -> Tensor:
+@PATTERN.rewrites("igamma igammac")
+@in_float64
+def regularized(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
+    upper = operator_name() == "igammac"
     a, x = broadcast(a, x)
     tolerance = 1e-17 if dtype == torch.float64 else 1e-10
     ordinary = (a > 0) & (a < _LARGE_SHAPE) & (x > 0) & (x < math.inf)
@@ -107,15 +110,3 @@ def _upper_for_small_shape(a: Tensor, x: Tensor) -> Tensor:
         total = (total + 1 / (a + n)) * x * (-1 / n)
     log = a * x.log() - lgamma_of_one_more(a, torch.float64)
     return -log.expm1() - log.exp() * a * total
-
-
-@PATTERN.rewrites("igamma")
-@in_float64
-def igamma(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
-    return _regularized(a, x, dtype, upper=False)
-
-
-@PATTERN.rewrites("igammac")
-@in_float64
-def igammac(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
-    return _regularized(a, x, dtype, upper=True)

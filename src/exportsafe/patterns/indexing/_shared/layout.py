@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced, take
-from exportsafe.rules import ExportError, check, known, onnx_op, produced_by, same_value, target
+from exportsafe.rules import ExportError, Integer, check, known, onnx_op, produced_by, same_value, target
 from exportsafe.tracing.aten.memory_order import order_of
 from exportsafe.tracing.core.tensors import Traced, as_tensor, memory_of, meta_of, value_of
 from exportsafe.tracing.core.trace import unwrap
@@ -37,7 +37,7 @@ def may_be_wide(shape: Sequence[Any]) -> bool:
     return not known(math.prod(shape) < WIDE)
 
 
-def worth_tuning(elements: Any) -> bool:
+def worth_tuning(elements: Integer) -> bool:
     """Whether to spend nodes on what ONNX Runtime's CPU kernels like."""
     return target() == "cpu" and not known(elements < LARGE)
 

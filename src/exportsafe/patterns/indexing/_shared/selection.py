@@ -21,7 +21,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     unexpanded,
     worth_tuning,
 )
-from exportsafe.rules import broadcast, check, cond, constant_value, is_static, known, onnx_op
+from exportsafe.rules import Integer, broadcast, check, cond, constant_value, is_static, known, onnx_op
 
 aten = torch.ops.aten
 MASKS = (torch.bool, torch.uint8)
@@ -103,7 +103,7 @@ class Selection:
         return sum(terms[1:], terms[0])
 
 
-def _has_no_repeats(index: Tensor, size: Any) -> bool:
+def _has_no_repeats(index: Tensor, size: Integer) -> bool:
     op, args, _ = origin(index)
     if known(index.numel() <= 1) or op is aten.arange.default:
         return True

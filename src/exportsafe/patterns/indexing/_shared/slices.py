@@ -18,7 +18,7 @@ from exportsafe.patterns.indexing._shared.layout import (
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import Selection, write
-from exportsafe.rules import known, onnx_op, same_value
+from exportsafe.rules import Integer, known, onnx_op, same_value
 from exportsafe.tracing.aten import slice_writes
 from exportsafe.tracing.core.tensors import as_tensor, value_of
 
@@ -72,7 +72,7 @@ def scattered(x: Tensor, src: Tensor, dim: int, positions: Tensor) -> Tensor:
     return write(Selection(x, [dim], [positions], distinct=True), src)
 
 
-def scatter_pays(x: Tensor, dim: int, length: Any) -> bool:
+def scatter_pays(x: Tensor, dim: int, length: Integer) -> bool:
     """A scatter copies the tensor once, where slicing and joining copy it twice."""
     if not worth_tuning(x.numel()):
         return False

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.rules import build_tensor
+from exportsafe.rules import Integer, build_tensor
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions.lists import ComputedSegment
 
 
-def stacked_by_loop(count: Any, make: Callable[[Any], Tensor], dtype: torch.dtype) -> Tensor:
+def stacked_by_loop(count: Integer, make: Callable[[Any], Tensor], dtype: torch.dtype) -> Tensor:
     """`torch.stack([make(i) for i in range(count)])`, as one Loop even for a fixed count."""
     return build_tensor([ComputedSegment(count, make)], dtype)
 

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.rules import onnx_op
+from exportsafe.rules import Integer, onnx_op
 
 # LAPACK iterates like this up to here, and then divides and conquers.
 LARGEST = 25
 
 
-def follows_lapack(size: Any) -> Any:
+def follows_lapack(size: Integer) -> Any:
     return (size > 0) & (size <= LARGEST)
 
 
@@ -40,11 +40,11 @@ def top(x: Tensor) -> Tensor:
     return onnx_op("ReduceMax", x, [0], shape=x.shape[1:], keepdims=0)
 
 
-def row(x: Tensor, index: Any) -> Tensor:
+def row(x: Tensor, index: Integer) -> Tensor:
     return onnx_op("Gather", x, index, shape=x.shape[1:])
 
 
-def with_row(x: Tensor, index: Any, value: Tensor) -> Tensor:
+def with_row(x: Tensor, index: Integer, value: Tensor) -> Tensor:
     return onnx_op("ScatterND", x, [index], value)
 
 
@@ -89,7 +89,7 @@ def sweep_range(first: Tensor, last: Tensor, sweeps: Tensor) -> tuple[Any, Any]:
     return start.item(), (end - start).clamp(min=0).item()
 
 
-def rotated(basis: Tensor, index: Any, cos: Tensor, sin: Tensor) -> Tensor:
+def rotated(basis: Tensor, index: Integer, cos: Tensor, sin: Tensor) -> Tensor:
     x, y = row(basis, index), row(basis, index + 1)
     return with_row(with_row(basis, index, cos * x + sin * y), index + 1, cos * y - sin * x)
 

@@ -16,13 +16,13 @@ from exportsafe.patterns.linalg._shared.bands import (
     with_row,
     with_sign,
 )
-from exportsafe.rules import for_loop, known
+from exportsafe.rules import Integer, for_loop, known
 
 
 def _reduce(a: Tensor) -> tuple[Tensor, Tensor]:
     """The tridiagonal Q'AQ, and Q'."""
 
-    def step(k: Any, a: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    def step(k: Integer, a: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
         v, tau, _ = householder.reflector(stacks.line(a, 2, k), k + 1)
         return householder.reflect(v, tau, householder.reflect(v, tau, a).mT), householder.reflect(
             v, tau, basis
@@ -54,7 +54,7 @@ def _sweep(d: Tensor, e: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]
     g = each(d, first) - corner + beside / (gap + with_sign(length(gap, 1), gap))
     start, count = bands.sweep_range(first, last, first < last)
 
-    def step(index: Any, *state: Tensor) -> tuple[Tensor, ...]:
+    def step(index: Integer, *state: Tensor) -> tuple[Tensor, ...]:
         g, sin, cos, p, new_d, radii, basis = state
         i = start + index
         active, off = (first <= i) & (i < last), row(e, i)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.axes import replaced
-from exportsafe.rules import cond, known, onnx_op, onnx_outputs, target, wrap_dim
+from exportsafe.rules import Integer, cond, known, onnx_op, onnx_outputs, target, wrap_dim
 
 _FEW = 4096  # below this many values, a branch costs more than it saves
 
@@ -38,7 +38,7 @@ def unless_nan(x: Tensor, quick: Callable[[], Any], careful: Callable[[], Any]) 
     return cond(onnx_op("ReduceSum", x, shape=[], keepdims=0).isnan(), careful, quick)
 
 
-def _top_indices(keys: Tensor, k: Any, dim: int, largest: bool) -> Tensor:
+def _top_indices(keys: Tensor, k: Integer, dim: int, largest: bool) -> Tensor:
     shape = replaced(keys.shape, dim, k)
     outputs = [(keys.dtype, shape), (torch.int64, shape)]
     return onnx_outputs("TopK", keys, [k], outputs=outputs, axis=dim, largest=int(largest))[1]

@@ -12,7 +12,7 @@ from torch import Tensor
 from exportsafe.compat import dispatch, generators
 from exportsafe.patterns._shared.operands import as_constant
 from exportsafe.patterns.randomness._shared import twister
-from exportsafe.rules import ExportError, known_data
+from exportsafe.rules import ExportError, Integer, known_data
 from exportsafe.tracing.core.journal import UNBOUND, Entry, Marker
 from exportsafe.tracing.core.trace import current
 
@@ -89,7 +89,7 @@ class Source(Entry):
     def update(self, **parts: Tensor) -> None:
         self.restore(self.get()._replace(**parts))
 
-    def words(self, count: Any) -> Tensor:
+    def words(self, count: Integer) -> Tensor:
         """The next random numbers of 32 bits."""
         words, window = twister.draw(self.get().window, count)
         self.update(window=window)

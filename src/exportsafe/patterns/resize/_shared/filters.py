@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.axes import replaced, steps
+from exportsafe.patterns._shared.axes import product, replaced, steps
 from exportsafe.patterns.resize._shared.axes import greatest, is_finite, is_small, number, pick
-from exportsafe.rules import cond, is_static, known, onnx_op, target
+from exportsafe.rules import Integer, cond, is_static, known, target
 
 _LARGEST_BLOCK = 32  # outputs that share one matrix product
 _WIDEST_BLOCK = 24  # inputs that those outputs may advance over
@@ -35,7 +35,7 @@ class Filter:
     def size(self) -> Any:
         return self.weights.shape[0]
 
-    def matrix(self, start: Any, width: Any) -> Tensor:
+    def matrix(self, start: Any, width: Integer) -> Tensor:
         """The weights of each output over the `width` inputs from its `start`."""
         taps = self.weights.shape[1]
         places = steps(width, self.first) + (start - self.first + 1)[:, None]
@@ -43,17 +43,13 @@ class Filter:
         return padded.gather(1, places.clamp(0, taps + 1))
 
 
-def _product(a: Tensor, b: Tensor, shape: list[Any]) -> Tensor:
-    return onnx_op("MatMul", a, b, shape=shape)
-
-
-def _blocks(x: Tensor, axis: int, size: Any, index: Tensor, weights: Tensor) -> Tensor:
+def _blocks(x: Tensor, axis: int, size: Integer, index: Tensor, weights: Tensor) -> Tensor:
     """Multiplies the inputs at index [block, input] by weights [block, output, input]."""
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     is_last = axis == x.ndim - 1  # it is transposed, so that whole rows are gathered
     rows = x.reshape(outer, length).t() if is_last else x.reshape(outer, length, inner)
     windows = pick(rows, rows.ndim - 2, index.clamp(0, length - 1))
-    y = _product(weights.to(x.dtype), windows, [*windows.shape[:-2], weights.shape[1], rows.shape[-1]])
+    y = product(weights.to(x.dtype), windows)
     return y.reshape(size, outer).t() if is_last else y
 
 
@@ -70,14 +66,14 @@ def _tap_by_tap(x: Tensor, axis: int, taps: Filter) -> Tensor:
 
 
 def _tiled(x: Tensor, axis: int, matrix: Tensor, tiles: Any) -> Tensor:
-    (outputs, inputs), matrix = matrix.shape, matrix.to(x.dtype)
+    inputs, matrix = matrix.shape[1], matrix.to(x.dtype)
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if axis == x.ndim - 1:
-        return _product(x.reshape(outer * tiles, inputs), matrix.t(), [outer * tiles, outputs])
-    return _product(matrix, x.reshape(outer, tiles, inputs, inner), [outer, tiles, outputs, inner])
+        return product(x.reshape(outer * tiles, inputs), matrix.t())
+    return product(matrix, x.reshape(outer, tiles, inputs, inner))
 
 
-def _block_size(size: Any, length: Any, like: Tensor) -> Any:
+def _block_size(size: Integer, length: Integer, like: Tensor) -> Any:
     """The largest divisor that is small enough. Padding to a round size would cost a copy of the output."""
     candidates = steps(_LARGEST_BLOCK, like) + 1
     divides = number(size, torch.int64, like) % candidates == 0

@@ -11,7 +11,7 @@ from torch import Tensor
 from exportsafe.patterns._shared.axes import each_rank, steps
 from exportsafe.patterns._shared.operands import as_number
 from exportsafe.patterns.resize._shared.axes import pick
-from exportsafe.rules import assume, check, is_static, known, onnx_op
+from exportsafe.rules import Integer, assume, check, is_static, known, onnx_op
 
 
 def numbers(value: Any, count: int) -> list[Any]:
@@ -43,7 +43,7 @@ def require(condition: Any, message: str) -> None:
 class Window:
     """How a window slides along one axis."""
 
-    length: Any
+    length: Integer
     kernel: Any
     stride: Any
     padding: Any

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns._shared.axes import replaced, steps, take
+from exportsafe.patterns._shared.axes import product, replaced, steps, take
 from exportsafe.rules import assume, cond, is_static, known, onnx_op, target
 
 LONGEST_DENSE = 512  # a longer transform is never one matrix
@@ -30,11 +30,6 @@ def resize(x: Tensor, axis: int, length: Any, before: Any = 0) -> Tensor:
     pads: list[Any] = [0] * (2 * x.ndim)
     pads[axis], pads[x.ndim + axis] = before, length - before - x.shape[axis]
     return onnx_op("Pad", x, pads, shape=replaced(x.shape, axis, length))
-
-
-def product(a: Tensor, b: Tensor) -> Tensor:
-    batch = max(a.shape[:-2], b.shape[:-2], key=len)
-    return onnx_op("MatMul", a, b, shape=[*batch, a.shape[-2], b.shape[-1]])
 
 
 def roots(n: Any, powers: Tensor, dtype: torch.dtype, scale: Any = 1) -> tuple[Tensor, Tensor]:
