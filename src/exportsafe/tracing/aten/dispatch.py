@@ -69,6 +69,17 @@ def _with_defaults(
     return positional, named
 
 
+def by_rule(trace: Trace, op: Any, args: Any, kwargs: Any) -> Any:
+    rules = trace.settings.rules.operators.get(op)
+    if not rules or op in trace.settings.translations:
+        return NotImplemented
+    if not involves_complex(args, kwargs):
+        rules = [rule for rule in rules if rule.takes_real]
+    elif not (_traits(op).is_view or _traits(op).may_alias):
+        rules = [rule for rule in rules if rule.takes_complex]
+    return apply_rules(trace, rules, op, *_with_defaults(op, args, kwargs), as_given=True)
+
+
 class Operators(dispatch.DispatchMode):
     def __init__(self, trace: Trace) -> None:
         super().__init__()
@@ -132,19 +143,9 @@ class Operators(dispatch.DispatchMode):
 
         return map_arguments(wrap, values)
 
-    def _by_rule(self, op: Any, args: Any, kwargs: Any) -> Any:
-        rules = self.trace.settings.rules.operators.get(op)
-        if not rules or op in self.trace.settings.translations:
-            return NotImplemented
-        if not involves_complex(args, kwargs):
-            rules = [rule for rule in rules if rule.takes_real]
-        elif not (_traits(op).is_view or _traits(op).may_alias):
-            rules = [rule for rule in rules if rule.takes_complex]
-        return apply_rules(self.trace, rules, op, *_with_defaults(op, args, kwargs), as_given=True)
-
     def _delegate(self, op: Any, args: Any, kwargs: Any) -> Any:
         """For operators whose aliasing follows from the calls that they are made of."""
-        result = self._by_rule(op, args, kwargs)
+        result = by_rule(self.trace, op, args, kwargs)
         if result is NotImplemented and (function := intrinsics.RESULTS.get(op) or OWN_OPERATORS.get(op)):
             result = function(*args, **kwargs)
         if result is NotImplemented and _traits(op).mutates:
@@ -220,7 +221,7 @@ class Operators(dispatch.DispatchMode):
             return map_arguments(lambda x: x.retyped(x.meta.dense()) if isinstance(x, Value) else x, values)
 
         def by_any_means() -> Any:
-            result = self._by_rule(op, args, kwargs)
+            result = by_rule(self.trace, op, args, kwargs)
             if result is NotImplemented:
                 result = self._directly(op, args, kwargs)
                 result = map_arguments(lambda x: as_tensor(x) if isinstance(x, Value) else x, result)

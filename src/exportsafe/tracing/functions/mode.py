@@ -10,6 +10,7 @@ import torch
 from exportsafe.compat import dispatch
 from exportsafe.errors import ExportError
 from exportsafe.tracing.aten import intrinsics, mutation, view_or_copy, views
+from exportsafe.tracing.aten.dispatch import by_rule
 from exportsafe.tracing.aten.rules import apply_rules
 from exportsafe.tracing.aten.signatures import arguments_for
 from exportsafe.tracing.control.paths import fork, join
@@ -274,9 +275,8 @@ class Functions(torch.overrides.TorchFunctionMode):
             isinstance(x, torch.SymFloat) for x in args
         ):
             op = cast(dispatch.OpOverload, getattr(func, "default", func))
-            rules = [rule for rule in tables.operators.get(op, ()) if rule.takes_real]
             with trace.active():  # a schema's `float` takes no symbolic number, but a rule may
-                result = apply_rules(trace, rules, op, args, kwargs, as_given=True)
+                result = by_rule(trace, op, args, kwargs)
             if result is not NotImplemented:
                 return result
         if trace.control.has_segments and any(map(has_segment, (args, *args, *kwargs.values()))):
