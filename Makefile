@@ -40,15 +40,15 @@ sweep: $(VENV)/.ready
 
 .venv-models/.ready: pyproject.toml benchmarks/models/requirements.txt
 	$(PYTHON) -m venv .venv-models
-	.venv-models/bin/pip install -q -r benchmarks/models/requirements.txt -e ".[cpu,demo]"
+	.venv-models/bin/pip install -q -r benchmarks/models/requirements.txt -e ".[cpu,demo]" pytest hypothesis expecttest
 	touch $@
 
 test-models: .venv-models/.ready
+	OMP_NUM_THREADS=1 .venv-models/bin/pytest -q tests/patterns -k "torchvision or torchaudio"
 	.venv-models/bin/python benchmarks/export_models.py --docs docs/models.md
 
-# torch's databases of samples import expecttest. An interrupted run goes on from out/zoo.jsonl.
+# An interrupted run goes on from out/zoo.jsonl.
 zoo: .venv-models/.ready
-	.venv-models/bin/pip install -q expecttest
 	OMP_NUM_THREADS=1 .venv-models/bin/python benchmarks/zoo --jobs 2 --results out/zoo.jsonl --docs docs/zoo.md
 
 bench-cost: .venv-models/.ready

@@ -1,7 +1,5 @@
 """Answers a model that asks whether it is being exported, and remembers the lines that asked."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import traceback

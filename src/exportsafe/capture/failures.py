@@ -1,8 +1,6 @@
 """Explains an exception that escaped a trace. Whether the model or the tracer is at fault is found out by
 running the model."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Answers what the tracer asks about the model that runs under it."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from typing import Any

@@ -1,7 +1,5 @@
 """Opens a trace, and opens a fresh one for as long as the last one asks for that."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
@@ -63,9 +61,8 @@ def tracing(settings: Settings, hints: Hints, frontend: Frontend) -> Iterator[Tr
                 yield trace
         finally:
             trace.journal.rollback(trace.journal.marks[0])
-            del (
-                trace.hooks.shape_env.oracle
-            )  # torch's caches keep the environment, and must not keep the model
+            # torch's caches keep the environment, and must not keep the model.
+            del trace.hooks.shape_env.oracle
 
 
 def until_settled(attempt: Callable[[Hints], T], location: Location | None = None) -> T:

@@ -231,9 +231,8 @@ class Translator:
             (failed,) = self._add(scope, "Not", [failed])
         (index,) = self._add(scope, "Cast", [failed], to=torch.int64)
         (index,) = self._add(scope, "Unsqueeze", [index, self._literal(scope, [0])])
-        (scope.token,) = self._add(
-            scope, "Gather", [scope.token, index], [_TOKEN]
-        )  # out of range if it failed
+        # Out of range if it failed.
+        (scope.token,) = self._add(scope, "Gather", [scope.token, index], [_TOKEN])
         scope.nodes[-1].name = f"{node.kwargs['message']} [check {self._count}]"
         scope.nodes[-1].meta["check"] = True
         return {}

@@ -1,7 +1,5 @@
 """Reads `dynamic_shapes` and `dynamic_axes`: which sizes of which inputs may vary."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

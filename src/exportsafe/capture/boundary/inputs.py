@@ -1,7 +1,5 @@
 """The graph's inputs inside a trace: a symbol for each dynamic size."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy

@@ -1,7 +1,5 @@
 """Converts a function's statements. Each block becomes a nested function that the hooks may run, or not."""
 
-from __future__ import annotations
-
 import ast
 import itertools
 from typing import Any

@@ -1,7 +1,5 @@
 """Questions about a piece of syntax, and small builders for new pieces."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -9,7 +7,6 @@ from typing import Any
 HOOKS = "hooks__"  # the free variable through which converted code reaches the hooks
 FRAME = "frame__"
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 LOOPS = (ast.For, ast.While)
 
 

@@ -1,7 +1,5 @@
 """Gives a generator function a second form, which returns the list of its items."""
 
-from __future__ import annotations
-
 import ast
 import copy
 from typing import Any

@@ -1,7 +1,5 @@
 """Tracing something that has an alternative if it fails."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

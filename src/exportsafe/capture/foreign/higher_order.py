@@ -73,14 +73,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _holds_operators(module: torch.fx.GraphModule) -> bool:
-    return any(isinstance(node.target, dispatch.HigherOrderOperator) for node in module.graph.nodes)
-
-
 def stand_in(callee: Any, call: Call) -> Callable[..., Any] | None:
-    if isinstance(callee, torch.fx.GraphModule) and _holds_operators(callee):
-        # Its own __call__ would run its code unconverted, where these operators find no stand-in.
-        return functools.partial(call(torch.nn.Module.__call__), callee)
     if (attention := flex_attention.stand_in(callee)) is not None:
         return attention
     if isinstance(callee, dispatch.HigherOrderOperator):

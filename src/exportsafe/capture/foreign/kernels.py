@@ -1,7 +1,5 @@
 """Kernels that work on memory: Triton's, and C functions that are handed a tensor's address."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """`torch.onnx.ops`: the ONNX nodes that a model asks for by name."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

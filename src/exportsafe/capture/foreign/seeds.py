@@ -16,10 +16,10 @@ from exportsafe.errors import ExportError
 from exportsafe.patterns.randomness._shared import streams
 from exportsafe.patterns.randomness._shared.streams import PATTERN, Bookmark, Source, Stream
 from exportsafe.source_files import is_user_file
-from exportsafe.tracing import onnx_op
 from exportsafe.tracing.core.tensors import known_data
 from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
 from exportsafe.tracing.functions.lists import tensor_in
+from exportsafe.tracing.primitives import onnx_op
 
 Function = Callable[..., Any]
 Generator = torch.Generator

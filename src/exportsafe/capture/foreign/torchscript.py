@@ -16,13 +16,13 @@ from exportsafe.capture.foreign.script_operators import PATTERN, run_operator
 from exportsafe.compat import scripts
 from exportsafe.errors import ExportError, Location
 from exportsafe.source_files import is_user_file
-from exportsafe.tracing import cond, for_loop
 from exportsafe.tracing.control.loops import MOST_PEELED
 from exportsafe.tracing.control.paths import fork, join
 from exportsafe.tracing.core.journal import UNUSED
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.tensors import value_of
 from exportsafe.tracing.core.trace import SYMBOLIC, current, unwrap
+from exportsafe.tracing.primitives import cond, for_loop
 
 _MOST_UNROLLED = 64
 _named_tuple = functools.cache(collections.namedtuple)

@@ -1,7 +1,5 @@
 """What a training step calls besides autograd: optimizers, and `torch.func` on the model's weights."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from types import MethodType

@@ -12,9 +12,9 @@ from exportsafe.capture.foreign.attempts import attempt
 from exportsafe.compat import dispatch, functorch
 from exportsafe.compat.dispatch import pytree
 from exportsafe.errors import ExportError
-from exportsafe.tracing import check, for_loop
 from exportsafe.tracing.functions import lists
 from exportsafe.tracing.functions.mode import function_mode
+from exportsafe.tracing.primitives import check, for_loop
 
 Call = Callable[[Any], Callable[..., Any]]
 

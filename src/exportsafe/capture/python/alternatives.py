@@ -1,7 +1,5 @@
 """A variable that a loop carries in one of several forms, such as None until some iteration sets it."""
 
-from __future__ import annotations
-
 from exportsafe.tracing.control.paths import fork
 from exportsafe.tracing.control.snapshots import describe, snapshot_of
 from exportsafe.tracing.core.journal import UNBOUND, UNUSED, Box, Place

@@ -1,7 +1,5 @@
 """Python's operators and subscripts."""
 
-from __future__ import annotations
-
 import operator
 from collections import deque
 from collections.abc import Callable, Mapping

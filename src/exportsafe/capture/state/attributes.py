@@ -1,7 +1,5 @@
 """The attributes of a model and its submodules, as flat lists that can be compared."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Eager runs that tell state from a cache."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

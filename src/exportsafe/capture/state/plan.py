@@ -1,7 +1,5 @@
 """Which attributes are state, and in what form the graph holds each."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Feeds the state into one trace, and collects what each path leaves of it."""
 
-from __future__ import annotations
-
 import collections
 import copy
 import enum
@@ -174,9 +172,8 @@ class State:
             for name, entry in plan.attributes.items()
             if all(self.inputs[leaf.name][0].id not in read for _, leaf in entry.varying(entry.leaves))
         ]
-        is_flag = [
-            name for name in unread if plan.attributes[name].late
-        ]  # whether it is set may be all that is read
+        # Whether it is set may be all that is read.
+        is_flag = [name for name in unread if plan.attributes[name].late]
         if is_flag and Experiment(plan.model, plan.call).matters(is_flag):
             unread = [name for name in unread if name not in is_flag]
         for name in unread:

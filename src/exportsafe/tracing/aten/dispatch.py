@@ -107,9 +107,8 @@ class Operators(dispatch.DispatchMode):
             return self._new_tensors(op, args, kwargs)
         own_memory = op is aten.view.default and not views.can_view(*args)
         if own_memory and self._decomposing:
-            return view_or_copy.reshape(
-                *args
-            )  # torch's C++ chose the view, and sees every tensor as contiguous
+            # torch's C++ chose the view, and sees every tensor as contiguous.
+            return view_or_copy.reshape(*args)
         values = self._compute(op, args, kwargs)
         parent, rest = ref_of(args[0]), args[1:]
 

@@ -1,7 +1,5 @@
 """In-place operators, said as their out-of-place twins and a write."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Offers a call to the rules for it, and keeps track of whose fault it is if one breaks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

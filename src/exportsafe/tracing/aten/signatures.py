@@ -1,7 +1,5 @@
 """Hands a rule the arguments of a call to its target, however the call spells them."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence

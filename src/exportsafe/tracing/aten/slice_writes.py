@@ -3,8 +3,6 @@
 A read goes to the stretch itself, so that the half-written tensors in between are never computed.
 """
 
-from __future__ import annotations
-
 import bisect
 import dataclasses
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Operators that return their argument or a view of it in eager, or else a copy, as the argument has it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

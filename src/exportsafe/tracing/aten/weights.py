@@ -1,7 +1,5 @@
 """Weights that an ONNX operator wants in another layout."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any

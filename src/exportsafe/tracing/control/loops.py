@@ -1,7 +1,5 @@
 """Loops. The body is traced again until the form of what it carries stops changing."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn

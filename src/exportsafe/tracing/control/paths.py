@@ -5,8 +5,6 @@ answer, and merges what the paths end with into nested ONNX Ifs. If the paths ca
 there, the next `join` outwards takes over, so the code in between is traced once for each path.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn, TypeVar
 

@@ -3,8 +3,6 @@
 Such a list stays a real Python list, in which a `Segment` stands for any number of items.
 """
 
-from __future__ import annotations
-
 import collections
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Answers torch's questions about symbolic sizes: by proof, by a branch or by a run-time check."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy

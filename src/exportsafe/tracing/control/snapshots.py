@@ -1,7 +1,5 @@
 """Snapshots of Python values at the end of a path, which outlive the path's state."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import enum

@@ -1,7 +1,5 @@
 """What the helpers need of the tracer even when it is not loaded. Imports nothing of it."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Callable, Iterator

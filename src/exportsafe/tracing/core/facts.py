@@ -1,7 +1,5 @@
 """What is known about sizes on the path being traced, and what follows from it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable
 from typing import Any

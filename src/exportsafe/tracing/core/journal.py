@@ -1,7 +1,5 @@
 """An undo log of everything that tracing changes, so that each branch starts from the same state."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Iterator

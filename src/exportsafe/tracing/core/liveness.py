@@ -1,7 +1,5 @@
 """Which parts of a trace its outputs and its checks need."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from exportsafe.tracing.core.program import CHECK, IF, LOOP, Block, Node, Value

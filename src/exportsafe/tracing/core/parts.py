@@ -63,9 +63,8 @@ class KernelAnswers(Protocol):
 class Symbols:
     """Where each run-time number comes from. `Facts` has what is known about them."""
 
-    bindings: dict[sympy.Symbol, tuple[Value, int | None]] = field(
-        default_factory=dict
-    )  # a value, or its axis
+    # A value, or its axis.
+    bindings: dict[sympy.Symbol, tuple[Value, int | None]] = field(default_factory=dict)
     examples: dict[sympy.Symbol, int] = field(default_factory=dict)  # the example's size of an input's axis
     derived: dict[sympy.Symbol, frozenset[sympy.Symbol]] = field(default_factory=dict)  # by Python arithmetic
     broadcasts: dict[sympy.Symbol, frozenset[Size]] = field(default_factory=dict)

@@ -1,7 +1,5 @@
 """Tells the errors that eager raises too, on which the graph must fail, from the tracer's own."""
 
-from __future__ import annotations
-
 import dis
 import os
 from collections.abc import Hashable

@@ -1,7 +1,5 @@
 """What a trace starts from: the export's settings, and what earlier attempts found out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Gradients that the model takes. Autograd runs above the trace, which records its backward pass."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any

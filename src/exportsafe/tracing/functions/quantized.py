@@ -4,8 +4,6 @@ The graph holds such a tensor as the float32 values that it stands for, so views
 loops need nothing new. Its scale and zero point are noted for its cell.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Block masks. torch's own functions branch on run-time sizes, so these stand in for them."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from typing import Any

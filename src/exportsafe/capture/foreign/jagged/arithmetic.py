@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from exportsafe.capture.foreign.jagged.tensor import OPERATORS, Jagged, handles, refuse
-from exportsafe.tracing import check, known
 from exportsafe.tracing.aten.views import wrap_dim
 from exportsafe.tracing.core.program import argument_leaves, map_arguments
 from exportsafe.tracing.core.trace import current
+from exportsafe.tracing.primitives import check, known
 
 Function = Callable[..., Any]
 _ARITHMETIC = (

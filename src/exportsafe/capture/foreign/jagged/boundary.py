@@ -1,7 +1,5 @@
 """A graph's inputs and outputs are plain tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

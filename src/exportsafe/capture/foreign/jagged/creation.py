@@ -1,7 +1,5 @@
 """The functions of `torch.nested` that make a nested tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +9,12 @@ from torch import Tensor
 
 from exportsafe.capture.foreign.jagged import arithmetic, views  # noqa: F401  # they register handlers
 from exportsafe.capture.foreign.jagged.tensor import PATTERN, Jagged, refuse
-from exportsafe.tracing import is_static
 from exportsafe.tracing.control.segments import has_segment
 from exportsafe.tracing.core.program import Integer
 from exportsafe.tracing.core.rejections import rejection
 from exportsafe.tracing.core.trace import current
 from exportsafe.tracing.functions import lists
+from exportsafe.tracing.primitives import is_static
 
 Function = Callable[..., Any]
 

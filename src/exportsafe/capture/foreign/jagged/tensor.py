@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from exportsafe.errors import ExportError
-from exportsafe.tracing import assume, check, is_static
 from exportsafe.tracing.aten.views import wrap_dim
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.functions import lists
 from exportsafe.tracing.functions.mode import function_mode
+from exportsafe.tracing.primitives import assume, check, is_static
 
 PATTERN = "jagged-tensor"
 # By the name of a torch function or method. Each handler gets that function, and then its arguments.

@@ -1,7 +1,5 @@
 """Views, joins and conversions of jagged tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.capture.foreign.jagged.tensor import RAGGED, Jagged, handles, refuse
-from exportsafe.tracing import check
 from exportsafe.tracing.aten.views import wrap_dim
 from exportsafe.tracing.core.rejections import rejection
+from exportsafe.tracing.primitives import check
 
 Function = Callable[..., Any]
 

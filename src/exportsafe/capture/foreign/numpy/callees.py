@@ -1,7 +1,5 @@
 """The calls at which traced values pass between torch and NumPy."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType
@@ -13,6 +11,7 @@ import torch
 from exportsafe.capture.foreign.numpy import arrays
 from exportsafe.capture.foreign.numpy.arrays import Array, Scalar
 from exportsafe.capture.foreign.numpy.operands import PATTERN, each, is_traced, lift, refuse, torch_dtype
+from exportsafe.tracing.core.program import argument_leaves
 from exportsafe.tracing.core.trace import current
 
 Function = Callable[..., Any]
@@ -88,15 +87,11 @@ def _package(callee: Any) -> str:
 
 
 def _for_torch(argument: Any, as_data: bool) -> Any:
-    if type(argument) in (list, tuple) and _holds_arrays(argument):
+    if type(argument) in (list, tuple) and any(isinstance(x, Array) for x in argument_leaves(argument)):
         return type(argument)(each(functools.partial(_for_torch, as_data=as_data), argument))
     if not isinstance(argument, Array):
         return argument
     return argument.tensor if as_data else argument.tolist()
-
-
-def _holds_arrays(thing: Any) -> bool:
-    return any(map(_holds_arrays, thing)) if type(thing) in (list, tuple) else isinstance(thing, Array)
 
 
 def _torch_call(callee: Any, resolved: Function, /, *args: Any, **options: Any) -> Any:

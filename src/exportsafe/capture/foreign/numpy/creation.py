@@ -1,7 +1,5 @@
 """NumPy's functions that make arrays, under their names and with their signatures."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -19,7 +19,7 @@ from exportsafe.capture.foreign.numpy.operands import (
     promoted,
     refuse,
 )
-from exportsafe.tracing import check
+from exportsafe.tracing.primitives import check
 
 Tensor = torch.Tensor
 Function = Callable[..., Any]

@@ -19,9 +19,9 @@ from exportsafe.capture.foreign.numpy.operands import (
     refuse,
 )
 from exportsafe.capture.foreign.numpy.subscripts import flipped
-from exportsafe.tracing import check
 from exportsafe.tracing.control.segments import has_segment
 from exportsafe.tracing.functions import lists
+from exportsafe.tracing.primitives import check
 
 Tensor = torch.Tensor
 Function = Callable[..., Any]

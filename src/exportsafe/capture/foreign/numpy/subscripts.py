@@ -1,7 +1,5 @@
 """NumPy's indexing, where it differs from torch's."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

@@ -1,7 +1,5 @@
 """`iter()` of a tensor or of a list of run-time length. Branches and loops carry its position."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Dicts and sets whose keys hold run-time numbers."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, fields, is_dataclass

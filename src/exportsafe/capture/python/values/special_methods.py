@@ -1,7 +1,5 @@
 """Methods that Python calls without a call in the source: properties, `__len__`, operators."""
 
-from __future__ import annotations
-
 import enum
 import functools
 from collections.abc import Callable
