@@ -59,6 +59,15 @@ class Builder:
         final = self.emit("Loop", None, np.True_, *initial, outputs=len(initial), body=graph)
         return final if isinstance(final, list) else [final]
 
+    def branch(self, condition: ir.Value, *arms: Callable[[Builder], list[ir.Value]]) -> list[ir.Value]:
+        """An If. Each of the two arms makes its results, which must be new values."""
+        graphs = {}
+        for name, arm in zip(("then_branch", "else_branch"), arms, strict=True):
+            inner = Builder(self.origin, self.inference)
+            graphs[name] = ir.Graph([], arm(inner), nodes=inner.nodes, name=name)
+        results = self.emit("If", condition, outputs=len(graphs[name].outputs), **graphs)
+        return results if isinstance(results, list) else [results]
+
     def again(self, *operands: Any, **changes: Any) -> list[ir.Value]:
         """The original operator on other operands. An attribute given as None is left out."""
         count = len(self.origin.outputs)

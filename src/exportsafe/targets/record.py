@@ -43,6 +43,7 @@ class Target:
         refusals: finds what it cannot take, beyond single kernels.
         has_float64: without it, the whole graph is narrowed to float32.
         has_data_dependent_sizes: whether a tensor's values may decide a size.
+        needs_distinct_indices: a scatter may not write one element twice, unless it reduces.
         stops: whether a node can stop a run. If not, the output `failed_check` tells.
         overrides_initializers: whether an input may have a default. If not, state must be fed from the start.
         on_gpu: sums are trees, half precision is fast, and a branch costs a copy to the host.
@@ -64,6 +65,7 @@ class Target:
     refusals: Callable[[ir.Model], Iterable[Refusal]] = lambda model: ()
     has_float64: bool = True
     has_data_dependent_sizes: bool = True
+    needs_distinct_indices: bool = False
     stops: bool = True
     overrides_initializers: bool = True
     on_gpu: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,8 @@ def build(
     graph.check_opset(opset)
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     traced_opset, record = max(opset, torchlib.LOWEST_OPSET), target_named(target)
+    if opset < torchlib.LOWEST_OPSET:  # a scatter cannot take the maximum yet
+        record = dataclasses.replace(record, needs_distinct_indices=False)
     settings = Settings(
         traced_opset, record, rules(disabled), translations, disabled, assume_finite, checks, survey
     )

@@ -30,11 +30,7 @@ def open_session(path: str | os.PathLike[str], providers: Providers | None, **op
             raise
     else:
         target = TARGETS.get(session.deployment.target)
-        if (
-            target is None
-            or target.workarounds is TARGETS["cpu"].workarounds
-            or not (model := _for_the_cpu(path))
-        ):
+        if target is None or target.guards is TARGETS["cpu"].guards or not (model := _for_the_cpu(path)):
             return session
         session.close()
     with contextlib.ExitStack() as stack:

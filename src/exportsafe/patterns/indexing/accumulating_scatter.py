@@ -1,15 +1,13 @@
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.indexing._shared import combining
 from exportsafe.patterns.indexing._shared.layout import flat
 from exportsafe.patterns.indexing._shared.selection import select, select_along
-from exportsafe.rules import Pattern
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, decline, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,34 +19,30 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.index_put.default, "aten::_unsafe_index_put")
-def index_put(
-    x: torch.Tensor, indices: Sequence[torch.Tensor | None], values: torch.Tensor, accumulate: bool
-) -> torch.Tensor:
+@PATTERN.rewrites("index_put _unsafe_index_put")
+def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     if not accumulate:
-        return NotImplemented
+        return decline("it overwrites, and does not accumulate")
     return combining.accumulate(select(x, indices), values, "sum")
 
 
-@PATTERN.rewrites(aten.index_add.default)
-def index_add(
-    x: torch.Tensor, dim: int, index: torch.Tensor, source: torch.Tensor, *, alpha: Any = 1
-) -> torch.Tensor:
+@PATTERN.rewrites("index_add")
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
     if not (isinstance(alpha, (int, float)) and alpha == 1):
         source = source * source.new_full((), alpha)
     entries = [*[None] * wrap_dim(dim, x.ndim), flat(index)]
     return aten.index_put(torch.atleast_1d(x), entries, source, True).reshape(x.shape)
 
 
-@PATTERN.rewrites(aten.index_reduce.default)
+@PATTERN.rewrites("index_reduce")
 def index_reduce(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int,
-    index: torch.Tensor,
-    source: torch.Tensor,
+    index: Tensor,
+    source: Tensor,
     reduce: str,
     *,
     include_self: bool = True,
-) -> torch.Tensor:
+) -> Tensor:
     picked = select_along(torch.atleast_1d(x), wrap_dim(dim, x.ndim), flat(index))
     return combining.accumulate(picked, source, reduce, include_self).reshape(x.shape)

@@ -1,14 +1,12 @@
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from exportsafe.patterns.indexing._shared.layout import gather, require_shape, steps, with_layout
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import as_number
+from exportsafe.patterns.indexing._shared.layout import gather, require_shape, with_layout
+from exportsafe.rules import Pattern, check, decline, is_static, onnx_op, operator_name, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -20,7 +18,7 @@ PATTERN = Pattern(
 )
 
 
-def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _as_rows(x: Tensor, offset: int, dim1: int, dim2: int) -> tuple[Tensor, Tensor]:
     """The matrices, moved to the end and flattened, and where in them the diagonal lies."""
     check(wrap_dim(dim1, x.ndim) != wrap_dim(dim2, x.ndim), "diagonal dimensions cannot be identical")
     *batch, height, width = (x := x.movedim((dim1, dim2), (-2, -1))).shape
@@ -29,16 +27,16 @@ def _as_rows(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> tuple[torch.
     return x.reshape(*batch, height * width), steps(length, x) * (width + 1) + (top * width + left)
 
 
-@PATTERN.rewrites(aten.diagonal.default, aten.diagonal_copy.default)
-def diagonal(x: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+@PATTERN.rewrites("diagonal diagonal_copy")
+def diagonal(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     *batch, down, right = x.movedim((dim1, dim2), (-2, -1)).stride()
     start = x.storage_offset() + max(-offset, 0) * down + max(offset, 0) * right
     return with_layout(gather(rows, rows.ndim - 1, positions), [*batch, down + right], start)
 
 
-@PATTERN.rewrites(aten.diagonal_scatter.default)
-def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int, dim2: int) -> torch.Tensor:
+@PATTERN.rewrites("diagonal_scatter")
+def diagonal_scatter(x: Tensor, src: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
     rows, positions = _as_rows(x, offset, dim1, dim2)
     require_shape(
         src.shape, [*rows.shape[:-1], *positions.shape], "the source must have the diagonal's shape"
@@ -47,8 +45,8 @@ def diagonal_scatter(x: torch.Tensor, src: torch.Tensor, offset: int, dim1: int,
     return rows.reshape(x.movedim((dim1, dim2), (-2, -1)).shape).movedim((-2, -1), (dim1, dim2))
 
 
-@PATTERN.intercepts(torch.Tensor.fill_diagonal_)
-def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> torch.Tensor:
+@PATTERN.intercepts(Tensor.fill_diagonal_)
+def fill_diagonal(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
     check(input.ndim >= 2, "fill_diagonal_() needs at least two dimensions")
     height, width = input.shape[:2]
     if input.ndim > 2:
@@ -61,29 +59,24 @@ def fill_diagonal(input: torch.Tensor, fill_value: Any, wrap: bool = False) -> t
     return input
 
 
-def _triangle(upper: bool, in_place: bool) -> Callable[..., torch.Tensor]:
-    def rule(input: torch.Tensor, diagonal: Any = 0, *, out: Any = None) -> torch.Tensor:
-        diagonal = diagonal.item() if isinstance(diagonal, torch.Tensor) else diagonal
-        if is_static(diagonal) or out is not None or input.is_complex():
-            return NotImplemented
-        result = onnx_op("Trilu", input, diagonal, upper=int(upper))
-        return input.copy_(result) if in_place else result
-
-    return rule
-
-
-def _triangle_indices(upper: bool) -> Callable[..., torch.Tensor]:
-    def rule(row: Any, col: Any, offset: Any = 0, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-        if is_static(row, col, offset):
-            return NotImplemented
-        distance = torch.arange(col, device=device) - torch.arange(row, device=device)[:, None]
-        inside = distance >= offset if upper else distance <= offset
-        return inside.nonzero().T.to(dtype or torch.int64).contiguous()
-
-    return rule
+@PATTERN.intercepts(torch.tril, Tensor.tril, Tensor.tril_)
+@PATTERN.intercepts(torch.triu, Tensor.triu, Tensor.triu_)
+def triangle(input: Tensor, diagonal: Any = 0, *, out: Any = None) -> Tensor:
+    name, diagonal = operator_name(), as_number(diagonal)
+    if is_static(diagonal):
+        return decline("the diagonal is fixed")
+    if out is not None or input.is_complex():
+        return decline("a run-time diagonal is taken only for a real tensor, without `out`")
+    result = onnx_op("Trilu", input, diagonal, upper=int(name.startswith("triu")))
+    return input.copy_(result) if name.endswith("_") else result
 
 
-for _name, _upper in (("tril", False), ("triu", True)):
-    PATTERN.intercepts(getattr(torch, _name), getattr(torch.Tensor, _name))(_triangle(_upper, False))
-    PATTERN.intercepts(getattr(torch.Tensor, f"{_name}_"))(_triangle(_upper, True))
-    PATTERN.intercepts(getattr(torch, f"{_name}_indices"))(_triangle_indices(_upper))
+@PATTERN.intercepts(torch.tril_indices, torch.triu_indices)
+def triangle_indices(
+    row: Any, col: Any, offset: Any = 0, *, dtype: Any = None, device: Any = None, **_: Any
+) -> Any:
+    if is_static(row, col, offset):
+        return decline("the sizes and the offset are fixed")
+    distance = torch.arange(col, device=device) - torch.arange(row, device=device)[:, None]
+    inside = distance >= offset if operator_name() == "triu_indices" else distance <= offset
+    return inside.nonzero().T.to(dtype or torch.int64).contiguous()

@@ -1,16 +1,13 @@
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.indexing._shared.combining import accumulate, combine
 from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import select_rows, write
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.rules import Pattern, check, decline, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -23,7 +20,7 @@ PATTERN = Pattern(
 )
 
 
-def _cut_to(src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def _cut_to(src: Tensor, index: Tensor) -> Tensor:
     check(src.ndim == index.ndim, "the index must have as many dimensions as the source")
     for axis, size in enumerate(index.shape):
         if not known(size == src.shape[axis]):  # a source that is too small fails in the scatter
@@ -33,14 +30,14 @@ def _cut_to(src: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
 
 
 def _scatter(
-    x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str | None, include_self: bool = True
-) -> torch.Tensor:
+    x: Tensor, dim: int, index: Tensor, src: Any, reduce: str | None, include_self: bool = True
+) -> Tensor:
     """`reduce` is None to overwrite."""
     if known(index.numel() == 0):
         return x.clone()
     shape, dim = x.shape, wrap_dim(dim, x.ndim)
     x, index = torch.atleast_1d(x), torch.atleast_1d(index).long()
-    is_tensor = isinstance(src, torch.Tensor)
+    is_tensor = isinstance(src, Tensor)
     src = _cut_to(torch.atleast_1d(src), index) if is_tensor else x.new_full((), src).expand(index.shape)
     rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
     if rows is not None:
@@ -51,47 +48,51 @@ def _scatter(
     return combine(x, dim, index, src, reduce, include_self).reshape(shape)
 
 
-def _is_plain(x: torch.Tensor, index: torch.Tensor, src: Any) -> bool:
+def _is_plain(x: Tensor, index: Tensor, src: Any) -> bool:
     """Whether a bare ScatterElements says it, and nothing is quicker."""
-    fits = same_shape(index.shape, src.shape) if isinstance(src, torch.Tensor) else type(src) is float
+    fits = same_shape(index.shape, src.shape) if isinstance(src, Tensor) else type(src) is float
     if not fits or x.dtype != torch.float32 or not x.ndim or x.ndim != index.ndim:
         return False
     return not worth_tuning(index.numel()) or not is_expanded(index)
 
 
-@PATTERN.rewrites(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
-def scatter(x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, *, reduce: str | None = None) -> Any:
+@PATTERN.rewrites("scatter.src scatter.value scatter.reduce scatter.value_reduce")
+def scatter(x: Tensor, dim: int, index: Tensor, src: Any, *, reduce: str | None = None) -> Any:
     if reduce is None and _is_plain(x, index, src):
-        return NotImplemented
+        return decline("one ScatterElements says it")
     return _scatter(x, dim, index, src, reduce)
 
 
-@PATTERN.rewrites(aten.scatter_add.default)
-def scatter_add(x: torch.Tensor, dim: int, index: torch.Tensor, src: torch.Tensor) -> torch.Tensor:
-    return NotImplemented if _is_plain(x, index, src) else _scatter(x, dim, index, src, "sum")
+@PATTERN.rewrites("scatter_add")
+def scatter_add(x: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    if _is_plain(x, index, src):
+        return decline("one ScatterElements says it")
+    return _scatter(x, dim, index, src, "sum")
 
 
-@PATTERN.rewrites(aten.scatter_reduce.two)
+@PATTERN.rewrites("scatter_reduce.two")
 def scatter_reduce(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int,
-    index: torch.Tensor,
-    src: torch.Tensor,
+    index: Tensor,
+    src: Tensor,
     reduce: str,
     *,
     include_self: bool = True,
-) -> torch.Tensor:
+) -> Tensor:
     return _scatter(x, dim, index, src, reduce, include_self)
 
 
 _SEGMENT_REDUCTIONS = {"sum": 0.0, "mean": math.nan, "max": -math.inf, "min": math.inf, "prod": 1.0}
 
 
-@PATTERN.rewrites(aten.segment_reduce.default)
-def segment_reduce(x: torch.Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
+@PATTERN.rewrites("segment_reduce")
+def segment_reduce(x: Tensor, reduce: str, *, axis: int = 0, initial: Any = None, **given: Any) -> Any:
     lengths, offsets = given.get("lengths"), given.get("offsets")
-    if axis != 0 or (initial is not None and reduce == "mean"):
-        return NotImplemented
+    if axis != 0:
+        return decline("the segments must lie along axis 0")
+    if initial is not None and reduce == "mean":
+        return decline("a mean cannot take an initial value")
     if lengths is None:
         x, lengths = x[offsets[0] : offsets[-1]], offsets.diff()  # type: ignore[index, union-attr]
     check(lengths.sum() == x.shape[0], "the segments' lengths must add up to the size of the data")

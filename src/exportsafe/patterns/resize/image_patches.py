@@ -1,15 +1,13 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-from exportsafe.patterns.resize._shared.axes import steps
+from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns.resize._shared.patches import patches
 from exportsafe.patterns.resize._shared.windows import Window, numbers, require, sliding
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static, target
+from exportsafe.rules import Pattern, capabilities, decline, is_static
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,15 +19,15 @@ PATTERN = Pattern(
 )
 
 
-@PATTERN.rewrites(aten.im2col.default)
-def unfold(x: torch.Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+@PATTERN.rewrites("im2col")
+def unfold(x: Tensor, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
     if x.ndim not in (3, 4) or x.is_complex():
-        return NotImplemented
+        return decline("it takes a real tensor of 3 or 4 dimensions")
     windows = sliding(x.shape[-2:], kernel, stride, padding, dilation)
     return patches(x, windows) if x.ndim == 4 else patches(x[None], windows).squeeze(0)
 
 
-def _add_patches(x: torch.Tensor, windows: list[Window]) -> torch.Tensor:
+def _add_patches(x: Tensor, windows: list[Window]) -> Tensor:
     """Adds each entry to the pixel that it came from. Those from the padding go to a spare place."""
     height, width = (window.length for window in windows)
     places = patches(steps(height * width, x).reshape(1, 1, height, width) + 1, windows)
@@ -42,19 +40,21 @@ def _add_patches(x: torch.Tensor, windows: list[Window]) -> torch.Tensor:
     return sums[:, 1:].reshape(x.shape[0], x.shape[1] // taps, height, width)
 
 
-@PATTERN.rewrites(aten.col2im.default)
-def fold(x: torch.Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
+@PATTERN.rewrites("col2im")
+def fold(x: Tensor, size: Any, kernel: Any, dilation: Any, padding: Any, stride: Any) -> Any:
     if x.ndim not in (2, 3) or x.is_complex():
-        return NotImplemented
+        return decline("it takes a real tensor of 2 or 3 dimensions")
     size = numbers(size, 2)
     windows, batch = sliding(size, kernel, stride, padding, dilation), x if x.ndim == 3 else x[None]
     is_single = x.is_floating_point() and x.dtype != torch.float64
-    if not (is_single and all(window.is_fixed for window in windows) and target() != "cuda"):
+    if not (
+        is_single and all(window.is_fixed for window in windows) and "Col2Im" not in capabilities().lacks
+    ):
         image = _add_patches(batch, windows)
     elif x.ndim == 2:
         image = aten.col2im(batch, size, kernel, dilation, padding, stride)
     else:
-        return NotImplemented
+        return decline("one Col2Im says it")
     return image if x.ndim == 3 else image.squeeze(0)
 
 
@@ -64,15 +64,15 @@ def _are_plain(*arguments: Any) -> bool:
 
 @PATTERN.intercepts(functional.unfold)
 def unfold_at_run_time(
-    input: torch.Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+    input: Tensor, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
 ) -> Any:
     arguments = kernel_size, dilation, padding, stride
-    return NotImplemented if _are_plain(*arguments) else unfold(input, *arguments)
+    return decline("the window is fixed") if _are_plain(*arguments) else unfold(input, *arguments)
 
 
 @PATTERN.intercepts(functional.fold)
 def fold_at_run_time(
-    input: torch.Tensor,
+    input: Tensor,
     output_size: Any,
     kernel_size: Any,
     dilation: Any = 1,
@@ -80,4 +80,4 @@ def fold_at_run_time(
     stride: Any = 1,
 ) -> Any:
     arguments = kernel_size, dilation, padding, stride
-    return NotImplemented if _are_plain(*arguments) else fold(input, output_size, *arguments)
+    return decline("the window is fixed") if _are_plain(*arguments) else fold(input, output_size, *arguments)

@@ -1,15 +1,12 @@
-from __future__ import annotations
-
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from exportsafe.patterns.resize._shared.patches import space_to_depth
 from exportsafe.patterns.resize._shared.windows import numbers, require
-from exportsafe.rules import Pattern
-from exportsafe.tracing import is_static
+from exportsafe.rules import Pattern, decline, is_static
 
-aten = torch.ops.aten
 PATTERN = Pattern(
     "pixel-shuffle",
     title="Moving pixels into channels and back",
@@ -19,16 +16,18 @@ PATTERN = Pattern(
 )
 
 
-def _moved(x: torch.Tensor, split: list[Any], order: list[int], shape: list[Any]) -> torch.Tensor:
+def _moved(x: Tensor, split: list[Any], order: list[int], shape: list[Any]) -> Tensor:
     lead = x.shape[:-3]
     axes = [*range(len(lead)), *(len(lead) + axis for axis in order)]
     return x.reshape(*lead, *split).permute(axes).reshape(*lead, *shape).clone()
 
 
-@PATTERN.rewrites(aten.pixel_shuffle.default)
-def shuffle(x: torch.Tensor, factor: Any) -> Any:
-    if x.ndim < 3 or (is_static(factor) and (x.is_floating_point() or x.dtype == torch.uint8)):
-        return NotImplemented
+@PATTERN.rewrites("pixel_shuffle")
+def shuffle(x: Tensor, factor: Any) -> Any:
+    if x.ndim < 3:
+        return decline("it takes at least 3 dimensions")
+    if is_static(factor) and (x.is_floating_point() or x.dtype == torch.uint8):
+        return decline("one DepthToSpace says it")
     depth, height, width = x.shape[-3:]
     require(factor > 0, "the factor must be positive")
     require(depth % (factor * factor) == 0, "the channels must be divisible by the square of the factor")
@@ -37,10 +36,10 @@ def shuffle(x: torch.Tensor, factor: Any) -> Any:
     return _moved(x, [channels, factor, factor, height, width], [0, 3, 1, 4, 2], shape)
 
 
-@PATTERN.rewrites(aten.pixel_unshuffle.default)
-def unshuffle(x: torch.Tensor, factor: Any) -> Any:
+@PATTERN.rewrites("pixel_unshuffle")
+def unshuffle(x: Tensor, factor: Any) -> Any:
     if x.ndim < 3:
-        return NotImplemented
+        return decline("it takes at least 3 dimensions")
     channels, height, width = x.shape[-3:]
     require(factor > 0, "the factor must be positive")
     for length in (height, width):
@@ -52,17 +51,17 @@ def unshuffle(x: torch.Tensor, factor: Any) -> Any:
 
 
 @PATTERN.intercepts(torch.pixel_shuffle)
-def shuffle_at_run_time(input: torch.Tensor, upscale_factor: Any) -> Any:
+def shuffle_at_run_time(input: Tensor, upscale_factor: Any) -> Any:
     (factor,) = numbers(upscale_factor, 1)
-    return NotImplemented if is_static(factor) else shuffle(input, factor)
+    return decline("the factor is fixed") if is_static(factor) else shuffle(input, factor)
 
 
 @PATTERN.intercepts(torch.pixel_unshuffle)
-def unshuffle_at_run_time(input: torch.Tensor, downscale_factor: Any) -> Any:
+def unshuffle_at_run_time(input: Tensor, downscale_factor: Any) -> Any:
     (factor,) = numbers(downscale_factor, 1)
-    return NotImplemented if is_static(factor) else unshuffle(input, factor)
+    return decline("the factor is fixed") if is_static(factor) else unshuffle(input, factor)
 
 
-@PATTERN.rewrites(aten.native_channel_shuffle.default)
-def shuffle_channels(x: torch.Tensor, groups: Any) -> torch.Tensor:
+@PATTERN.rewrites("native_channel_shuffle")
+def shuffle_channels(x: Tensor, groups: Any) -> Tensor:
     return torch.channel_shuffle(x, groups)

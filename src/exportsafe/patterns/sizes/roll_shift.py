@@ -1,15 +1,13 @@
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, steps, worth_tuning
-from exportsafe.rules import Pattern
-from exportsafe.tracing import check, is_static, known, onnx_op
-from exportsafe.tracing.aten.views import wrap_dim
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns.indexing._shared.layout import flat, gather, may_be_wide, worth_tuning
+from exportsafe.rules import Integer, Pattern, check, decline, is_static, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -21,19 +19,19 @@ PATTERN = Pattern(
 )
 
 
-def _cut(size: Any, shift: Any) -> Any:
+def _cut(size: Integer, shift: Integer) -> Any:
     """The position of the element that comes first."""
     return (-shift) % torch.sym_max(size, 1)
 
 
-def _by_slices(x: torch.Tensor, dim: int, shift: Any) -> torch.Tensor:
+def _by_slices(x: Tensor, dim: int, shift: Integer) -> Tensor:
     cut = _cut(x.shape[dim], shift)
     if known(cut == 0):
         return x
     return onnx_op("Concat", aten.slice(x, dim, cut), aten.slice(x, dim, 0, cut), axis=dim, shape=x.shape)
 
 
-def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
+def _by_rows(x: Tensor, shifts: dict[int, Any]) -> Tensor:
     first, stop = min(shifts), max(shifts) + 1
     sizes = x.shape[first:stop]
     rows = steps(math.prod(sizes), x).reshape(sizes)
@@ -42,11 +40,11 @@ def _by_rows(x: torch.Tensor, shifts: dict[int, Any]) -> torch.Tensor:
     return gather(x.reshape([*x.shape[:first], rows.numel(), *x.shape[stop:]]), first, rows)
 
 
-@PATTERN.rewrites(aten.roll.default)
-def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.Tensor:
+@PATTERN.rewrites("roll")
+def roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> Tensor:
     check(len(shifts) == max(len(dims), 1), "roll() needs one shift for each dimension")
     if is_static(*shifts, *x.shape) and not worth_tuning(x.numel()):
-        return NotImplemented
+        return decline("torch.onnx is right for fixed shifts and sizes here")
     if not dims or not x.ndim:
         return _by_slices(flat(x), 0, shifts[0]).reshape(x.shape)
     total: dict[int, Any] = {}
@@ -59,6 +57,6 @@ def roll(x: torch.Tensor, shifts: Sequence[Any], dims: Sequence[int]) -> torch.T
     return x
 
 
-@PATTERN.rewrites(aten.flip.default)
-def flip(x: torch.Tensor, dims: Sequence[int]) -> torch.Tensor:
-    return x.clone() if x.ndim == 0 else NotImplemented
+@PATTERN.rewrites("flip")
+def flip(x: Tensor, dims: Sequence[int]) -> Tensor:
+    return x.clone() if x.ndim == 0 else decline("the tensor has an axis")

@@ -1,11 +1,9 @@
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.special._shared.evaluation import fitted, special_function
+from exportsafe.patterns.special._shared.evaluation import fitted, in_float64
 from exportsafe.patterns.special.error_function import scaled_tail
 from exportsafe.patterns.special.gamma_function import (
     FAR,
@@ -13,8 +11,7 @@ from exportsafe.patterns.special.gamma_function import (
     lgamma_of_one_more,
     stirling_remainder,
 )
-from exportsafe.rules import Pattern
-from exportsafe.tracing import broadcast, for_loop
+from exportsafe.rules import Pattern, broadcast, for_loop, operator_name
 
 PATTERN = Pattern(
     "incomplete-gamma",
@@ -77,7 +74,10 @@ def _uniform_tail(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
     return (-distance * distance).exp() * (scaled_tail(distance, dtype) / 2 + terms)
 
 
-def _regularized(a: Tensor, x: Tensor, dtype: torch.dtype, upper: bool) -> Tensor:
+@PATTERN.rewrites("igamma igammac")
+@in_float64
+def regularized(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
+    upper = operator_name() == "igammac"
     a, x = broadcast(a, x)
     tolerance = 1e-17 if dtype == torch.float64 else 1e-10
     ordinary = (a > 0) & (a < _LARGE_SHAPE) & (x > 0) & (x < math.inf)
@@ -110,13 +110,3 @@ def _upper_for_small_shape(a: Tensor, x: Tensor) -> Tensor:
         total = (total + 1 / (a + n)) * x * (-1 / n)
     log = a * x.log() - lgamma_of_one_more(a, torch.float64)
     return -log.expm1() - log.exp() * a * total
-
-
-@special_function(PATTERN, "igamma")
-def igamma(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
-    return _regularized(a, x, dtype, upper=False)
-
-
-@special_function(PATTERN, "igammac")
-def igammac(a: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
-    return _regularized(a, x, dtype, upper=True)

@@ -1,28 +1,28 @@
 """torchvision's operators, known by name. Each joins the pattern for the same fault in plain torch."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from exportsafe.errors import ExportError
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.order.sort_order import PATTERN as SORT_ORDER
 from exportsafe.patterns.resize._shared import sampling
-from exportsafe.patterns.resize._shared.axes import greatest, pick, steps, widened
+from exportsafe.patterns.resize._shared.axes import greatest, pick
 from exportsafe.patterns.resize._shared.windows import require, sliding
 from exportsafe.patterns.resize.adaptive_average_pool import PATTERN as AVERAGE_POOL
 from exportsafe.patterns.resize.adaptive_max_pool import PATTERN as MAX_POOL
 from exportsafe.patterns.resize.grid_sampling import PATTERN as SAMPLING
-from exportsafe.tracing import is_static, note, onnx_op, opset, target
+from exportsafe.rules import ExportError, capabilities, decline, is_static, note, onnx_op, opset
 
-Pair = tuple[torch.Tensor, torch.Tensor]
+Pair = tuple[Tensor, Tensor]
 
 
 @SORT_ORDER.rewrites("torchvision::nms")
-def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Tensor:
+def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     """ONNX's operator gets ranks for scores, so that NaN, ties and float64 are ordered as in torch."""
     if threshold < 0:
         raise ExportError("ONNX has no suppression at a negative overlap", "use 0 or more", SORT_ORDER.id)
@@ -40,13 +40,13 @@ def nms(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Te
     return pick(order, 0, kept[:, 2])
 
 
-def _corners(rois: torch.Tensor, scale: float) -> torch.Tensor:
+def _corners(rois: Tensor, scale: float) -> Tensor:
     """Rounded as in C, with halves away from zero."""
     scaled = (widened(rois)[:, 1:] * scale).double()
     return ((scaled.abs() + 0.5).floor() * scaled.sign()).long()
 
 
-def _bins(start: torch.Tensor, extent: torch.Tensor, count: Any, limit: Any, dtype: torch.dtype) -> Pair:
+def _bins(start: Tensor, extent: Tensor, count: Any, limit: Any, dtype: torch.dtype) -> Pair:
     """The pixels [roi, bin, tap] of each bin along one axis, and whether each tap is inside its bin."""
     edges = steps(count + 1, start).to(dtype) * (extent.clamp(min=1).to(dtype) / count)[:, None]
     first = (edges[:, :-1].floor().long() + start[:, None]).clamp(0, limit)
@@ -63,12 +63,12 @@ def _bin_pixels(rows: Pair, columns: Pair, width: Any) -> Pair:
     return places.flatten(3)[:, None], inside.flatten(3)[:, None]
 
 
-def _read(x: torch.Tensor, rois: torch.Tensor, channels: torch.Tensor, places: torch.Tensor) -> torch.Tensor:
+def _read(x: Tensor, rois: Tensor, channels: Tensor, places: Tensor) -> Tensor:
     planes = rois[:, 0].long()[:, None, None, None] * x.shape[1] + channels
     return pick(x.flatten(), 0, planes[..., None] * math.prod(x.shape[2:]) + places)
 
 
-def _max_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: int, width: int) -> torch.Tensor:
+def _max_roi_pool(x: Tensor, rois: Tensor, scale: float, height: int, width: int) -> Tensor:
     """ONNX Runtime takes no empty list of regions, so one is added."""
     count, spare = rois.shape[0], torch.constant_pad_nd(rois, [0, 0, 0, 1])
     shape = [count + 1, x.shape[1], height, width]
@@ -77,41 +77,44 @@ def _max_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: int
 
 
 @SAMPLING.rewrites("torchvision::roi_align")
-def roi_align(x: torch.Tensor, rois: torch.Tensor, scale: Any, *settings: Any) -> Any:
+def roi_align(x: Tensor, rois: Tensor, scale: Any, *settings: Any) -> Any:
     """ONNX takes the scale as an attribute, so a run-time one is applied to the boxes."""
     if is_static(scale):
-        return NotImplemented
+        return decline("the scale is fixed")
     scaled = torch.cat([rois[:, :1], rois[:, 1:] * scale], 1)
     return torch.ops.torchvision.roi_align(x, scaled, 1.0, *settings)
 
 
 @MAX_POOL.rewrites("torchvision::roi_pool")
-def roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any) -> Pair:
+def roi_pool(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any) -> Pair:
     y = widened(x)
     left, top, right, bottom = _corners(rois, scale).unbind(1)
     rows = _bins(top, bottom - top + 1, height, x.shape[2], y.dtype)
     columns = _bins(left, right - left + 1, width, x.shape[3], y.dtype)
     places, inside = _bin_pixels(rows, columns, x.shape[3])
-    values, lowest = (
-        _read(y, rois, steps(x.shape[1], x)[:, None, None], places),
-        torch.finfo(torch.float32).min,
-    )
+    values = _read(y, rois, steps(x.shape[1], x)[:, None, None], places)
+    lowest = torch.finfo(torch.float32).min
     values = torch.where(inside & (values > lowest), values, lowest)  # torchvision passes over NaN
     largest = values.amax(4)
     winner = places.expand(values.shape).gather(4, values.argmax(4, keepdim=True)).squeeze(4)
     indices = torch.where(largest > lowest, winner, -1).int()
-    if x.dtype == torch.float32 and is_static(height, width) and opset() < 22 and target() == "cpu":
+    if (
+        x.dtype == torch.float32
+        and is_static(height, width)
+        and opset() < 22
+        and capabilities().tuned_for_cpu
+    ):
         return _max_roi_pool(x, rois, scale, height, width), indices  # unused indices leave the graph
     return torch.where(inside[..., 0], largest, 0.0).to(x.dtype), indices
 
 
-def _channel_of_each_bin(x: torch.Tensor, height: Any, width: Any) -> torch.Tensor:
+def _channel_of_each_bin(x: Tensor, height: Any, width: Any) -> Tensor:
     require(x.shape[1] % (height * width) == 0, "the channels must be a multiple of the number of bins")
     return steps(x.shape[1], x).reshape(x.shape[1] // (height * width), height, width)
 
 
 @AVERAGE_POOL.rewrites("torchvision::ps_roi_pool")
-def ps_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any) -> Pair:
+def ps_roi_pool(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any) -> Pair:
     y, channels = widened(x), _channel_of_each_bin(x, height, width)
     left, top, right, bottom = _corners(rois, scale).unbind(1)
     rows = _bins(top, bottom - top, height, x.shape[2] - 1, y.dtype)
@@ -122,12 +125,10 @@ def ps_roi_pool(x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, 
 
 
 @SAMPLING.rewrites("torchvision::ps_roi_align")
-def ps_roi_align(
-    x: torch.Tensor, rois: torch.Tensor, scale: float, height: Any, width: Any, ratio: int
-) -> Any:
+def ps_roi_align(x: Tensor, rois: Tensor, scale: float, height: Any, width: Any, ratio: int) -> Any:
     """Aligns every channel, then keeps each channel's own bin."""
     if not is_static(height, width):
-        return NotImplemented
+        return decline("the output size must be fixed")
     channels, bins, count = _channel_of_each_bin(x, height, width), height * width, rois.shape[0]
     settings: dict[str, Any] = {
         "output_height": height,
@@ -146,16 +147,16 @@ def ps_roi_align(
 
 @SAMPLING.rewrites("torchvision::deform_conv2d")
 def deform_conv2d(
-    x: torch.Tensor,
-    weight: torch.Tensor,
-    offset: torch.Tensor,
-    mask: torch.Tensor,
-    bias: torch.Tensor,
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    bias: Tensor,
     *rest: Any,
 ) -> Any:
     """For the opsets that have no DeformConv."""
     if opset() >= 19 and is_static(*rest):
-        return NotImplemented
+        return decline("one DeformConv says it")
     stride, padding, dilation, (groups, fields, use_mask) = rest[:2], rest[2:4], rest[4:6], rest[6:]
     rows, columns = sliding(x.shape[2:], weight.shape[2:], stride, padding, dilation)
     batch, kernel, size = x.shape[0], weight.shape[2:], offset.shape[2:]

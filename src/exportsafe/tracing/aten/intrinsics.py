@@ -117,7 +117,11 @@ def nonzero(x: torch.Tensor) -> Value:
     trace, mask = current(), value_of(x if x.dtype == torch.bool else x != 0)
 
     def make() -> Value:
-        count, rank = trace.new_size(), max(x.ndim, 1)
+        rank = max(x.ndim, 1)
+        if trace.settings.target.tuned_for_cpu:
+            count = trace.new_size()
+        else:  # so that what needs only the count needs no NonZero
+            count = trace.size(scalars.to_number(trace, value_of(as_tensor(mask).sum()), 0))
         trace.facts.constrain(count, 0, trace.facts.bounds(math.prod(mask.meta.shape))[1])
         source = mask if x.ndim else views.view(as_tensor(mask), [1])
         (found,) = trace.record("NonZero", [source], {}, [Meta(torch.int64, (rank, count), x.device)])

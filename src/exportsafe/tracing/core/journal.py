@@ -1,7 +1,5 @@
 """An undo log of everything that tracing changes, so that each branch starts from the same state."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -138,9 +136,7 @@ class Contents(Place):
             (set.update if self.base is set else self.base.extend)(self.container, value)
 
     def same(self, old: Any, new: Any) -> bool:
-        if isinstance(old, dict):
-            return old.keys() == new.keys() and all(old[key] is new[key] for key in old)
-        return same_items(old, new)
+        return same_items(old, new) and (not isinstance(old, dict) or same_items(old.values(), new.values()))
 
 
 class Elements(Place):

@@ -1,13 +1,10 @@
 """Eigenvectors by the steps of LAPACK's sytrd and steqr, which decide their signs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch
 from torch import Tensor, where
 
-from exportsafe import tracing
 from exportsafe.patterns.linalg._shared import bands, householder, stacks
 from exportsafe.patterns.linalg._shared.bands import (
     each,
@@ -19,20 +16,19 @@ from exportsafe.patterns.linalg._shared.bands import (
     with_row,
     with_sign,
 )
+from exportsafe.rules import Integer, for_loop, known
 
 
 def _reduce(a: Tensor) -> tuple[Tensor, Tensor]:
     """The tridiagonal Q'AQ, and Q'."""
 
-    def step(k: Any, a: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    def step(k: Integer, a: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
         v, tau, _ = householder.reflector(stacks.line(a, 2, k), k + 1)
         return householder.reflect(v, tau, householder.reflect(v, tau, a).mT), householder.reflect(
             v, tau, basis
         )
 
-    band, basis = tracing.for_loop(
-        torch.sym_max(a.shape[1] - 2, 0), step, (a, stacks.identity(a, *a.shape[1:]))
-    )
+    band, basis = for_loop(torch.sym_max(a.shape[1] - 2, 0), step, (a, stacks.identity(a, *a.shape[1:])))
     return band, basis
 
 
@@ -58,7 +54,7 @@ def _sweep(d: Tensor, e: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]
     g = each(d, first) - corner + beside / (gap + with_sign(length(gap, 1), gap))
     start, count = bands.sweep_range(first, last, first < last)
 
-    def step(index: Any, *state: Tensor) -> tuple[Tensor, ...]:
+    def step(index: Integer, *state: Tensor) -> tuple[Tensor, ...]:
         g, sin, cos, p, new_d, radii, basis = state
         i = start + index
         active, off = (first <= i) & (i < last), row(e, i)
@@ -75,9 +71,7 @@ def _sweep(d: Tensor, e: Tensor, basis: Tensor) -> tuple[Tensor, Tensor, Tensor]
         return where(active, cos * r - b, g), where(active, sin, 1.0), cos, p, new_d, radii, basis
 
     one = torch.ones_like(g)
-    g, _, _, p, new_d, radii, basis = tracing.for_loop(
-        count, step, (g, one, one, torch.zeros_like(g), d, e, basis)
-    )
+    g, _, _, p, new_d, radii, basis = for_loop(count, step, (g, one, one, torch.zeros_like(g), d, e, basis))
     here = places(d)
     inside = (here >= first) & (here < last)
     e = where(inside, where(here == last - 1, g, shifted(radii, 1)), e)
@@ -122,8 +116,8 @@ def eigenpairs(a: Tensor, upper: bool, dtype: torch.dtype) -> tuple[Tensor, Tens
 
     ends = e == 0
     state: Any = (d, e, bands.identity(d))
-    if not tracing.known(size <= 2):
-        state = turn(*tracing.for_loop(30 * size, iterate, turn(*state), lambda d, e, _: bands.has_block(e)))
+    if not known(size <= 2):
+        state = turn(*for_loop(30 * size, iterate, turn(*state), lambda d, e, _: bands.has_block(e)))
     d, basis = _finish_pairs(*state)
     values, rising = d.t().sort(dim=1, stable=True)
     return values * scale.squeeze(2), stacks.take_rows(basis.permute(2, 0, 1), rising) @ reduction

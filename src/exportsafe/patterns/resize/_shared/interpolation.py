@@ -1,19 +1,20 @@
 """`F.interpolate` in every mode, with torch's output size and rounding. Sizes and scales may be symbolic."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from exportsafe.patterns._shared.axes import steps
+from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared import filters, kernels
 from exportsafe.patterns.resize._shared.averages import adaptive_average
-from exportsafe.patterns.resize._shared.axes import choose, number, pick, quotient, steps, widened
+from exportsafe.patterns.resize._shared.axes import choose, number, pick, quotient
 from exportsafe.patterns.resize._shared.kernels import Axis
 from exportsafe.patterns.resize._shared.windows import require
-from exportsafe.tracing import check, cond, is_static, known, onnx_op, target
+from exportsafe.rules import capabilities, check, cond, is_static, known, onnx_op
 
 _KINDS = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 _KINDS |= {"lanczos": "lanczos"}
@@ -22,18 +23,28 @@ _NOT_POSITIVE = "Input and output sizes should be greater than 0"
 _SMALL_IMAGE = 128  # up to this height plus width, torch takes another kernel for nearest neighbours
 
 
-def scaled_size(x: torch.Tensor, axis: int, scale: Any) -> Any:
+def _floor_of_product(length: Tensor, scale: Tensor) -> Tensor:
+    """Exact in float32, where 10 * 0.7 would round up to 7: the scale is taken eight bits at a time."""
+    whole = (length * scale).floor()
+    coarse, fine = ((scale * unit).floor() / unit for unit in (2**8, 2**16))
+    excess = (length * coarse - whole) + length * (fine - coarse) + length * (scale - fine)
+    return whole.long() - (excess < 0).long()
+
+
+def scaled_size(x: Tensor, axis: int, scale: Any) -> Any:
     """floor(length * scale), in float64 as in torch."""
     length = x.shape[axis]
     if is_static(scale) and float(scale).is_integer():
         return length * int(scale)
     if is_static(scale, length):
         return int(length * scale)
+    if not is_static(scale) and not capabilities().has_float64:
+        return _floor_of_product(number(length, torch.float32, x), number(scale, torch.float32, x)).item()
     return (number(length, torch.float64, x) * number(scale, torch.float64, x)).long().item()
 
 
 def describe(
-    x: torch.Tensor, sizes: Sequence[Any] | None, scales: Sequence[Any] | None, align_corners: bool | None
+    x: Tensor, sizes: Sequence[Any] | None, scales: Sequence[Any] | None, align_corners: bool | None
 ) -> list[Axis]:
     given = sizes if sizes is not None else scales
     if given is None or not 1 <= len(given) == x.ndim - 2 <= 3:
@@ -75,7 +86,7 @@ def _is_small_image(axes: Sequence[Axis]) -> Any:
     return len(axes) == 2 and axes[0].size + axes[1].size <= _SMALL_IMAGE
 
 
-def _picks_as_resize(axes: Sequence[Axis]) -> torch.Tensor:
+def _picks_as_resize(axes: Sequence[Axis]) -> Tensor:
     """Whether torch, Resize and exact arithmetic all agree on each nearest neighbour."""
     agreements = []
     for axis in axes:
@@ -108,7 +119,7 @@ def _resize_suffices(axes: Sequence[Axis], mode: str, antialias: bool) -> bool:
         return is_fixed and bool(_picks_as_resize(axes))
     if antialias or not axes[0].x.is_floating_point() or axes[0].x.dtype == torch.float64:
         return False
-    is_fast = mode != "bicubic" or target() != "cpu"
+    is_fast = mode != "bicubic" or not capabilities().tuned_for_cpu
     return is_fast and all(map(_is_plain_ratio, axes))
 
 
@@ -118,7 +129,7 @@ def stock_is_right(axes: Sequence[Axis], mode: str) -> bool:
     return mode != "nearest-exact" and scales_fit and _resize_suffices(axes, mode, antialias=False)
 
 
-def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: Any) -> torch.Tensor:
+def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: Any) -> Tensor:
     x, sizes = axes[0].x, [axis.size for axis in axes]
     shape = [*x.shape[:2], *sizes]
     if scales is None:
@@ -127,11 +138,11 @@ def _resize(axes: Sequence[Axis], scales: Sequence[Any] | None, **attributes: An
     return onnx_op("Resize", x, None, factors, shape=shape, **attributes)
 
 
-def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
-    def by_resize(factors: Sequence[Any] | None = None) -> torch.Tensor:
+def _nearest(axes: Sequence[Axis], exact: bool) -> Tensor:
+    def by_resize(factors: Sequence[Any] | None = None) -> Tensor:
         return _resize(axes, factors, nearest_mode="floor", coordinate_transformation_mode="asymmetric")
 
-    def gathered() -> torch.Tensor:
+    def gathered() -> Tensor:
         y, shrinks = axes[0].x, known(axes[0].size < axes[0].length)
         for axis in axes if shrinks else reversed(axes):  # the last axis is the slowest
             y = pick(y, axis.index, kernels.nearest(axis, exact, _is_small_image(axes)))
@@ -139,12 +150,12 @@ def _nearest(axes: Sequence[Axis], exact: bool) -> torch.Tensor:
 
     if all(factors := [_whole_factor(axis) for axis in axes]):
         return by_resize(factors)
-    if exact or target() != "cpu" or axes[0].x.dtype not in (torch.float32, torch.uint8):
+    if exact or not capabilities().tuned_for_cpu or axes[0].x.dtype not in (torch.float32, torch.uint8):
         return gathered()
     return cond(_picks_as_resize(axes), by_resize, gathered)
 
 
-def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
+def _bytes(axes: Sequence[Axis], kind: str, antialias: bool) -> Tensor:
     """torch filters uint8 in fixed point, columns first, and rounds after each pass."""
     y = axes[0].x.to(torch.float64 if antialias else torch.float32)  # wide enough for exact sums
     for axis in reversed(axes):
@@ -166,7 +177,7 @@ def _likely_grows(axis: Axis) -> bool:
     return not is_static(axis.size)
 
 
-def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
+def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> Tensor:
     y, taps = widened(axes[0].x), {}
     for axis in axes:
         if known(axis.size == axis.length) and (antialias or kind == "linear"):
@@ -178,19 +189,41 @@ def _filtered(axes: Sequence[Axis], kind: str, antialias: bool) -> torch.Tensor:
     return filters.apply(y, taps, grows=not antialias and _likely_grows(axes[0])).to(axes[0].x.dtype)
 
 
-def _single_factor(axis: Axis) -> torch.Tensor:
+def _single_factor(axis: Axis) -> Tensor:
     """The scale in float32, rounded up where rounding down would lose the last row."""
     factor = number(axis.scale, torch.float32, axis.x)
     factor = torch.where(factor.double() * axis.length < axis.size, factor * (1 + 2.0**-23), factor)
     return choose(axis.size == axis.length, torch.ones_like(factor), factor)
 
 
-def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
+def _by_run_time_scale(axes: Sequence[Axis], kind: str) -> Tensor:
+    """One Resize that gives no fewer rows than torch, however a runtime rounds, and a Slice of those."""
+    x, first, factors = axes[0].x, axes[0], []
+    for axis in axes:
+        factor = number(axis.scale, torch.float32, x)
+        is_near = factor * axis.length < number(axis.size, torch.float32, x) * (1 + 2.0**-22)
+        is_whole = (factor * 16).floor() == factor * 16  # then no product is rounded
+        factor = torch.where(is_near & ~is_whole, factor * (1 + 2.0**-22), factor)
+        factors.append(choose(kind == "linear" and axis.size == axis.length, torch.ones_like(factor), factor))
+    starts, ends, strides = [0] * len(axes), [axis.size for axis in axes], [1] * len(axes)
+    if kind == "cubic":
+        # ONNX Runtime copies an image whose size stays. Of three times the rows, every third is torch's.
+        stays = (first.size == first.length) & (axes[1].size == axes[1].length)
+        starts[0] = number(stays, torch.int64, x).item()
+        strides[0] = 1 + 2 * starts[0]
+        factors[0], ends[0] = factors[0] * strides[0], ends[0] * strides[0]
+    scales = torch.cat([x.new_ones(2, dtype=torch.float32), torch.stack(factors)])
+    resized = onnx_op("Resize", x, None, scales, shape=[*x.shape[:2], *[None] * len(axes)], mode=kind)
+    shape = [*x.shape[:2], *(axis.size for axis in axes)]
+    return onnx_op("Slice", resized, starts, ends, [axis.index for axis in axes], strides, shape=shape)
+
+
+def _linear_by_scale(axes: Sequence[Axis]) -> Tensor:
     """Resize is used wherever its float32 product comes to torch's size."""
     scales = [_linear_scale(axis) for axis in axes]
     if all(scales):
         return _resize(axes, scales, mode="linear")
-    if target() != "cpu" or any(axis.scale is None for axis in axes):
+    if not capabilities().tuned_for_cpu or any(axis.scale is None for axis in axes):
         return _filtered(axes, "linear", antialias=False)
     factors = [_single_factor(axis) for axis in axes]
     fits = [
@@ -205,7 +238,7 @@ def _linear_by_scale(axes: Sequence[Axis]) -> torch.Tensor:
     )
 
 
-def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
+def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> Tensor:
     x = axes[0].x
     for axis in axes:
         require(axis.size > 0, _NOT_POSITIVE)
@@ -221,18 +254,10 @@ def resample(axes: Sequence[Axis], mode: str, antialias: bool) -> torch.Tensor:
     corners = "align_corners" if axes[0].align_corners else "half_pixel"
     if _resize_suffices(axes, mode, antialias):
         return _resize(axes, None, mode=kind, coordinate_transformation_mode=corners)
-    if kind == "linear" and not antialias and x.dtype != torch.float64 and not axes[0].align_corners:
+    if kind == "lanczos" or antialias or x.dtype == torch.float64 or axes[0].align_corners:
+        return _filtered(axes, kind, antialias)
+    if not capabilities().tuned_for_cpu and not is_static(*(axis.scale for axis in axes)):
+        return _by_run_time_scale(axes, kind)
+    if kind == "linear":
         return _linear_by_scale(axes)
     return _filtered(axes, kind, antialias)
-
-
-def interpolate(
-    x: torch.Tensor,
-    sizes: Sequence[Any] | None,
-    scales: Sequence[Any] | None,
-    mode: str,
-    align_corners: bool | None,
-    antialias: bool,
-) -> torch.Tensor:
-    """`F.interpolate`, for use in a rule. `sizes` or `scales` has an entry for each spatial axis."""
-    return resample(describe(x, sizes, scales, align_corners), mode, antialias)

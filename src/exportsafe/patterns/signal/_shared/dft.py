@@ -4,8 +4,6 @@ Data is laid out as [planes, samples, columns]: one plane if real, two if comple
 signal. Tables are built from integers in the graph, so the file stays small; runtimes fold them at load.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,24 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.tracing import assume, cond, is_static, known, onnx_op, target
+from exportsafe.patterns._shared.axes import product, replaced, steps, take
+from exportsafe.rules import assume, capabilities, cond, is_static, known, onnx_op
 
 LONGEST_DENSE = 512  # a longer transform is never one matrix
 _LONGEST_STAGE = 128
 _ROUNDED_ZERO = 1e-14
 
 
-def steps(count: Any, like: Tensor) -> Tensor:
-    return torch.arange(count, device=like.device)
-
-
 def modulo(x: Tensor, n: Any) -> Tensor:
     return onnx_op("Mod", x, n)
-
-
-def take(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    shape = [*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]]
-    return onnx_op("Gather", x, index, axis=axis, shape=shape)
 
 
 def resize(x: Tensor, axis: int, length: Any, before: Any = 0) -> Tensor:
@@ -39,12 +29,7 @@ def resize(x: Tensor, axis: int, length: Any, before: Any = 0) -> Tensor:
         return x
     pads: list[Any] = [0] * (2 * x.ndim)
     pads[axis], pads[x.ndim + axis] = before, length - before - x.shape[axis]
-    return onnx_op("Pad", x, pads, shape=[*x.shape[:axis], length, *x.shape[axis + 1 :]])
-
-
-def product(a: Tensor, b: Tensor) -> Tensor:
-    batch = max(a.shape[:-2], b.shape[:-2], key=len)
-    return onnx_op("MatMul", a, b, shape=[*batch, a.shape[-2], b.shape[-1]])
+    return onnx_op("Pad", x, pads, shape=replaced(x.shape, axis, length))
 
 
 def roots(n: Any, powers: Tensor, dtype: torch.dtype, scale: Any = 1) -> tuple[Tensor, Tensor]:
@@ -162,7 +147,7 @@ def transform(z: Tensor, n: Any, bins: Any, inverse: bool, planes: int = 2, scal
             x = _swap(resize(x, 0, 2))
         if lengths:
             x = resize(_stages(lengths, x, x.shape[0])(resize(x, 1, n)), 1, bins)
-        elif is_static(n) or x.dtype == torch.float64 or target() != "cpu":
+        elif is_static(n) or x.dtype == torch.float64 or not capabilities().tuned_for_cpu:
             x = _as_convolution(x, n, bins)
         else:
             x = _by_operator(x, n, bins)

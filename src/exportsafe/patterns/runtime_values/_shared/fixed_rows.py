@@ -1,0 +1,103 @@
+"""A selection of rows in a tensor of fixed size, with no size that depends on the data.
+
+The selection is followed back to its mask, and computed again on the fixed number of rows.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from exportsafe.patterns._shared.axes import steps, take
+from exportsafe.rules import Integer, is_static, known, map_arguments, onnx_op, produced_by
+
+aten = torch.ops.aten
+_COPIES = (aten._to_copy.default, aten.clone.default, aten.alias.default, aten.detach.default)
+_ALONG_AN_AXIS = (aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.squeeze.dim)
+_JOINS = (aten.cat.default, aten.stack.default)
+_DIVISIONS = ("div", "floor_divide", "remainder", "fmod")  # of integers, a row of filling could stop the run
+
+
+class NotFollowed(Exception):
+    """The rows come from an operator that does not treat each on its own."""
+
+
+def positions(mask: Tensor, size: Integer) -> Tensor:
+    """Where the first `size` true entries of a vector lie, followed by zeros."""
+    own = steps(mask.shape[0], mask)
+    rank = mask.long().cumsum(0) - 1
+    places = torch.where(mask & (rank < size), rank, own + size)  # each of the others has a spare place
+    table = own.new_zeros(size + mask.shape[0])
+    return onnx_op("Slice", onnx_op("ScatterElements", table, places, own), [0], [size], shape=[size])
+
+
+def rows_at(x: Tensor, index: Tensor) -> Tensor:
+    """Row 0 may be read even if there is none."""
+    return take(x if known(x.shape[0] > 0) else torch.cat([x, x.new_zeros(1, *x.shape[1:])]), 0, index)
+
+
+def is_among_first(count: Integer, size: Integer, like: Tensor) -> Tensor:
+    """For each of `size` rows of a tensor of that rank."""
+    return (steps(size, like) < count).reshape(size, *[1] * (like.ndim - 1))
+
+
+def leading_rows(x: Tensor, size: Integer) -> Tensor:
+    """`size` rows that begin with those of `x`. The rest may hold anything."""
+    op, args, kwargs = produced_by(x)
+
+    def follow(argument: Any) -> Any:
+        has_the_rows = isinstance(argument, Tensor) and argument.ndim and not is_static(argument.shape[0])
+        return leading_rows(argument, size) if has_the_rows and argument.ndim >= rank else argument
+
+    rank = x.ndim
+    if op is aten.nonzero.default:
+        flat, shape = positions(args[0].flatten() != 0, size), args[0].shape
+        return torch.stack([flat // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape)], 1)
+    if op is aten.arange.default:
+        return steps(size, x).to(x.dtype)
+    if op is aten.index.Tensor and len(args[1]) == 1:
+        return _indexed(args[0], args[1][0], size)
+    if op is aten.index_select.default and args[1] % rank == 0:
+        return _indexed(args[0], args[2], size)
+    if op is aten.masked_select.default and args[0].ndim == args[1].ndim:
+        return _indexed(*torch.broadcast_tensors(*args), size)
+    if op is aten.slice.Tensor and _takes_the_start(*args):
+        return _start_of(args[0], size)
+    if op is aten.copy.default and args[1].ndim == rank and known(args[1].shape[0] == x.shape[0]):
+        return leading_rows(args[1], size).to(x.dtype).expand(size, *x.shape[1:])
+    if op is aten.view.default and args[0].ndim and known(args[0].shape[0] == x.shape[0]):
+        return leading_rows(args[0], size).reshape(size, *x.shape[1:])
+    if op in _ALONG_AN_AXIS and len(args) > 1 and args[1] % max(rank, args[0].ndim):
+        return op(leading_rows(args[0], size), *args[1:])
+    if op in _JOINS and len(args) > 1 and args[1] % rank:
+        return op([leading_rows(part, size) for part in args[0]], args[1])
+    if op is aten.linear.default and rank > 1:
+        return op(leading_rows(args[0], size), *args[1:])
+    if op in _COPIES or (op and torch.Tag.pointwise in op.tags and not _may_stop(op, x)):
+        return op(*map_arguments(follow, args), **kwargs)
+    raise NotFollowed
+
+
+def _may_stop(op: Any, result: Tensor) -> bool:
+    return op.__name__.partition(".")[0] in _DIVISIONS and not result.is_floating_point()
+
+
+def _takes_the_start(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> bool:
+    return dim % x.ndim == 0 and (start is None or known(start == 0)) and known(step == 1)
+
+
+def _start_of(x: Tensor, size: Integer) -> Tensor:
+    try:
+        return leading_rows(x, size)
+    except NotFollowed:
+        return rows_at(x, torch.where(steps(size, x) < x.shape[0], steps(size, x), 0))
+
+
+def _indexed(x: Tensor, index: Tensor, size: Integer) -> Tensor:
+    if index.dtype == torch.bool:
+        rows = x.reshape(index.numel(), *x.shape[index.ndim :])
+        return rows_at(rows, positions(index.flatten(), size))
+    if not index.ndim:
+        raise NotFollowed
+    return rows_at(x, torch.where(is_among_first(index.shape[0], size, index), leading_rows(index, size), 0))
