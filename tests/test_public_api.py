@@ -28,7 +28,6 @@ from exportsafe.workflows.benchmark import Benchmark, Timing
 
 RELEASED = Path(__file__).parent / "released"
 SNAPSHOT = RELEASED / "public_api.json"
-MAY_GROW = ("patterns", "functions in saved programs", "ops")
 
 
 def signature(function):
@@ -102,11 +101,37 @@ def public_api():
 
 @pytest.mark.parametrize("part", json.loads(SNAPSHOT.read_text()) if SNAPSHOT.exists() else ["a snapshot"])
 def test_the_api_is_as_released(part):
-    now, released = public_api()[part], json.loads(SNAPSHOT.read_text())[part]
-    if part in MAY_GROW:
-        assert not set(released) - set(now)
-    else:
-        assert now == released
+    assert list(losses(json.loads(SNAPSHOT.read_text())[part], public_api()[part])) == []
+
+
+def losses(released, now):
+    """What a program written against the release would miss. Names and optional keywords may be added."""
+    if isinstance(released, dict):
+        for name, old in released.items():
+            yield from losses(old, now[name]) if name in now else [name]
+    elif isinstance(released, list):
+        yield from (item for item in released if item not in now)
+    elif released != now:
+        old, new = (text.removeprefix("(").removesuffix(")").split(", ") for text in (released, now))
+        added = [parameter for parameter in new if parameter not in old]
+        by_position = old[: old.index("*")] if "*" in old else old
+        is_kept = [parameter for parameter in new if parameter in old] == old
+        if not (is_kept and new[: len(by_position)] == by_position and all("=" in x for x in added)):
+            yield f"{released} is now {now}"
+
+
+@pytest.mark.parametrize(
+    ("now", "is_lost"),
+    [
+        ("(a, b=1, *, c=2, d=3)", False),
+        ("(a, d=3, b=1, *, c=2)", True),
+        ("(a, b=1, *, c=2, d)", True),
+        ("(a, b=2, *, c=2)", True),
+        ("(a, b=1)", True),
+    ],
+)
+def test_the_check_sees_a_changed_signature(now, is_lost):
+    assert bool(list(losses({"f": "(a, b=1, *, c=2)"}, {"f": now}))) == is_lost
 
 
 class Helpers(torch.nn.Module):

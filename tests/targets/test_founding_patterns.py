@@ -84,12 +84,12 @@ def test_a_run_time_scale_is_one_resize(mode, target):
 def test_the_helpers_take_a_target_under_the_stock_exporter(target):
     def model(x, scales):
         resized = exportsafe.resize(x, scales=scales, mode="bicubic")
-        return resized, exportsafe.compact(x[0, 0], x[0, 0, :, 0] > 0.5, 4)
+        return resized, exportsafe.compact(x[0, 0], x[0, 0, :, 0] > 0.99, 3)
 
     inputs = [(torch.rand(1, 1, 4, 5), torch.tensor([scale, 2.0])) for scale in (1.5, 0.7)]
     with exportsafe.targeting(target) if target else contextlib.nullcontext():
         graph = support.stock_export(model, inputs[0])
     support.assert_matches(graph, model, inputs)
     assert ("Resize" in graph.operators) == (DATA_DEPENDENT.isdisjoint(graph.operators)) == bool(target)
-    with pytest.raises(Exception, match="must be positive"):
-        graph(inputs[0][0], torch.tensor([-1.0, 2.0]))
+    with pytest.raises(Exception, match="overflow"):
+        graph(torch.ones(1, 1, 4, 5), inputs[0][1])

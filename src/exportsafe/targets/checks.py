@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, apply, replace
@@ -22,10 +23,18 @@ def stop_on_failure(model: ir.Model) -> None:
 
     def reshape(op: Builder, node: Any) -> ir.Value:
         token, failed = node.inputs
-        return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, op.Add(failed, 1))))
+        zero = op.constant(np.zeros(1, np.int32))  # optimizers follow an int64 through a Reshape
+        return op.Cast(_in_place_of(node, op.Reshape(zero, op.Add(token, op.Add(failed, 1)))), to=DType.INT64)
 
     for node in _checks(model):
         apply(reshape, node, Inference(opset_of(model)))
+
+
+def hide_sizes(model: ir.Model) -> None:
+    """Told what size such a Reshape gives, the next optimizer would take it to be idle."""
+    for node in walk(model.graph):
+        if is_check(node) and node.op_type == "Reshape":
+            node.outputs[0].shape = None
 
 
 def report_failure(model: ir.Model) -> list[str]:

@@ -19,14 +19,14 @@ from exportsafe.runtime.quiet import shortened, silenced
 from exportsafe.runtime.session import check_providers, warm_up
 from exportsafe.targets import target_named
 from exportsafe.tracing.core.settings import Survey
-from exportsafe.workflows import torchscript
-from exportsafe.workflows.building import build
 from exportsafe.workflows.diagnosis.findings import EXPORT, Diagnosis, Finding
 from exportsafe.workflows.diagnosis.inquiry import Inquiry
 from exportsafe.workflows.diagnosis.probes import example_of, make_probes
 from exportsafe.workflows.diagnosis.rewriting import Rewriting, target_finding
 from exportsafe.workflows.diagnosis.sites import Census, line_of
 from exportsafe.workflows.export import check_options, export
+from exportsafe.workflows.exporting import torchscript
+from exportsafe.workflows.exporting.building import build
 from exportsafe.workflows.stock import stock_export
 
 _FOR_EACH_CALL = ("opset_version", "custom_translation_table", "optimize")

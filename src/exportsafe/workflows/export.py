@@ -28,10 +28,11 @@ from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import ProviderError, Providers
 from exportsafe.structure.nodes import has_data
 from exportsafe.targets import target_named
-from exportsafe.workflows import files, remedies, torchscript, weights
-from exportsafe.workflows.building import build
-from exportsafe.workflows.own_nodes import verify_around_own_nodes
-from exportsafe.workflows.places import Place, node_named_in, standing_in, verifying_place
+from exportsafe.workflows import files, weights
+from exportsafe.workflows.exporting import remedies, torchscript
+from exportsafe.workflows.exporting.building import build
+from exportsafe.workflows.exporting.own_nodes import verify_around_own_nodes
+from exportsafe.workflows.exporting.places import Place, node_named_in, standing_in, verifying_place
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.stock import as_module
 from exportsafe.workflows.verify import VerificationError, verify_file

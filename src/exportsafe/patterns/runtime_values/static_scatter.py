@@ -183,7 +183,7 @@ def put_leading_rows(buffer: Tensor, indices: Any, rows: Tensor, accumulate: boo
 def assign_leading_rows(buffer: Tensor, rows: Tensor, dim: int, start: Any, end: Any, step: Any) -> Any:
     """`buffer[:len(rows)] = rows`."""
     op, args, _ = produced_by(rows)
-    source = args[1].to(buffer.dtype) if op is aten.copy.default else rows
+    source = args[0] if op is aten.expand.default else rows
     is_start = dim % buffer.ndim == 0 and (start is None or known(start == 0)) and known(step == 1)
     if not is_start or end is None or source.ndim != buffer.ndim or not known(end == source.shape[0]):
         return decline("it does not overwrite as many leading rows as it is given")

@@ -52,8 +52,11 @@ def leading_rows(x: Tensor, size: Integer) -> Tensor:
 
     rank = x.ndim
     if op is aten.nonzero.default:
-        flat, shape = positions(args[0].flatten() != 0, size), args[0].shape
-        return torch.stack([flat // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape)], 1)
+        flat, shape = positions(args[0].flatten() != 0, size), [torch.sym_max(n, 1) for n in args[0].shape]
+        columns = [flat // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape)]
+        return torch.stack(columns, 1) if len(shape) > 1 else flat[:, None]
+    if op in (aten.where.default, aten.nonzero_numpy.default) and args[0].ndim == 1:
+        return positions(args[0] != 0, size)
     if op is aten.arange.default:
         return steps(size, x).to(x.dtype)
     if op is aten.index.Tensor and len(args[1]) == 1:
@@ -64,8 +67,8 @@ def leading_rows(x: Tensor, size: Integer) -> Tensor:
         return _indexed(*torch.broadcast_tensors(*args), size)
     if op is aten.slice.Tensor and _takes_the_start(*args):
         return _start_of(args[0], size)
-    if op is aten.copy.default and args[1].ndim == rank and known(args[1].shape[0] == x.shape[0]):
-        return leading_rows(args[1], size).to(x.dtype).expand(size, *x.shape[1:])
+    if op is aten.expand.default and args[0].ndim == rank and known(args[0].shape[0] == x.shape[0]):
+        return leading_rows(args[0], size).expand(size, *x.shape[1:])
     if op is aten.view.default and args[0].ndim and known(args[0].shape[0] == x.shape[0]):
         return leading_rows(args[0], size).reshape(size, *x.shape[1:])
     if op in _ALONG_AN_AXIS and len(args) > 1 and args[1] % max(rank, args[0].ndim):

@@ -27,7 +27,7 @@ from exportsafe.tracing.core.active import OWN_OPERATORS
 from exportsafe.tracing.core.settings import Settings, Survey
 from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows import weights
-from exportsafe.workflows.node_metadata import describe_scopes
+from exportsafe.workflows.exporting.node_metadata import describe_scopes
 from exportsafe.workflows.program import Applied, Declined, Program
 
 OWN_OPERATORS.update(onnx_ops.OPERATORS)
