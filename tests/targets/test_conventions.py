@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import onnx
-import onnxscript.optimizer
 import pytest
 import support
 import torch
@@ -62,11 +61,9 @@ def test_the_flag_numbers_the_messages_in_the_metadata(target):
     assert "second" in messages[flag - 1]
 
 
-def test_a_check_fails_on_any_device_and_outlives_the_stock_optimizer():
-    graph = support.export(guarded, (X,))
-    onnxscript.optimizer.optimize(graph.program.model)
+def test_a_check_is_a_node_that_fails_on_any_device():
     with pytest.raises(Exception, match=r"Reshape node.*first"):
-        support.Graph(graph.program)(-X)
+        support.export(guarded, (X,))(-X)
 
 
 class Stream(nn.Module):

@@ -53,7 +53,7 @@ def lower(
     fragment = until_settled(functools.partial(_fragment, function, tensors, is_complex, integers, settings))
     graph.set_opset(fragment, opset)
     graph.optimize(fragment)
-    stop_on_failure(fragment)
+    stop_on_failure(fragment, for_stock_optimizer=True)
     for note in dict.fromkeys(legalize(fragment, target)):
         warnings.warn(note, stacklevel=2)
     for refusal in target.refusals(fragment):

@@ -18,23 +18,22 @@ from exportsafe.graph.values import DType, is_check, literal, opset_of, walk
 from exportsafe.structure import FAILED_CHECK
 
 
-def stop_on_failure(model: ir.Model) -> None:
-    """A GPU's Gather gives 0 for an index out of range. A Reshape to a wrong size fails on any device."""
+def stop_on_failure(model: ir.Model, for_stock_optimizer: bool = False) -> None:
+    """A GPU's Gather gives 0 for an index out of range. A Reshape to a wrong size fails on any device.
+
+    The stock optimizer sees through a Reshape of an int64, or to fewer than two unknown sizes.
+    """
 
     def reshape(op: Builder, node: Any) -> ir.Value:
         token, failed = node.inputs
-        zero = op.constant(np.zeros(1, np.int32))  # optimizers follow an int64 through a Reshape
-        return op.Cast(_in_place_of(node, op.Reshape(zero, op.Add(token, op.Add(failed, 1)))), to=DType.INT64)
+        if not for_stock_optimizer:
+            return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, op.Add(failed, 1))))
+        shape = op.Add(token, op.Add(failed, [1, 1]))
+        passed = _in_place_of(node, op.Reshape(np.zeros(1, np.int32), shape))
+        return op.Cast(op.Squeeze(passed, [0]), to=DType.INT64)
 
     for node in _checks(model):
         apply(reshape, node, Inference(opset_of(model)))
-
-
-def hide_sizes(model: ir.Model) -> None:
-    """Told what size such a Reshape gives, the next optimizer would take it to be idle."""
-    for node in walk(model.graph):
-        if is_check(node) and node.op_type == "Reshape":
-            node.outputs[0].shape = None
 
 
 def report_failure(model: ir.Model) -> list[str]:

@@ -26,7 +26,6 @@ from exportsafe.graph.values import (
     subgraphs,
     typed_slots,
 )
-from exportsafe.targets.checks import hide_sizes
 from exportsafe.targets.expansions import expansion_for
 from exportsafe.targets.narrowing import narrow_float64
 from exportsafe.targets.onnxruntime.check_placement import move_tie
@@ -98,7 +97,6 @@ def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False)
     if legalizer.opset >= _ALLOWZERO_OPSET:
         move_tie(model.graph, legalizer.inference)
     tidy(model)
-    hide_sizes(model)
     return legalizer.notes
 
 

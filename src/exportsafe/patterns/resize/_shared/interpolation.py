@@ -205,7 +205,8 @@ def _by_run_time_scale(axes: Sequence[Axis], kind: str) -> Tensor:
         is_whole = (factor * 16).floor() == factor * 16  # then no product is rounded
         factor = torch.where(is_near & ~is_whole, factor * (1 + 2.0**-22), factor)
         factors.append(choose(kind == "linear" and axis.size == axis.length, torch.ones_like(factor), factor))
-    starts, ends, strides = [0] * len(axes), [axis.size for axis in axes], [1] * len(axes)
+    starts: list[Any] = [0] * len(axes)
+    ends, strides = [axis.size for axis in axes], [1] * len(axes)
     if kind == "cubic":
         # ONNX Runtime copies an image whose size stays. Of three times the rows, every third is torch's.
         stays = (first.size == first.length) & (axes[1].size == axes[1].length)

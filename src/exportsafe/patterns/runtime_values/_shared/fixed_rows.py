@@ -23,7 +23,7 @@ class NotFollowed(Exception):
     """The rows come from an operator that does not treat each on its own."""
 
 
-def positions(mask: Tensor, size: Integer) -> Tensor:
+def positions(mask: Tensor, size: Any) -> Tensor:
     """Where the first `size` true entries of a vector lie, followed by zeros."""
     own = steps(mask.shape[0], mask)
     rank = mask.long().cumsum(0) - 1
@@ -37,7 +37,7 @@ def rows_at(x: Tensor, index: Tensor) -> Tensor:
     return take(x if known(x.shape[0] > 0) else torch.cat([x, x.new_zeros(1, *x.shape[1:])]), 0, index)
 
 
-def is_among_first(count: Integer, size: Integer, like: Tensor) -> Tensor:
+def is_among_first(count: Any, size: Any, like: Tensor) -> Tensor:
     """For each of `size` rows of a tensor of that rank."""
     return (steps(size, like) < count).reshape(size, *[1] * (like.ndim - 1))
 
@@ -64,7 +64,8 @@ def leading_rows(x: Tensor, size: Integer) -> Tensor:
     if op is aten.index_select.default and args[1] % rank == 0:
         return _indexed(args[0], args[2], size)
     if op is aten.masked_select.default and args[0].ndim == args[1].ndim:
-        return _indexed(*torch.broadcast_tensors(*args), size)
+        source, mask = torch.broadcast_tensors(*args)
+        return _indexed(source, mask, size)
     if op is aten.slice.Tensor and _takes_the_start(*args):
         return _start_of(args[0], size)
     if op is aten.expand.default and args[0].ndim == rank and known(args[0].shape[0] == x.shape[0]):
