@@ -97,6 +97,7 @@ class Variations:
                 yield self._changed(f"with {which} {label}", change, change, only=group)
 
     def _values(self) -> Iterator[Attempts]:
+        # A label, a change for floats and one for integers. Each keeps the shape, which may have no axes.
         changes: list[tuple[str, Change, Change | None]] = [
             ("with signs flipped", lambda x: 0 - x, self._mirror),
             ("with zeros", torch.zeros_like, None),

@@ -53,6 +53,7 @@ class Recipe:
         fails_on: the torch releases on which that outcome was seen.
         after: the same model with a helper, for plain `torch.onnx.export`.
         plain: the same model in PyTorch alone, for plain `torch.onnx.export`.
+        dynamic_shapes: as for `export`; needed if the inputs differ in size.
         operators: ONNX operators that our graph must hold.
     """
 

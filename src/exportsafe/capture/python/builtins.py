@@ -94,7 +94,11 @@ def _check_is_size(size: Any, message: Any = None, *, max: Any = None) -> None:
 
 
 def overrides(call: Call) -> dict[Any, Callable[..., Any]]:
-    """`call` converts a callback."""
+    """A stand-in gets every call of its function, with plain values too. `call` converts a callback.
+
+    A keyword that a stand-in lacks sends the call to the original. A plain `for` is refused on a list of
+    run-time length: use `sequences.listed`, `sequences.length`, `reductions.fold` and `operators.binary`.
+    """
 
     def map_(function: Any, *iterables: Any, strict: bool = False) -> Any:
         return flow.generate(

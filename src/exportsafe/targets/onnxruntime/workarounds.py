@@ -1,6 +1,8 @@
 """Steers around the kernels and load-time rewrites of ONNX Runtime that change an answer.
 
-The user's session is not ours to configure, so the graph itself must give no opening.
+The user's session is not ours to configure, so the graph itself must give no opening. Each rule gets a
+`Builder` and a node that has a kernel, and gives what replaces it, as in opset 18, or None. The new nodes are
+legalized in turn, except those of the same operator. A dtype without a kernel is for `targets.expansions`.
 """
 
 from __future__ import annotations

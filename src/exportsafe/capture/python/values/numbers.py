@@ -41,6 +41,7 @@ def plain(thing: Any) -> Any:
 def through_tensors(
     function: Callable[..., torch.Tensor], *numbers: Any, dtype: torch.dtype = torch.float64
 ) -> Any:
+    """Applies a function of 0-dim tensors to numbers, and gives a symbolic number."""
     trace = current()
 
     def compute() -> Any:
@@ -251,6 +252,7 @@ def _comb(n: Any, k: Any) -> Any:
 
 _SAME_NAME = "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh"
 _SAME_NAME += " atanh erf erfc lgamma pow hypot fmod copysign isnan isinf isfinite"
+# A stand-in takes `plain` arguments, and calls the original if they are static, or else `through_tensors`.
 OVERRIDES: dict[Any, Callable[..., Any]] = {
     int: to_int,
     float: to_float,
