@@ -61,7 +61,10 @@ EXTREME_VALUES: list[Edge] = [
 
 
 class Variations:
-    """The same variations every time, the most telling first. Only `diagnose` asks for those at the edges."""
+    """The same variations every time, the most telling first: only the first four are sure to be tried.
+
+    Only `diagnose` asks for those at the edges.
+    """
 
     def __init__(
         self, example: BoundCall, ports: Sequence[Port], admissible: Admissible | None = None

@@ -11,6 +11,7 @@ import torch
 from torch.nn.modules import module as _module
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_JIT = os.path.join(_TORCH, "jit", "")
 _CONVERTED = (
     "nn/modules/",
     "nn/utils/",
@@ -70,7 +71,9 @@ def has_backward_hooks(module: torch.nn.Module) -> bool:
 
 
 def uncompiled(callee: Any) -> Any:
-    """What `torch.compile` or `torch.compiler.disable` wraps."""
+    """What `torch.compile`, `torch.compiler.disable` or `torch.jit.script_if_tracing` wraps."""
+    if isinstance(callee, FunctionType) and callee.__code__.co_filename.startswith(_JIT):
+        callee = getattr(callee, "__original_fn", callee)
     if isinstance(callee, torch.nn.Module):
         return callee._orig_mod if type(callee).__name__ == "OptimizedModule" else callee
     while (

@@ -1,5 +1,6 @@
 """Everyday code that the model zoos showed to be missing."""
 
+import pytest
 import support
 import torch
 import torch.nn.functional as F
@@ -82,3 +83,16 @@ def test_negative_divisors():
         )
 
     support.round_trip(model, [(torch.ones(n),) for n in (5, 0, 1, 2, 3, 4, 9)], ({0: "n"},))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script_if_tracing"), reason="this torch has no TorchScript")
+def test_a_function_that_is_scripted_only_for_tracing_is_converted():
+    @torch.jit.script_if_tracing
+    def per_class(scores, classes):
+        best = torch.zeros_like(scores)
+        for label in torch.unique(classes):
+            best[classes == label] = scores[classes == label].max()
+        return best
+
+    inputs = [(torch.rand(5), torch.tensor(classes)) for classes in ([0, 2, 0, 2, 1], [3] * 5)]
+    support.round_trip(lambda *args: per_class(*args), inputs)
