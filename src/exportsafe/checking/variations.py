@@ -61,7 +61,10 @@ EXTREME_VALUES: list[Edge] = [
 
 
 class Variations:
-    """The same variations every time, the most telling first. Only `diagnose` asks for those at the edges."""
+    """The same variations every time, the most telling first: only the first four are sure to be tried.
+
+    Only `diagnose` asks for those at the edges.
+    """
 
     def __init__(
         self, example: BoundCall, ports: Sequence[Port], admissible: Admissible | None = None
@@ -97,6 +100,7 @@ class Variations:
                 yield self._changed(f"with {which} {label}", change, change, only=group)
 
     def _values(self) -> Iterator[Attempts]:
+        # A label, a change for floats and one for integers. Each keeps the shape, which may have no axes.
         changes: list[tuple[str, Change, Change | None]] = [
             ("with signs flipped", lambda x: 0 - x, self._mirror),
             ("with zeros", torch.zeros_like, None),
