@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 PROVIDER ?= CUDAExecutionProvider
 BIN := $(VENV)/bin
+RUNTIMES := $(CURDIR)/.runtimes
 
-.PHONY: demo test lint test-gpu test-models zoo bench bench-cost sweep docs
+.PHONY: demo test lint test-runtimes test-gpu test-models zoo bench bench-cost sweep docs
 
 # torch comes first and by exact version, so that nothing else pulls in another build.
 $(VENV)/.ready: pyproject.toml
@@ -22,6 +23,19 @@ lint: $(VENV)/.ready
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# The other runtimes lie outside .venv, so that `make test` is the same with and without them.
+# --no-deps leaves out OpenVINO's telemetry.
+$(RUNTIMES)/.ready: $(VENV)/.ready tools/setup_runtimes.sh tests/runtimes/requirements.txt
+	rm -rf $(RUNTIMES)
+	$(BIN)/pip install -q --no-deps --target $(RUNTIMES)/python -r tests/runtimes/requirements.txt
+	tools/setup_runtimes.sh $(RUNTIMES)
+	touch $@
+
+test-runtimes: $(RUNTIMES)/.ready
+	PYTHONPATH=$(RUNTIMES)/python NODE_PATH=$(RUNTIMES)/node_modules LD_LIBRARY_PATH=$(RUNTIMES)/lib \
+	VK_ICD_FILENAMES=$(RUNTIMES)/lib/vk_swiftshader_icd.json ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1 \
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 tests/runtimes
 
 # onnxruntime and onnxruntime-gpu share a folder, so the GPU build gets an environment of its own.
 .venv-gpu/.ready: pyproject.toml

@@ -1,0 +1,38 @@
+"""The manual's table of patterns by runtime."""
+
+import re
+from pathlib import Path
+
+PAGE = Path(__file__).parents[2] / "docs" / "targets" / "patterns.md"
+# Each column's target, and the runtime that the file is given to.
+COLUMNS = {
+    "portable": ("portable", "onnxruntime"),
+    "cuda": ("cuda", "onnxruntime"),
+    "wasm": ("web", "wasm"),
+    "webgpu": ("web", "webgpu"),
+    "openvino": ("openvino", "openvino"),
+    "tensorrt": ("tensorrt", "tensorrt"),
+}
+_START = "| Pattern |"
+
+
+def read():
+    rows = re.findall(r"^\| \[([\w-]+)\]\S+ \| (.*) \|$", PAGE.read_text("utf-8"), re.MULTILINE)
+    return {
+        (name, column): cell
+        for name, cells in rows
+        for column, cell in zip(COLUMNS, cells.split(" | "), strict=True)
+    }
+
+
+def write(cells):
+    names = sorted({name for name, _ in cells})
+    totals = [
+        f"{sum(cells[name, column] != 'refused' for name in names)} of {len(names)}" for column in COLUMNS
+    ]
+    rows = [["Pattern", *COLUMNS], ["---"] * (1 + len(COLUMNS)), ["all", *totals]]
+    rows += [
+        [f"[{name}](../recipes/{name}.md)", *(cells[name, column] for column in COLUMNS)] for name in names
+    ]
+    text = PAGE.read_text("utf-8").partition(_START)[0]
+    PAGE.write_text(text + "".join(f"| {' | '.join(row)} |\n" for row in rows), "utf-8")
