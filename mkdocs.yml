@@ -21,6 +21,14 @@ nav:
       - Finding every blocker: diagnose.md
       - Patterns of your own: own-patterns.md
       - The TorchScript exporter: legacy.md
+  - Targets:
+      - Overview: targets.md
+      - CUDA: targets/cuda.md
+      - TensorRT: targets/tensorrt.md
+      - OpenVINO: targets/openvino.md
+      - The browser: targets/web.md
+      - Any runtime: targets/portable.md
+      - Patterns by runtime: targets/patterns.md
   - Recipes by symptom: recipes/index.md
   - Reference:
       - Limits: limits.md

@@ -1,4 +1,4 @@
-"""Every recipe on every target, in that target's runtime. It is right there, or `export` refuses it at a line."""
+"""Every recipe in every target's runtime. It is right there, or `export` refuses it at a line."""
 
 import contextlib
 import warnings

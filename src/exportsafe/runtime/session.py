@@ -21,6 +21,7 @@ from exportsafe.runtime.engines.choice import RUNTIMES, is_onnxruntime, open_eng
 from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderError
 from exportsafe.runtime.engines.onnxruntime import CPU, offered_providers
 from exportsafe.structure import FAILED_CHECK, STATE_IN, STATE_OUT, Deployment, Signature
+from exportsafe.structure.deployment import CHECK_SIZE
 
 Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
@@ -226,17 +227,15 @@ class Session:
     def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
         """One call. Only an isolated session can honour `timeout`."""
         feed = self.arrays(tensors) | self._state
-        if self._board is not None:
-            arrays = self._board.run_arrays(self._path, feed, timeout)
-        else:
-            try:
-                arrays = self._engine.run(feed)
-            except Exception as error:
-                raise GraphError(str(error)) from None
-        if self.deployment.checks:
-            raise_failed_check(
-                int(arrays[[port.name for port in self._results].index(FAILED_CHECK)]), self.deployment
-            )
+        try:
+            arrays = self._run(feed, timeout)
+        except GraphError as error:
+            asked = re.search(r"Input shape:\{1\}, requested shape:\{(\d+)\}", str(error))
+            if asked and not error.node and 0 < int(asked[1]) - CHECK_SIZE <= len(self.deployment.checks):
+                raise_failed_check(int(asked[1]) - CHECK_SIZE, self.deployment)
+            raise
+        if self.deployment.checks and FAILED_CHECK in (names := [port.name for port in self._results]):
+            raise_failed_check(int(arrays[names.index(FAILED_CHECK)]), self.deployment)
         outputs = []
         for port, array in zip(self._results, arrays, strict=True):
             if port.name in self._carried:
@@ -244,6 +243,14 @@ class Session:
             elif array is not None and port in self.outputs:
                 outputs += [_to_tensor(part, port) for part in (array if type(array) is list else [array])]
         return outputs
+
+    def _run(self, feed: dict[str, np.ndarray], timeout: float) -> list[Any]:
+        if self._board is not None:
+            return self._board.run_arrays(self._path, feed, timeout)
+        try:
+            return self._engine.run(feed)
+        except Exception as error:
+            raise GraphError(str(error)) from None
 
     def prepared(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
         """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 METADATA_KEY = "exportsafe.deployment"
 FAILED_CHECK = "failed_check"
+CHECK_SIZE = 1_000_000  # where no node is named, check n fails by asking for a Reshape to CHECK_SIZE + n
 # What a file may take for granted.
 FINITE, CHECKS_PASS = "finite values", "checks pass"
 
 
 @dataclass
 class Deployment:
-    """`checks[n - 1]` is the message for the number n in the output `failed_check`."""
+    """`checks[n - 1]` is the message of check number n."""
 
     target: str = "cpu"
     assumed: list[str] = field(default_factory=list)

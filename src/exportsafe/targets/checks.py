@@ -7,6 +7,7 @@ vector [0]; it passes through every check in order, and then into a Reshape of o
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from exportsafe.graph.editing import Builder, apply, replace
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.values import DType, is_check, literal, opset_of, walk
 from exportsafe.structure import FAILED_CHECK
+from exportsafe.structure.deployment import CHECK_SIZE
 
 
 def stop_on_failure(model: ir.Model, for_stock_optimizer: bool = False) -> None:
@@ -36,6 +38,17 @@ def stop_on_failure(model: ir.Model, for_stock_optimizer: bool = False) -> None:
         apply(reshape, node, Inference(opset_of(model)))
 
 
+def stop_with_number(model: ir.Model) -> list[str]:
+    """For a runtime whose error names no node, but gives the size that was asked for. Returns the names."""
+
+    def reshape(number: int, op: Builder, node: Any) -> ir.Value:
+        token, failed = node.inputs
+        size = op.Add(op.Mul(failed, CHECK_SIZE + number - 1), 1)
+        return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, size)))
+
+    return _numbered(model, reshape)
+
+
 def report_failure(model: ir.Model) -> list[str]:
     """Adds the output that holds the number of the first check to fail, or 0. Returns the checks' names."""
 
@@ -43,11 +56,8 @@ def report_failure(model: ir.Model) -> list[str]:
         token, failed = node.inputs
         return _in_place_of(node, op.Where(op.Equal(token, 0), op.Mul(failed, number), token))
 
-    checks, graph = _checks(model), model.graph
-    names = [str(node.name) for node in checks]
-    for number, node in enumerate(checks, 1):
-        apply(functools.partial(count, number), node, Inference(opset_of(model)))
-    if checks:
+    names, graph = _numbered(model, count), model.graph
+    if names:
         (tie,) = (node for node in graph if node.meta.get("tie"))
         (end,) = (node for node in graph if node.meta.pop("checks_passed", None))
         flag = ir.Value(name=FAILED_CHECK, type=ir.TensorType(DType.INT64), shape=ir.Shape([]))
@@ -55,6 +65,13 @@ def report_failure(model: ir.Model) -> list[str]:
         replace(tie, tie.inputs[:1])
         graph.outputs.append(flag)
     return names
+
+
+def _numbered(model: ir.Model, rule: Callable[[int, Builder, Any], ir.Value]) -> list[str]:
+    checks = _checks(model)
+    for number, node in enumerate(checks, 1):
+        apply(functools.partial(rule, number), node, Inference(opset_of(model)))
+    return [str(node.name) for node in checks]
 
 
 def _checks(model: ir.Model) -> list[ir.Node]:

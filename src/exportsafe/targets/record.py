@@ -45,6 +45,7 @@ class Target:
         has_data_dependent_sizes: whether a tensor's values may decide a size.
         needs_distinct_indices: a scatter may not write one element twice, unless it reduces.
         stops: whether a node can stop a run. If not, the output `failed_check` tells.
+        names_nodes: whether its errors name the node that failed.
         overrides_initializers: whether an input may have a default. If not, state must be fed from the start.
         on_gpu: sums are trees, half precision is fast, and a branch costs a copy to the host.
         tuned_for_cpu: rules may pick the forms that were measured fastest on ONNX Runtime's CPU kernels.
@@ -67,6 +68,7 @@ class Target:
     has_data_dependent_sizes: bool = True
     needs_distinct_indices: bool = False
     stops: bool = True
+    names_nodes: bool = True
     overrides_initializers: bool = True
     on_gpu: bool = False
     tuned_for_cpu: bool = False

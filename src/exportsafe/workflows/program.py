@@ -18,7 +18,7 @@ from exportsafe.graph.values import dims, opset_of
 from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
 from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import Port, raise_failed_check
-from exportsafe.structure import STATE_IN, Deployment, Signature
+from exportsafe.structure import FAILED_CHECK, STATE_IN, Deployment, Signature
 from exportsafe.structure.deployment import FINITE
 from exportsafe.targets import target_named
 from exportsafe.targets.legalizer import legalize
@@ -102,9 +102,10 @@ class Program(torch.onnx.ONNXProgram):
 
     def _checked(self, outputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         deployment = Deployment.from_metadata(self.model.metadata_props)
-        if deployment.checks:
-            raise_failed_check(int(outputs[-1]), deployment)
-        return outputs[:-1] if deployment.checks else outputs
+        if not deployment.checks or self.model.graph.outputs[-1].name != FAILED_CHECK:
+            return outputs
+        raise_failed_check(int(outputs[-1]), deployment)
+        return outputs[:-1]
 
     def _graph_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         required = [value for value in self.model.graph.inputs if not value.is_initializer()]

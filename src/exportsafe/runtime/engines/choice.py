@@ -56,4 +56,8 @@ def title_of(providers: Sequence[Any] | None) -> str:
 def open_engine(path: str, providers: Sequence[Any], threads: int, quiet: bool = False) -> Engine:
     if providers[0] == OPENVINO:
         return OpenVinoEngine(path, threads)
-    return WasmEngine(path) if providers[0] == WASM else OnnxRuntimeEngine(path, providers, threads, quiet)
+    return (
+        WasmEngine(path, quiet)
+        if providers[0] == WASM
+        else OnnxRuntimeEngine(path, providers, threads, quiet)
+    )

@@ -1,4 +1,4 @@
-// The first line names a model, and each later one is a feed. A tensor is [type, dims, bytes in base64].
+// Each line names a model to open, or holds a feed for it. A tensor is [type, dims, bytes in base64].
 const { readFileSync } = require("node:fs");
 const { dirname, join } = require("node:path");
 const { createInterface } = require("node:readline");
@@ -12,14 +12,16 @@ const ARRAYS = {
 };
 let session;
 
-async function open({ path, dataFiles }) {
+async function open({ open: path, dataFiles }) {
+  await session?.release();
+  session = undefined;
   const externalData = dataFiles.map((name) => ({ path: name, data: readFileSync(join(dirname(path), name)) }));
   ort.env.wasm.numThreads = 1;
   session = await ort.InferenceSession.create(readFileSync(path), { executionProviders: ["wasm"], externalData });
   return null;
 }
 
-async function run(given) {
+async function run({ feed: given }) {
   const feed = Object.entries(given).map(([name, [type, dims, text]]) => {
     const bytes = Uint8Array.from(Buffer.from(text, "base64"));
     return [name, new ort.Tensor(type, new ARRAYS[type](bytes.buffer), dims)];
@@ -40,7 +42,8 @@ console.log = console.error; // stdout is for the replies
 
 (async () => {
   for await (const line of createInterface({ input: process.stdin })) {
-    const reply = await (session ? run : open)(JSON.parse(line)).then(
+    const request = JSON.parse(line);
+    const reply = await (request.feed ? run : open)(request).then(
       (result) => ({ result }),
       (error) => ({ error: String(error) }),
     );

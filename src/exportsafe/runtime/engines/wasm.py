@@ -15,6 +15,7 @@ import numpy as np
 from exportsafe.runtime.engines.interface import describe_file
 
 WASM = "onnxruntime-web (wasm)"
+_idle: list[subprocess.Popen[bytes]] = []
 
 
 def has_wasm() -> bool:
@@ -26,25 +27,21 @@ def has_wasm() -> bool:
 class WasmEngine:
     """Each message to and from Node is one line of JSON."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_shared: bool) -> None:
+        """With `is_shared`, Node serves the next engine too: it takes two seconds to compile the runtime."""
         self._description = describe_file(path, WASM)
-        script = resources.files(__package__).joinpath("wasm.js").read_text("utf-8")
-        self._node = subprocess.Popen(
-            ["node", "-e", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        weakref.finalize(self, _stop, self._node)
-        self._ask({"path": path, "dataFiles": self._description["data_files"]})
+        self._node = _idle.pop() if _idle else _start()
+        weakref.finalize(self, _release if is_shared else _stop, self._node)
+        self._ask({"open": path, "dataFiles": self._description["data_files"]})
 
     def describe(self) -> dict[str, Any]:
         return self._description
 
     def run(self, feed: dict[str, np.ndarray]) -> list[Any]:
-        results = self._ask(
-            {
-                name: [x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()]
-                for name, x in feed.items()
-            }
-        )
+        tensors = {
+            name: [x.dtype.name, x.shape, base64.b64encode(x.tobytes()).decode()] for name, x in feed.items()
+        }
+        results = self._ask({"feed": tensors})
         return [np.frombuffer(base64.b64decode(data), dtype).reshape(shape) for dtype, shape, data in results]
 
     def _ask(self, message: Any) -> Any:
@@ -57,6 +54,23 @@ class WasmEngine:
         return reply["result"]
 
 
+def _start() -> subprocess.Popen[bytes]:
+    script = resources.files(__package__).joinpath("wasm.js").read_text("utf-8")
+    pipes: dict[str, Any] = {
+        "stdin": subprocess.PIPE,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.DEVNULL,
+    }
+    return subprocess.Popen(["node", "-e", script], **pipes)
+
+
 def _stop(node: subprocess.Popen[bytes]) -> None:
     node.kill()
     node.communicate()
+
+
+def _release(node: subprocess.Popen[bytes]) -> None:
+    if node.poll() is None and not _idle:
+        _idle.append(node)
+    else:
+        _stop(node)

@@ -11,5 +11,6 @@ WEB = Target(
     runs=runs_with_float16,
     workarounds=WORKAROUNDS,
     guards=GUARDS,
+    names_nodes=False,
     overrides_initializers=False,
 )

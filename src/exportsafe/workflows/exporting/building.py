@@ -19,7 +19,7 @@ from exportsafe.graph.values import opset_of, schema_of, walk
 from exportsafe.patterns.catalogue import rules
 from exportsafe.structure.deployment import CHECKS_PASS, FINITE, Deployment
 from exportsafe.targets import Target, target_named
-from exportsafe.targets.checks import report_failure, stop_on_failure
+from exportsafe.targets.checks import report_failure, stop_on_failure, stop_with_number
 from exportsafe.targets.legalizer import legalize, unsupported
 from exportsafe.targets.record import Refusal
 from exportsafe.targets.state import require_state
@@ -104,12 +104,14 @@ def _finish(program: Program, opset: int, optimize: bool, settings: Settings) ->
         require_state(model)
     if not target.stops:
         deployment.checks = report_failure(model)
-    model.metadata_props.update(deployment.to_metadata())
     try:
         graph.set_opset(model, max(opset, torchlib.LOWEST_OPSET))
         if optimize:
             graph.optimize(model)
+        if target.stops and not target.names_nodes:
+            deployment.checks = stop_with_number(model)
         stop_on_failure(model)
+        model.metadata_props.update(deployment.to_metadata())
         graph.set_opset(model, max(opset, graph.OLDEST_REWRITTEN_OPSET))
         lacking = [node for node in unsupported(model, target) if schema_of(node.op_type, opset)]
         places = dict.fromkeys(node.meta.get("location") for node in lacking)
