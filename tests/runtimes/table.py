@@ -4,15 +4,16 @@ import re
 from pathlib import Path
 
 PAGE = Path(__file__).parents[2] / "docs" / "targets" / "patterns.md"
-# Each column's target, and the runtime that the file is given to.
-COLUMNS = {
-    "portable": ("portable", "onnxruntime"),
-    "cuda": ("cuda", "onnxruntime"),
-    "wasm": ("web", "wasm"),
-    "webgpu": ("web", "webgpu"),
-    "openvino": ("openvino", "openvino"),
-    "tensorrt": ("tensorrt", "tensorrt"),
+# Each target's columns, and the runtime that the file is given to there.
+TARGETS = {
+    "portable": {"portable": "onnxruntime"},
+    "cuda": {"cuda": "onnxruntime"},
+    "web": {"wasm": "wasm", "webgpu": "webgpu"},
+    "openvino": {"openvino": "openvino"},
+    "tensorrt": {"tensorrt": "tensorrt"},
 }
+COLUMNS = [column for columns in TARGETS.values() for column in columns]
+RIGHT = ("ok", "built")
 _START = "| Pattern |"
 
 
@@ -27,9 +28,7 @@ def read():
 
 def write(cells):
     names = sorted({name for name, _ in cells})
-    totals = [
-        f"{sum(cells[name, column] != 'refused' for name in names)} of {len(names)}" for column in COLUMNS
-    ]
+    totals = [f"{sum(cells[name, column] in RIGHT for name in names)} of {len(names)}" for column in COLUMNS]
     rows = [["Pattern", *COLUMNS], ["---"] * (1 + len(COLUMNS)), ["all", *totals]]
     rows += [
         [f"[{name}](../recipes/{name}.md)", *(cells[name, column] for column in COLUMNS)] for name in names

@@ -1,7 +1,6 @@
 """Every recipe in every target's runtime. It is right there, or `export` refuses it at a line."""
 
 import contextlib
-import warnings
 
 import pytest
 import support
@@ -10,6 +9,7 @@ from runtimes import table
 
 import exportsafe
 from exportsafe.patterns.catalogue import catalogue
+from exportsafe.runtime.engines.choice import RUNTIMES
 from exportsafe.runtime.session import providers_for
 from exportsafe.workflows.opening import open_session
 
@@ -21,19 +21,8 @@ def seeded(recipe):
     return recipe.before().eval()
 
 
-def outcome(recipe, target, runtime, path):
+def assert_right(recipe, inputs, path, runtime):
     providers = providers_for(runtime, None)  # a runtime that is missing fails the test
-    torch.manual_seed(1)
-    inputs = recipe.inputs()
-    options = {"dynamic_shapes": recipe.dynamic_shapes, "target": target, "verbose": False}
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            program = exportsafe.export(seeded(recipe), inputs[0], path, **options)
-    except exportsafe.ExportError as error:
-        assert error.location.file.endswith("_recipe.py") or error.location.callers, error
-        assert error.cure
-        return "refused"
     with contextlib.closing(open_session(path, providers, isolated=True)) as session:
 
         def graph(*args):
@@ -41,12 +30,33 @@ def outcome(recipe, target, runtime, path):
             return [support.array(x) for x in session.run(tensors)]
 
         support.assert_matches(graph, seeded(recipe), inputs, atol=1e-4)
-    return "built" if any("built and not run" in note for note in program.report.notes) else "ok"
 
 
-@pytest.mark.parametrize("column", table.COLUMNS)
+def outcomes(recipe, target, columns, path):
+    torch.manual_seed(1)
+    inputs = recipe.inputs()
+    options = {"dynamic_shapes": recipe.dynamic_shapes, "target": target, "verbose": False}
+    try:
+        program = exportsafe.export(seeded(recipe), inputs[0], path, **options)
+    except exportsafe.ExportError as error:
+        assert error.location.file.endswith("_recipe.py") or error.location.callers, error
+        assert error.cure
+        yield from dict.fromkeys(columns, "refused").items()
+        return
+    for column, runtime in columns.items():
+        if any(f"the file is not for {RUNTIMES[runtime].title}" in text for text in program.warnings):
+            yield column, "warned"
+        else:
+            assert_right(recipe, inputs, path, runtime)
+            yield column, "built" if any("built and not run" in x for x in program.report.notes) else "ok"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("target", table.TARGETS)
 @pytest.mark.parametrize("name", catalogue())
-def test_recipe(name, column, tmp_path, record_property):
-    found = outcome(catalogue()[name].recipe, *table.COLUMNS[column], tmp_path / "model.onnx")
-    record_property("cell", (name, column, found))
-    assert found != "refused" or RECORDED.get((name, column), "refused") == "refused"
+def test_recipe(name, target, tmp_path, record_property):
+    for column, found in outcomes(
+        catalogue()[name].recipe, target, table.TARGETS[target], tmp_path / "m.onnx"
+    ):
+        record_property("cell", (name, column, found))
+        assert found in table.RIGHT or RECORDED.get((name, column)) not in table.RIGHT

@@ -32,6 +32,7 @@ class Target:
     Attributes:
         title: the runtime's name in messages.
         runtime: where `export` verifies the file; a key of `runtime.engines.RUNTIMES`.
+        second_runtime: another that the file may meet. If it can be used here, a mismatch there is a warning.
         runs: its kernels. A node that has none is widened, expanded or refused.
         runs_fast: the kernels to prefer, where the others run on another device.
         lacks: operators that it runs slowly or not at all, which rules therefore avoid.
@@ -54,6 +55,7 @@ class Target:
     name: str
     title: str
     runtime: str
+    second_runtime: str | None = None
     runs: Kernels
     runs_fast: Kernels | None = None
     lacks: frozenset[str] = frozenset()

@@ -32,7 +32,7 @@ from exportsafe.workflows import files, weights
 from exportsafe.workflows.exporting import remedies, torchscript
 from exportsafe.workflows.exporting.building import build
 from exportsafe.workflows.exporting.own_nodes import verify_around_own_nodes
-from exportsafe.workflows.exporting.places import Place, node_named_in, standing_in, verifying_place
+from exportsafe.workflows.exporting.places import Place, place_of_failure, standing_in, verifying_place
 from exportsafe.workflows.program import Program
 from exportsafe.workflows.stock import as_module
 from exportsafe.workflows.verify import VerificationError, verify_file
@@ -279,21 +279,28 @@ class _Job:
                 program.warnings.append(text)
             return True
 
-        def compare(file: Path, skipped: Collection[str]) -> Report:
+        def compare(providers: Providers | None, file: Path, skipped: Collection[str]) -> Report:
             calls = [(call.args, call.kwargs)]
             return verify_file(
                 self.model,
                 file,
                 calls,
-                self.place.providers,
+                providers,
                 call.admits,
                 tolerated=is_check,
                 skipped=skipped,
                 builds=self.place.builds and not skipped,
             )
 
+        def verify_on(providers: Providers | None) -> Report:
+            on_these = functools.partial(compare, providers)
+            return verify_around_own_nodes(program.model, path, call, providers, on_these)
+
+        def blame(report: Report) -> Location | None:
+            return place_of_failure(report, nodes) or definition_of(self.model)
+
         try:
-            report = verify_around_own_nodes(program.model, path, call, self.place.providers, compare)
+            report = verify_on(self.place.providers)
         except ProviderError as error:
             if self.place.is_requested:
                 raise
@@ -303,13 +310,17 @@ class _Job:
         if self.place.note:
             report.note(self.place.note)
         if not report:
-            failed = nodes.get(report.failed_node) or node_named_in(str(report.failure), nodes.values())
-            location = (failed.meta.get("location") if failed else None) or definition_of(self.model)
-            if report.departure:
-                location = Location(report.departure.file, report.departure.line)
-                recorded = filter(None, (node.meta.get("location") for node in nodes.values()))
-                # The record has the line's callers too.
-                location = next((x for x in recorded if str(x) == str(location)), location)
-            raise VerificationError(report, location=location)
+            raise VerificationError(report, location=blame(report))
+        if (second := self.place.second) is not None:
+            try:
+                other = verify_on([second.provider])
+            except ProviderError:
+                report.note(f"{second.title} did not start, so the file was not tried there")
+            else:
+                report.note(f"the file {'also matches' if other else 'does not match'} on {second.title}")
+                if not other:
+                    program.warnings.append(
+                        f"{blame(other)}: the file is not for {second.title}: {other.failure}"
+                    )
         prefixes = tuple(f"output {name!r} " for name in report.unverified)
         program.warnings += [note for note in report.notes if note.startswith(prefixes)]

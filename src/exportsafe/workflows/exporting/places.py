@@ -1,14 +1,16 @@
-"""Where `export` verifies a file: in its target's own runtime, or else in ONNX Runtime."""
+"""Where `export` verifies a file: in its target's own runtime, or else in ONNX Runtime; and which line fails."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from exportsafe.runtime.engines.choice import RUNTIMES
+from exportsafe.errors import Location
+from exportsafe.runtime.engines.choice import RUNTIMES, Runtime
+from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import Providers
 from exportsafe.targets import Target
 
@@ -19,6 +21,7 @@ class Place:
     is_requested: bool = True  # so nothing else may stand in for it
     builds: bool = False
     note: str = ""
+    second: Runtime | None = None
 
     @property
     def is_foreign(self) -> bool:
@@ -31,14 +34,25 @@ def verifying_place(target: Target, providers: Providers | None) -> Place:
         return Place(providers)
     if not runtime.is_installed():
         return standing_in(f"{runtime.title} is not installed ({runtime.installation})")
-    return Place([runtime.provider], is_requested=False, builds=runtime.only_builds)
+    second = RUNTIMES.get(target.second_runtime or "")
+    second = second if second is not None and second.is_installed() else None
+    return Place([runtime.provider], is_requested=False, builds=runtime.only_builds, second=second)
 
 
 def standing_in(reason: str) -> Place:
     return Place(note=f"{reason}, so ONNX Runtime's CPU provider was used in its place")
 
 
-def node_named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
+def place_of_failure(report: Report, nodes: Mapping[str | None, ir.Node]) -> Location | None:
+    if report.departure:
+        location = Location(report.departure.file, report.departure.line)
+        recorded = filter(None, (node.meta.get("location") for node in nodes.values()))
+        return next((x for x in recorded if str(x) == str(location)), location)  # the record has its callers
+    failed = nodes.get(report.failed_node) or _node_named_in(str(report.failure), nodes.values())
+    return failed.meta.get("location") if failed else None
+
+
+def _node_named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
     """The node that a runtime's error is about. It may go by its own name, or by that of its result."""
     words = set(re.findall(r"\w+", message))
     located = [node for node in nodes if node.meta.get("location")]

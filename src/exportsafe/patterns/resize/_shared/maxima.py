@@ -68,6 +68,8 @@ def _indices(x: Tensor, windows: Sequence[Window]) -> Tensor:
         planes = steps(x.shape[0] * x.shape[1], x).reshape(*x.shape[:2], *[1] * len(windows))
         return index - planes * math.prod(x.shape[2:])
 
+    if "MaxPool indices" in capabilities().lacks:
+        return by_gathering(x, windows)[1]
     if not x.is_floating_point() or assumes_finite():
         return quick()
     return cond(is_finite(widened(x)), quick, lambda: by_gathering(x, windows)[1])
