@@ -14,6 +14,8 @@ from exportsafe.runtime.session import providers_for
 from exportsafe.workflows.opening import open_session
 
 RECORDED = table.read()
+# Known to miss the tolerance: WGSL lets a sine be 2^-11 off, and the software GPU's is 2e-4 off.
+INEXACT = {("complex-functions", "webgpu")}
 
 
 def seeded(recipe):
@@ -32,7 +34,8 @@ def assert_right(recipe, inputs, path, runtime):
         support.assert_matches(graph, seeded(recipe), inputs, atol=1e-4)
 
 
-def outcomes(recipe, target, columns, path):
+def outcomes(name, target, path):
+    recipe, columns = catalogue()[name].recipe, table.TARGETS[target]
     torch.manual_seed(1)
     inputs = recipe.inputs()
     options = {"dynamic_shapes": recipe.dynamic_shapes, "target": target, "verbose": False}
@@ -46,6 +49,10 @@ def outcomes(recipe, target, columns, path):
     for column, runtime in columns.items():
         if any(f"the file is not for {RUNTIMES[runtime].title}" in text for text in program.warnings):
             yield column, "warned"
+        elif (name, column) in INEXACT:
+            with pytest.raises(AssertionError, match=r"absolute difference among violations: 0\.000[1-4]"):
+                assert_right(recipe, inputs, path, runtime)
+            yield column, "inexact"
         else:
             assert_right(recipe, inputs, path, runtime)
             yield column, "built" if any("built and not run" in x for x in program.report.notes) else "ok"
@@ -55,8 +62,6 @@ def outcomes(recipe, target, columns, path):
 @pytest.mark.parametrize("target", table.TARGETS)
 @pytest.mark.parametrize("name", catalogue())
 def test_recipe(name, target, tmp_path, record_property):
-    for column, found in outcomes(
-        catalogue()[name].recipe, target, table.TARGETS[target], tmp_path / "m.onnx"
-    ):
+    for column, found in outcomes(name, target, tmp_path / "m.onnx"):
         record_property("cell", (name, column, found))
         assert found in table.RIGHT or RECORDED.get((name, column)) not in table.RIGHT

@@ -1,4 +1,4 @@
-"""Where `export` verifies a file: in its target's own runtime, or else in ONNX Runtime; and which line fails."""
+"""In which runtime `export` verifies a file, and on which line that fails."""
 
 from __future__ import annotations
 
