@@ -110,6 +110,8 @@ def run_eagerly(model, inputs):
 
 class _FirstOfTies(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func in (torch.sort, torch.Tensor.sort, torch.argsort, torch.Tensor.argsort) and len(args) == 1:
+            kwargs = (kwargs or {}) | {"stable": True}
         return (_stable_topk if func in (torch.topk, torch.Tensor.topk) else func)(*args, **(kwargs or {}))
 
 
@@ -119,7 +121,7 @@ def _stable_topk(input, k, dim=-1, largest=True, sorted=True):
 
 
 def with_first_of_ties(model, inputs):
-    """Eager's result if topk takes the first of equal values, as ONNX does. torch leaves the choice open."""
+    """Eager's result if topk and sort take the first of equal values, as ONNX does. torch leaves it open."""
     with _FirstOfTies():
         return run_eagerly(model, inputs)
 
