@@ -10,6 +10,7 @@ from exportsafe.graph.inference import Inference
 from exportsafe.graph.values import DType, walk
 
 _DTYPE_ATTRIBUTES = ("to", "dtype")
+NARROWED = "narrowed from"  # in the `meta` of a value that was float64: its former content, or None
 
 
 def narrow_float64(model: ir.Model, inference: Inference, title: str) -> list[str]:
@@ -45,13 +46,14 @@ def _cast_input(value: ir.Value) -> None:
     users = tuple(value.uses())
     cast = ir.node("Cast", [value], {"to": int(DType.FLOAT)})
     cast.outputs[0].type, cast.outputs[0].shape = ir.TensorType(DType.FLOAT), value.shape
+    cast.outputs[0].meta[NARROWED] = None
     value.graph.insert_before(value.graph[0], cast)
     for user, index in users:
         user.replace_input_with(index, cast.outputs[0])
 
 
 def _narrow_value(value: ir.Value) -> None:
-    narrow = ir.TensorType(DType.FLOAT)
+    narrow, value.meta[NARROWED] = ir.TensorType(DType.FLOAT), value.const_value
     value.type = ir.SequenceType(narrow) if isinstance(value.type, ir.SequenceType) else narrow
     if value.const_value is not None:
         value.const_value = _narrowed(value.const_value)
