@@ -1,0 +1,86 @@
+"""What the rewrites for OpenVINO share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.opsets import convert
+from exportsafe.graph.values import nested, subgraphs, walk
+
+REWRITE_OPSET = 18
+MOVERS = frozenset(
+    {"Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Reshape", "Slice"}
+    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+
+
+def as_written(rule: Rule) -> Rule:
+    """For a rule that allows for the faults of the nodes that it emits, so that they need no repair."""
+
+    def marking(op: Builder, node: Any) -> Replacement:
+        start, results = len(op.nodes), rule(op, node)
+        exempt(op, start)
+        return results
+
+    return marking
+
+
+def exempt(op: Builder, start: int = -1) -> None:
+    """Keeps workarounds off the builder's nodes from this one on."""
+    for node in op.nodes[start:]:
+        node.meta["repaired"] = True
+
+
+def fit_to_opset(nodes: Iterable[ir.Node], opset: int) -> None:
+    """For nodes that a pass on the whole model has put into a graph."""
+    for node in nodes:
+        for each in (*nested(node), node):
+            convert(each, REWRITE_OPSET, opset)
+
+
+def reaches(value: ir.Value, is_goal: Callable[[ir.Node], bool], through: Collection[str], depth: int) -> bool:
+    """Whether such a node reads the value, directly or through a few of these operators."""
+    return depth > 0 and any(
+        is_goal(node) or (node.op_type in through and reaches(node.outputs[0], is_goal, through, depth - 1))
+        for node, _ in value.uses()
+    )
+
+
+def dependents(
+    graph: ir.Graph, sources: Iterable[ir.Value], passes_on: Callable[[ir.Node], bool]
+) -> set[ir.Value]:
+    """The sources, and what is computed from them by such nodes, through branches and loops too."""
+    carried: dict[ir.Value | None, list[ir.Value]] = {}
+    for node in walk(graph):
+        for inner in subgraphs(node):
+            links = [*zip(inner.outputs[node.op_type == "Loop" :], node.outputs, strict=False)]
+            if node.op_type == "Loop":
+                starts = zip(node.inputs[2:], inner.inputs[2:], strict=True)
+                links += [*starts, *zip(inner.outputs[1:], inner.inputs[2:], strict=False)]  # type: ignore[list-item]
+            for source, sink in links:
+                carried.setdefault(source, []).append(sink)
+    found: set[ir.Value] = set()
+    waiting = list(sources)
+    while waiting:
+        if (value := waiting.pop()) not in found:
+            found.add(value)
+            readers = [node for node, _ in value.uses() if not subgraphs(node) and passes_on(node)]
+            waiting += [*carried.get(value, ()), *(output for node in readers for output in node.outputs)]
+    return found
+
+
+def rebuilt(node: ir.Node, inputs: Iterable[ir.Value | None], outputs: list[ir.Value]) -> ir.Node:
+    """A branch or loop with the same subgraphs and other operands. The caller puts it in the old one's place."""
+    new = ir.Node("", node.op_type, inputs, node.attributes.values(), outputs=outputs, name=node.name)
+    new.meta.update(node.meta)
+    new.metadata_props.update(node.metadata_props)
+    node.attributes.clear()
+    return new
+
+
+def like(value: ir.Value) -> ir.Value:
+    return ir.Value(type=value.type, shape=value.shape)

@@ -1,0 +1,110 @@
+"""Steers around the kernels and load-time rewrites of OpenVINO that change an answer."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from exportsafe.graph.editing import Builder, Replacement, Rule
+from exportsafe.graph.values import HALVES, DType, attribute, dims, rank
+from exportsafe.targets.expansions.integers import REPAIRS
+from exportsafe.targets.openvino import integers, rounding
+from exportsafe.targets.openvino.emitting import as_written
+from exportsafe.targets.openvino.guards import hard_sigmoid
+from exportsafe.targets.openvino.kernels import SHORT_INTEGERS
+from exportsafe.targets.openvino.ordering import stable_top
+
+
+def _by_dtype(for_integers: Rule | None, for_floats: Rule | None) -> Rule:
+    def choose(op: Builder, node: Any) -> Replacement:
+        dtype = node.inputs[0].dtype
+        rule = for_integers if dtype.is_integer() else for_floats if dtype.is_floating_point() else None
+        return None if rule is None else rule(op, node)
+
+    return choose
+
+
+def _cast(op: Builder, node: Any) -> Replacement:
+    x, to = node.inputs[0], DType(attribute(node, "to"))
+    if x.dtype is None:
+        return None
+    if to in SHORT_INTEGERS:
+        return integers.wrapping_cast(op, x, to)
+    if to in HALVES:
+        return rounding.cast_to_half(op, node)
+    if to == DType.BOOL and x.dtype in (DType.FLOAT, *HALVES):
+        return op.Not(op.Equal(x, 0))  # NaN would be false
+    return rounding.cast_from_float8(op, node) if x.dtype == DType.FLOAT8E5M2 else None
+
+
+def _greater(op: Builder, node: Any) -> Replacement:
+    """NaN would be greater than anything. The opposite comparisons are right."""
+    return op.emit(node.op_type.replace("Greater", "Less"), node.inputs[1], node.inputs[0])
+
+
+@as_written
+def _extreme(op: Builder, node: Any) -> Replacement:
+    """The kernels start from the largest finite number. Masks hold infinities even where data do not."""
+    x, is_max = node.inputs[0], node.op_type == "ReduceMax"
+    infinity = -math.inf if is_max else math.inf
+    (result,) = op.again(*node.inputs)
+    others = op.cast(op.Not(op.Equal(x, infinity)), DType.FLOAT)
+    (has_others,) = op.again(others if is_max else op.Neg(others), *node.inputs[1:])
+    return op.Where(op.Equal(has_others, 1 if is_max else -1), result, infinity)
+
+
+def _hard_sigmoid(op: Builder, node: Any) -> Replacement:
+    return hard_sigmoid(op, node) if attribute(node, "beta") == 0 else None
+
+
+def _compress(op: Builder, node: Any) -> Replacement:
+    """As converted, it loses track of its rank."""
+    (x, mask), axis = node.inputs, attribute(node, "axis")
+    kept = op.Reshape(op.NonZero(mask), [-1])
+    return op.Gather(op.Reshape(x, [-1]), kept, axis=0) if axis is None else op.Gather(x, kept, axis=axis)
+
+
+def _gather_elements(op: Builder, node: Any) -> Replacement:
+    """The data may not be longer than the indices on the other axes."""
+    (x, indices), ours, theirs = node.inputs, dims(node.inputs[0]), dims(node.inputs[1])
+    if not ours or not theirs:
+        return None
+    along = attribute(node, "axis", 0) % len(ours)
+    axes = [i for i, size in enumerate(ours) if i != along and (size is None or size != theirs[i])]
+    if not axes:
+        return None
+    return op.again(op.Slice(x, [0] * len(axes), op.Gather(op.Shape(indices), axes), axes), indices)
+
+
+def _max_pool(op: Builder, node: Any) -> Replacement:
+    """With ceil_mode, it keeps a last window that starts in the padding."""
+    kernel = attribute(node, "kernel_shape")
+    count = len(kernel)
+    pads = list(attribute(node, "pads", [0] * 2 * count))
+    strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
+    rounding_up = [pad + stride - 1 for pad, stride in zip(pads[count:], strides, strict=True)]
+    ends = [min(pad, (n - 1) * gap) for pad, n, gap in zip(rounding_up, kernel, dilations, strict=True)]
+    if not attribute(node, "ceil_mode", 0) or ends == rounding_up or rank(node.inputs[0]) is None:
+        return None
+    return op.again(*node.inputs, ceil_mode=0, pads=pads[:count] + ends)
+
+
+WORKAROUNDS: dict[str, Rule] = {
+    "Cast": _cast,
+    "Compress": _compress,
+    "Div": _by_dtype(integers.divide, rounding.before_rounding),
+    "GatherElements": _gather_elements,
+    "Greater": _by_dtype(None, _greater),
+    "GreaterOrEqual": _by_dtype(None, _greater),
+    "HardSigmoid": _hard_sigmoid,
+    "MaxPool": _max_pool,
+    "Mod": _by_dtype(integers.remainder, rounding.remainder),
+    "Mul": _by_dtype(None, rounding.before_rounding),
+    "Pow": _by_dtype(REPAIRS["Pow"], None),
+    "ReduceMax": _by_dtype(integers.extreme, _extreme),
+    "ReduceMean": _by_dtype(None, rounding.long_sum),
+    "ReduceMin": _by_dtype(integers.extreme, _extreme),
+    "ReduceProd": REPAIRS["ReduceProd"],
+    "ReduceSum": _by_dtype(integers.total, rounding.long_sum),
+    "TopK": stable_top,
+}
