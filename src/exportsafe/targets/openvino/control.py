@@ -1,4 +1,4 @@
-"""Loops that may not run, and empty constants, in the forms that OpenVINO gets right."""
+"""Branches, loops that may not run, and empty constants, in the forms that OpenVINO gets right."""
 
 from __future__ import annotations
 
@@ -48,6 +48,28 @@ def _enclose(op: Builder, node: Any) -> None:
     for result in results:
         result.shape = None
     replace(node, results, op.nodes)
+
+
+def secure_branch_results(model: ir.Model) -> list[str]:
+    """When a later tensor grows, the plugin may free the results of an If. Those of a Loop are safe."""
+    nodes, inference = list(walk(model.graph)), Inference(opset_of(model))
+    values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
+    if all(value.shape is not None and value.shape.is_static() for value in values):
+        return []
+    for node in nodes:
+        if node.op_type == "If" and not node.domain and (read := [x for x in node.outputs if x.uses()]):
+            op, readers = Builder(node, inference), [tuple(value.uses()) for value in read]
+            copies = op.repeat(_hand_on, *read)
+            node.append(op.nodes)
+            for value, copy, uses in zip(read, copies, readers, strict=True):
+                copy.shape = value.shape
+                for reader, index in uses:
+                    reader.replace_input_with(index, copy)
+    return []
+
+
+def _hand_on(body: Builder, *values: ir.Value) -> list[ir.Value]:
+    return [body.Identity(value) for value in (np.False_, *values)]
 
 
 def compute_empty_constants(model: ir.Model) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement
-from exportsafe.graph.values import HALVES, DType, attribute, constant, is_constant, made_by, reduced_axes, walk
+from exportsafe.graph.values import DType, attribute, constant, is_constant, made_by, reduced_axes, walk
 from exportsafe.targets.narrowing import NARROWED
 from exportsafe.targets.openvino.emitting import MOVERS, as_written, reaches
 
@@ -18,7 +18,12 @@ _LOOK_AHEAD = 6
 _PIECE_BITS = 11
 _KEEP_STEPS = MOVERS | {"Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Sub", "Where"}
 # Bits of the significand, the least normal number, and the least that overflows.
-_FORMATS = {DType.FLOAT16: (11, 2.0**-14, 65520.0), DType.BFLOAT16: (8, 0.0, math.inf)}
+SHORT_FLOATS = {
+    DType.BFLOAT16: (8, 0.0, math.inf),
+    DType.FLOAT16: (11, 2.0**-14, 65520.0),
+    DType.FLOAT8E4M3FN: (4, 2.0**-6, math.inf),
+    DType.FLOAT8E5M2: (3, 2.0**-14, 61440.0),
+}
 
 
 def is_step(node: ir.Node) -> bool:
@@ -121,30 +126,23 @@ def mark_round_trips(model: ir.Model) -> list[str]:
     """Finds `x.half().float()`, before casts of that kind are put around operators that lack a kernel."""
     for node in walk(model.graph):
         source = made_by(node.inputs[0], "Cast") if node.op_type == "Cast" else None
-        if source is not None and attribute(source, "to") in HALVES:
+        if source is not None and attribute(source, "to") in SHORT_FLOATS:
             source.meta[_ROUND_TRIP] = True
     return []
 
 
 @as_written
-def cast_to_half(op: Builder, node: Any) -> Replacement:
-    """The plugin computes half precision in float32, and so drops the rounding."""
+def shortening_cast(op: Builder, node: Any) -> Replacement:
+    """The plugin drops the rounding to 16 bits, rounds twice on the way to 8, and never saturates."""
     x, to = node.inputs[0], DType(attribute(node, "to"))
     if not node.meta.get(_ROUND_TRIP) or x.dtype != DType.FLOAT or is_constant(x):
         return None
-    bits, least_normal, too_large = _FORMATS[to]
+    bits, least_normal, too_large = SHORT_FLOATS[to]
+    if to.bitwidth == 8 and attribute(node, "saturate", 1):
+        x = op.Where(op.Less(float(to.max), op.Abs(x)), op.Mul(op.Sign(x), float(to.max)), x)
     rounded = _leading(op, x, bits)
     if least_normal:
         grid = least_normal * 2.0 ** (1 - bits)
         rounded = op.Where(op.Less(op.Abs(x), least_normal), op.Mul(op.Round(op.Div(x, grid)), grid), rounded)
         rounded = op.Where(op.Less(op.Abs(x), too_large), rounded, op.Mul(x, math.inf))
     return op.again(op.Where(op.IsNaN(rounded), x, rounded))
-
-
-def cast_from_float8(op: Builder, node: Any) -> Replacement:
-    """The cast to float8_e5m2 saturates, even where it is told not to."""
-    source: Any = made_by(node.inputs[0], "Cast")
-    if source is None or attribute(source, "saturate", 1) or source.inputs[0].dtype != DType.FLOAT:
-        return None
-    x, (result,) = source.inputs[0], op.again(*node.inputs)
-    return op.Where(op.Less(op.Abs(x), 61440.0), result, op.cast(op.Mul(x, math.inf), result.dtype))

@@ -2,7 +2,7 @@
 
 from exportsafe.targets.openvino import kernels
 from exportsafe.targets.openvino.bounds import check_indices
-from exportsafe.targets.openvino.control import compute_empty_constants, skip_idle_loops
+from exportsafe.targets.openvino.control import compute_empty_constants, secure_branch_results, skip_idle_loops
 from exportsafe.targets.openvino.guards import GUARDS
 from exportsafe.targets.openvino.refusals import refusals, survey
 from exportsafe.targets.openvino.rounding import mark_round_trips
@@ -19,7 +19,7 @@ OPENVINO = Target(
     workarounds=WORKAROUNDS,
     guards=GUARDS,
     before=(survey, mark_round_trips, check_indices, pack_sequences),
-    after=(skip_idle_loops, compute_empty_constants),
+    after=(skip_idle_loops, secure_branch_results, compute_empty_constants),
     refusals=refusals,
     has_float64=False,
     stops=False,

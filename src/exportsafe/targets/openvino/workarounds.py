@@ -13,6 +13,7 @@ from exportsafe.targets.openvino.emitting import as_written
 from exportsafe.targets.openvino.guards import hard_sigmoid
 from exportsafe.targets.openvino.kernels import SHORT_INTEGERS
 from exportsafe.targets.openvino.ordering import stable_top
+from exportsafe.targets.openvino.recurrence import step_by_step
 
 
 def _by_dtype(for_integers: Rule | None, for_floats: Rule | None) -> Rule:
@@ -30,11 +31,11 @@ def _cast(op: Builder, node: Any) -> Replacement:
         return None
     if to in SHORT_INTEGERS:
         return integers.wrapping_cast(op, x, to)
-    if to in HALVES:
-        return rounding.cast_to_half(op, node)
+    if to in rounding.SHORT_FLOATS:
+        return rounding.shortening_cast(op, node)
     if to == DType.BOOL and x.dtype in (DType.FLOAT, *HALVES):
         return op.Not(op.Equal(x, 0))  # NaN would be false
-    return rounding.cast_from_float8(op, node) if x.dtype == DType.FLOAT8E5M2 else None
+    return None
 
 
 def _greater(op: Builder, node: Any) -> Replacement:
@@ -93,14 +94,17 @@ WORKAROUNDS: dict[str, Rule] = {
     "Cast": _cast,
     "Compress": _compress,
     "Div": _by_dtype(integers.divide, rounding.before_rounding),
+    "GRU": step_by_step,
     "GatherElements": _gather_elements,
     "Greater": _by_dtype(None, _greater),
     "GreaterOrEqual": _by_dtype(None, _greater),
     "HardSigmoid": _hard_sigmoid,
+    "LSTM": step_by_step,
     "MaxPool": _max_pool,
     "Mod": _by_dtype(integers.remainder, rounding.remainder),
     "Mul": _by_dtype(None, rounding.before_rounding),
     "Pow": _by_dtype(REPAIRS["Pow"], None),
+    "RNN": step_by_step,
     "ReduceMax": _by_dtype(integers.extreme, _extreme),
     "ReduceMean": _by_dtype(None, rounding.long_sum),
     "ReduceMin": _by_dtype(integers.extreme, _extreme),
