@@ -36,6 +36,7 @@ class OpenVinoEngine:
         request, types = self._model.create_infer_request(), {n: t for n, t, _ in self._description["inputs"]}
         try:
             for name in feed.keys() & self._ports.keys():  # it drops the inputs that nothing reads
+                _check_range(name, feed[name])
                 tensor = openvino.Tensor(self._ports[name].get_element_type(), feed[name].shape)
                 data = tensor.data.view(feed[name].dtype) if types[name] in RAW_TYPES else tensor.data
                 data[...] = feed[name]
@@ -48,6 +49,12 @@ class OpenVinoEngine:
             (x.data.view(RAW_TYPES[kind][1]) if kind in RAW_TYPES else x.data).copy()
             for x, (_, kind, _) in results
         ]
+
+
+def _check_range(name: str, array: np.ndarray) -> None:
+    """The plugin keeps the low 32 bits of an input, before any node of the graph could look at it."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize >= 4 and (array != array.astype(np.int32)).any():
+        raise RuntimeError(f"the input {name!r} does not fit the 32 bits in which OpenVINO holds integers")
 
 
 def _without_trail(error: RuntimeError) -> RuntimeError:

@@ -85,6 +85,7 @@ class _Checker:
         sizes = op.cast(sizes, indices.dtype)
         outside = op.Or(op.Less(indices, op.Neg(sizes)), op.LessOrEqual(sizes, indices))
         count = op.ReduceSum(op.cast(op.Reshape(outside, [-1]), DType.FLOAT), keepdims=0)
+        exempt(op)
         source = node.metadata_props.get("exportsafe.source")
         self._messages.append("an index is out of range" + (f" ({source})" if source else ""))
         number = op.Mul(op.cast(op.Less(0, count), DType.INT64), len(self._messages))

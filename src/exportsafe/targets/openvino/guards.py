@@ -87,6 +87,7 @@ def _erf(op: Builder, node: Any) -> Replacement:
     return op.Where(op.Less(square, 0.02), op.Mul(series, 2 / math.sqrt(math.pi)), op.Erf(x))
 
 
+@as_written
 def _softmax(op: Builder, node: Any) -> Replacement:
     """A NaN stays in its place, where torch fills the row. A product with the row spreads it anyway."""
     output, axis = node.outputs[0], attribute(node, "axis", -1)

@@ -9,13 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement
-from exportsafe.graph.values import DType, attribute, constant, is_constant, made_by, reduced_axes, walk
+from exportsafe.graph.values import DType, attribute, constant, dims, is_constant, made_by, never_empty, reduced_axes, walk
 from exportsafe.targets.narrowing import NARROWED
 from exportsafe.targets.openvino.emitting import MOVERS, as_written, reaches
 
 _ROUND_TRIP = "round trip"
 _LOOK_AHEAD = 6
 _PIECE_BITS = 11
+_LONGEST_SUM, _LANES, _FEW_RESULTS = 2**12, 8, 16
 _KEEP_STEPS = MOVERS | {"Abs", "Add", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Sub", "Where"}
 # Bits of the significand, the least normal number, and the least that overflows.
 SHORT_FLOATS = {
@@ -108,11 +109,23 @@ def before_rounding(op: Builder, node: Any) -> Replacement:
     return op.Where(op.And(op.Less(size, 2.0**21), op.Not(op.IsNaN(excess))), moved, result)
 
 
+def _may_be_long(x: ir.Value, axes: list[int]) -> bool:
+    """A sum of unknown length is taken to be long only if it has few results."""
+    sizes: Any = dims(x) or []
+    reduced = {axis % len(sizes) for axis in axes or range(len(sizes))} if sizes else set()
+    terms, results = ([n for i, n in enumerate(sizes) if (i in reduced) == side] for side in (True, False))
+    if never_empty(terms):
+        return math.prod(terms) > _LONGEST_SUM * (_LANES if len(sizes) - 1 in reduced else 1)
+    return never_empty(results) and math.prod(results) <= _FEW_RESULTS
+
+
 @as_written
 def long_sum(op: Builder, node: Any) -> Replacement:
-    """A sum or mean that was float64 gets a second pass, over the differences from the mean."""
+    """With no float64 to add in, a second pass over the differences from the mean takes out the error."""
     x, axes = node.inputs[0], reduced_axes(node)
-    if NARROWED not in x.meta or axes is None or attribute(node, "noop_with_empty_axes", 0) > len(axes):
+    if axes is None or (not axes and attribute(node, "noop_with_empty_axes", 0)):
+        return None
+    if x.dtype != DType.FLOAT or not _may_be_long(x, axes):
         return None
     mean = op.ReduceMean(x, *node.inputs[1:2] or [axes or None])
     mean = op.Where(op.Less(op.Abs(mean), math.inf), mean, 0)

@@ -15,6 +15,7 @@ OPENVINO = Target(
     title="OpenVINO",
     runtime="openvino",
     runs=kernels.runs,
+    lacks=frozenset({"Det"}),
     expansions=kernels.EXPANSIONS,
     workarounds=WORKAROUNDS,
     guards=GUARDS,
