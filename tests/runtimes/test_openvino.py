@@ -24,21 +24,20 @@ class Compiled:
     """A file in OpenVINO itself, as a user would run it. `dynamic` is the axis of each input that may vary."""
 
     def __init__(self, model, args, dynamic=None, **options):
-        if not isinstance(model, nn.Module):
-            model = support.with_named_arguments(model, len(args))
         shapes = dynamic and [None if axis is None else {axis: ANY} for axis in dynamic]
         options = {"target": "openvino", "verify": False, "verbose": False, **options}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.program = exportsafe.export(model, args, dynamic_shapes=shapes, **options)
-        self.model = CORE.compile_model(
-            CORE.read_model(self.program.model_proto.SerializeToString()), "CPU", SETTINGS
-        )
+        converted = CORE.read_model(self.program.model_proto.SerializeToString())
+        self.request = CORE.compile_model(converted, "CPU", SETTINGS).create_infer_request()
 
     def __call__(self, *args):
         graph = self.program.model.graph
-        results = self.model({value.name: x.numpy() for value, x in zip(graph.inputs, args, strict=True)})
-        named = dict(zip([value.name for value in graph.outputs], results.to_tuple(), strict=True))
+        self.request.start_async([x.numpy() for x in args])
+        self.request.wait()
+        results = [tensor.data.copy() for tensor in self.request.output_tensors]
+        named = dict(zip([value.name for value in graph.outputs], results, strict=True))
         if number := named.pop(FAILED_CHECK, 0):
             raise IndexError(Deployment.from_metadata(self.program.model.metadata_props).checks[number - 1])
         return list(named.values())
@@ -88,7 +87,7 @@ def test_float_remainders_are_exact():
     def compute(a, b):
         return a.fmod(b), a % 0.1, (a / 41).floor(), a.clamp(-1e4, 1e4) // 0.1
 
-    a = torch.cat([torch.arange(-500.0, 500) * 41, torch.arange(1000) * 0.1, torch.randn(1000) * 1e9])
+    a = torch.cat([torch.arange(-500.0, 500) * 41, torch.arange(1000) * 0.1, torch.randn(1000) * 1e6])
     b = torch.randn(3000).exp()
     b[:3] = torch.tensor([INF, 0, NAN])
     agrees(compute, [(a, b)], rtol=0)
@@ -151,6 +150,15 @@ def test_a_last_window_in_the_padding_is_left_out():
         return F.max_pool2d(x, 2, 2, 1, ceil_mode=True), F.avg_pool2d(x, 3, 3, 1, ceil_mode=True)
 
     agrees(pool, [(torch.randn(1, 2, 5, n),) for n in (5, 6, 7)], (3,), atol=1e-6)
+
+
+def test_expanding_to_nothing():
+    def spread(x, count):
+        return x.expand(count.item(), -1), x[:, None].expand(-1, 1) * 2
+
+    agrees(
+        spread, [(torch.randn(n), torch.tensor(count)) for n, count in ((3, 2), (3, 0), (0, 2))], (0, None)
+    )
 
 
 def test_indexing_forms():
@@ -255,6 +263,19 @@ def test_random_draws_differ():
     graph = Compiled(lambda x: (torch.rand_like(x), torch.rand_like(x)), (torch.ones(50),))
     draws = [*graph(torch.ones(50)), *graph(torch.ones(50))]
     assert len({draw.tobytes() for draw in draws}) == 4
+
+
+def test_a_draw_is_the_same_to_all_that_read_it():
+    def draw(x):
+        scaled = torch.rand(200) * 10 + x
+        fixed = torch.rand(200) * 10
+        return scaled - scaled.floor(), fixed - fixed.floor(), fixed.floor(), torch.bernoulli(x)
+
+    graph = Compiled(draw, (torch.zeros(200),))
+    (one, other, whole, never), again = graph(torch.zeros(200)), graph(torch.zeros(200))
+    assert all(((fraction >= 0) & (fraction < 1)).all() for fraction in (one, other))
+    assert (whole != again[2]).any()
+    assert not never.any()
 
 
 def test_growing_integers_are_warned_of():

@@ -41,7 +41,8 @@ class OpenVinoEngine:
                 data = tensor.data.view(feed[name].dtype) if types[name] in RAW_TYPES else tensor.data
                 data[...] = feed[name]
                 request.set_tensor(self._ports[name], tensor)
-            request.infer()
+            request.start_async()  # on one thread, infer() hides errors and leaves the outputs unwritten
+            request.wait()
         except RuntimeError as error:
             raise _without_trail(error) from None
         results = zip(request.output_tensors, self._description["outputs"], strict=True)

@@ -11,7 +11,14 @@ from exportsafe.graph.editing import Builder, forward_output, replace
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.values import DType, attribute, dims, integers, literal, opset_of, subgraphs, walk
 from exportsafe.structure.deployment import CHECKS_PASS, FAILED_CHECK, Deployment
-from exportsafe.targets.openvino.emitting import REWRITE_OPSET, dependents, exempt, fit_to_opset, like, rebuilt
+from exportsafe.targets.openvino.emitting import (
+    REWRITE_OPSET,
+    dependents,
+    exempt,
+    fit_to_opset,
+    like,
+    rebuilt,
+)
 
 _INDEXING = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 # What these give is a position or a size, whatever values they are given.

@@ -1,7 +1,8 @@
-"""Branches, loops that may not run, and empty constants, in the forms that OpenVINO gets right."""
+"""Branches, loops, random draws and empty constants, in the forms that OpenVINO gets right."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,17 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, replace
 from exportsafe.graph.inference import Inference
-from exportsafe.graph.values import dims, integers, is_constant, literal, opset_of, subgraphs, walk
+from exportsafe.graph.values import (
+    RANDOM_OPS,
+    dims,
+    integers,
+    is_constant,
+    literal,
+    opset_of,
+    rank,
+    subgraphs,
+    walk,
+)
 from exportsafe.targets.openvino.emitting import like, rebuilt
 
 # To these, an empty operand after the first is the shape of a scalar, or one that is left out.
@@ -52,12 +63,23 @@ def _enclose(op: Builder, node: Any) -> None:
 
 def secure_branch_results(model: ir.Model) -> list[str]:
     """When a later tensor grows, the plugin may free the results of an If. Those of a Loop are safe."""
-    nodes, inference = list(walk(model.graph)), Inference(opset_of(model))
+    nodes = list(walk(model.graph))
     values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
-    if all(value.shape is not None and value.shape.is_static() for value in values):
-        return []
-    for node in nodes:
-        if node.op_type == "If" and not node.domain and (read := [x for x in node.outputs if x.uses()]):
+    if not all(value.shape is not None and value.shape.is_static() for value in values):
+        _pass_through_loops(model, {"If"})
+    return []
+
+
+def hide_draws(model: ir.Model) -> list[str]:
+    """A random draw of a fixed shape may be made once, at load, for some of the nodes that read it."""
+    _pass_through_loops(model, RANDOM_OPS - {"Dropout"})
+    return []
+
+
+def _pass_through_loops(model: ir.Model, op_types: Collection[str]) -> None:
+    inference = Inference(opset_of(model))
+    for node in list(walk(model.graph)):
+        if node.op_type in op_types and not node.domain and (read := [x for x in node.outputs if x.uses()]):
             op, readers = Builder(node, inference), [tuple(value.uses()) for value in read]
             copies = op.repeat(_hand_on, *read)
             node.append(op.nodes)
@@ -65,11 +87,20 @@ def secure_branch_results(model: ir.Model) -> list[str]:
                 copy.shape = value.shape
                 for reader, index in uses:
                     reader.replace_input_with(index, copy)
-    return []
 
 
 def _hand_on(body: Builder, *values: ir.Value) -> list[ir.Value]:
     return [body.Identity(value) for value in (np.False_, *values)]
+
+
+def declare_ranks(model: ir.Model) -> list[str]:
+    """The plugin takes the rank of a carried tensor from the loop's body, where ONNX lets it be left out."""
+    for node in walk(model.graph):
+        if node.op_type == "Loop" and not node.domain:
+            for value, initial in zip(subgraphs(node)[0].inputs[2:], node.inputs[2:], strict=True):
+                if value.shape is None and (count := rank(initial)) is not None:
+                    value.shape = ir.Shape([None] * count)
+    return []
 
 
 def compute_empty_constants(model: ir.Model) -> list[str]:

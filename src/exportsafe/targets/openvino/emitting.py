@@ -42,7 +42,9 @@ def fit_to_opset(nodes: Iterable[ir.Node], opset: int) -> None:
             convert(each, REWRITE_OPSET, opset)
 
 
-def reaches(value: ir.Value, is_goal: Callable[[ir.Node], bool], through: Collection[str], depth: int) -> bool:
+def reaches(
+    value: ir.Value, is_goal: Callable[[ir.Node], bool], through: Collection[str], depth: int
+) -> bool:
     """Whether such a node reads the value, directly or through a few of these operators."""
     return depth > 0 and any(
         is_goal(node) or (node.op_type in through and reaches(node.outputs[0], is_goal, through, depth - 1))

@@ -94,7 +94,9 @@ def extreme(op: Builder, node: Any) -> Replacement:
 
 def wrapping_cast(op: Builder, x: Any, to: ir.DataType) -> Replacement:
     """To 8 or 16 bits."""
-    if x.dtype in (DType.BOOL, to) or (x.dtype.is_integer() and to.min <= x.dtype.min <= x.dtype.max <= to.max):
+    if x.dtype in (DType.BOOL, to) or (
+        x.dtype.is_integer() and to.min <= x.dtype.min <= x.dtype.max <= to.max
+    ):
         return None
     span, start = 2**to.bitwidth, len(op.nodes)
     wide = op.Sub(op.cast(x, DType.INT32), to.min)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement, Rule
 from exportsafe.graph.kernels import Binding
-from exportsafe.graph.values import DType, attribute, integers, operand, rank
+from exportsafe.graph.values import DType, attribute, constant, integers, operand, rank
 from exportsafe.targets.onnxruntime.half_precision import runs_with_float16
 
 _UNKNOWN = frozenset(
@@ -67,6 +67,8 @@ def _integer_product(op: Builder, node: Any) -> Replacement:
 def _shift(op: Builder, node: Any) -> Replacement:
     """In 32 bits, of which the first is a sign."""
     x, amount = (op.cast(value, DType.INT32) for value in node.inputs)
+    if (mask := constant(node.inputs[0])) is not None:  # OpenVINO would saturate one that is all ones
+        x = op.constant(mask.astype(np.int32))
     if attribute(node, "direction") == "LEFT":
         powers = (1 << np.arange(33)).astype(np.int32)
         return op.cast(op.Mul(x, op.Gather(powers, op.Min(amount, 32))), node.inputs[0].dtype)

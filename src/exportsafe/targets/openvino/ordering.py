@@ -34,7 +34,9 @@ def stable_top(op: Builder, node: Any) -> Replacement:
             order = _order_ties(op, values, order, k, axis)
         else:
             places = _winners(op, x, values, k, axis, largest)
-            _, order = op.TopK(op.GatherElements(x, places, axis=axis), k, axis=axis, largest=largest, outputs=2)
+            _, order = op.TopK(
+                op.GatherElements(x, places, axis=axis), k, axis=axis, largest=largest, outputs=2
+            )
             order = op.GatherElements(places, _order_ties(op, values, order, k, axis), axis=axis)
     return [result if k is wanted else op.Slice(result, [0], wanted, [axis]) for result in (values, order)]
 
@@ -49,7 +51,9 @@ def _winners(op: Builder, x: ir.Value, values: ir.Value, k: ir.Value, axis: int,
     beats, ties = op.Less(last, x) if largest else op.Less(x, last), op.Equal(x, last)
     vacant = op.Slice(_running_count(op, op.Equal(values, last), axis), [-1], [END], [axis])
     wins = op.Or(beats, op.And(ties, op.LessOrEqual(_running_count(op, ties, axis), vacant)))
-    return op.TopK(op.Where(wins, _running_count(op, wins, axis), op.Add(k, 1)), k, axis=axis, largest=0, outputs=2)[1]
+    return op.TopK(
+        op.Where(wins, _running_count(op, wins, axis), op.Add(k, 1)), k, axis=axis, largest=0, outputs=2
+    )[1]
 
 
 def _order_ties(op: Builder, values: ir.Value, order: ir.Value, k: ir.Value, axis: int) -> ir.Value:

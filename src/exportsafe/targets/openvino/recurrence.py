@@ -31,7 +31,10 @@ def _run(op: Builder, node: Any, way: int, ways: int, backwards: bool) -> list[i
     zeros = op.Expand(op.constant(0, x.dtype), op.Concat([1], op.Gather(op.Shape(x), [1]), [width], axis=0))
     initial = [own(index) or zeros for index in ((5, 6) if node.op_type == "LSTM" else (5,))]
     weights, peepholes = [own(1), own(2), own(3)], list(filter(None, [own(7)]))
-    steps, lengths = op.Gather(op.Shape(x), np.int64(0)), op.Unsqueeze(op.cast(node.inputs[4], DType.INT64), [1])
+    steps, lengths = (
+        op.Gather(op.Shape(x), np.int64(0)),
+        op.Unsqueeze(op.cast(node.inputs[4], DType.INT64), [1]),
+    )
     settings = {name: found.value for name, found in node.attributes.items() if name != "direction"}
     for name in [name for name in settings if name.startswith("activation")]:
         share = len(settings[name]) // ways

@@ -68,6 +68,8 @@ def _long_integer(node: Any) -> tuple[str, str] | None:
     for value in node.inputs if node.op_type not in _COMPARING else ():
         if is_constant(value) and value.dtype in (*_LONG, DType.UINT32):
             content = value.const_value.numpy()
+            if node.op_type == "BitShift":  # which reads its operand as signed
+                content = content.view(f"i{content.itemsize}")
             beyond = content[(content > np.iinfo(np.int32).max) | (content < np.iinfo(np.int32).min)]
             if node.op_type not in _ARITHMETIC:
                 beyond = beyond[abs(beyond.astype(np.float64)) < _ENDLESS]

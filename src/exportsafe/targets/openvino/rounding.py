@@ -9,7 +9,17 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement
-from exportsafe.graph.values import DType, attribute, constant, dims, is_constant, made_by, never_empty, reduced_axes, walk
+from exportsafe.graph.values import (
+    DType,
+    attribute,
+    constant,
+    dims,
+    is_constant,
+    made_by,
+    never_empty,
+    reduced_axes,
+    walk,
+)
 from exportsafe.targets.narrowing import NARROWED
 from exportsafe.targets.openvino.emitting import MOVERS, as_written, reaches
 
@@ -79,8 +89,10 @@ def remainder(op: Builder, node: Any) -> Replacement:
 
 
 def _divide_truly(op: Builder, a: ir.Value, b: ir.Value) -> ir.Value:
-    """A divisor that is known at load would become a product with its reciprocal."""
-    return op.Div(a, op.Where(op.IsNaN(a), a, b))
+    """The plugin multiplies by the reciprocal, so that 41 / 41 is below 1."""
+    quotient = op.Div(a, b)
+    corrected = op.Sub(quotient, op.Div(_excess(op, quotient, b, a), b))
+    return op.Where(op.IsNaN(corrected), quotient, corrected)
 
 
 @as_written
@@ -89,11 +101,13 @@ def before_rounding(op: Builder, node: Any) -> Replacement:
 
     One that was float64 is put on the side of the nearest half on which float64 would be.
     """
-    a, b = node.inputs
-    if a.dtype != DType.FLOAT or not reaches(node.outputs[0], is_step, _KEEP_STEPS, _LOOK_AHEAD):
+    (a, b), output = node.inputs, node.outputs[0]
+    if a.dtype != DType.FLOAT:
         return None
-    if NARROWED not in node.outputs[0].meta:
-        return _divide_truly(op, a, b) if node.op_type == "Div" else None
+    is_rounded = reaches(output, is_step, _KEEP_STEPS, _LOOK_AHEAD)
+    if not is_rounded or NARROWED not in output.meta:
+        is_compared = any(use.node.op_type.startswith(("Equal", "Greater", "Less")) for use in output.uses())
+        return _divide_truly(op, a, b) if node.op_type == "Div" and (is_rounded or is_compared) else None
     result = op.emit(node.op_type, a, b)
     half = op.Mul(op.Round(op.Add(result, result)), 0.5)
     excess = _excess(op, a, b, half) if node.op_type == "Mul" else op.Neg(op.Div(_excess(op, half, b, a), b))
@@ -102,7 +116,9 @@ def before_rounding(op: Builder, node: Any) -> Replacement:
     towards_zero = op.cast(op.Less(op.Mul(excess, half), 0), DType.FLOAT)
     powers = np.float32(2) ** np.arange(-2, 23, dtype=np.float32)
     inside = op.Unsqueeze(op.Sub(size, op.Mul(towards_zero, 0.25)), [-1])
-    power = op.ReduceMax(op.Mul(op.cast(op.LessOrEqual(powers, inside), DType.FLOAT), powers), [-1], keepdims=0)
+    power = op.ReduceMax(
+        op.Mul(op.cast(op.LessOrEqual(powers, inside), DType.FLOAT), powers), [-1], keepdims=0
+    )
     slack, nudge = op.Mul(power, 2.0**-53), op.Mul(size, 2.0**-23)
     moved = op.Where(op.Less(slack, excess), op.Max(result, op.Add(half, nudge)), half)
     moved = op.Where(op.Less(excess, op.Neg(slack)), op.Min(result, op.Sub(half, nudge)), moved)
@@ -127,7 +143,7 @@ def long_sum(op: Builder, node: Any) -> Replacement:
         return None
     if x.dtype != DType.FLOAT or not _may_be_long(x, axes):
         return None
-    mean = op.ReduceMean(x, *node.inputs[1:2] or [axes or None])
+    mean = op.ReduceMean(x, axes) if axes else op.ReduceMean(x)
     mean = op.Where(op.Less(op.Abs(mean), math.inf), mean, 0)
     (rest,) = op.again(op.Sub(x, mean), *node.inputs[1:])
     if node.op_type == "ReduceSum":

@@ -48,7 +48,9 @@ def _vectors(sequence: ir.Value) -> _Packed:
 
 
 def _appended(op: Builder, packed: _Packed, item: ir.Value) -> _Packed:
-    elements = op.Concat(packed.elements, op.Reshape(item, op.Unsqueeze(op.Size(item), [0]), allowzero=1), axis=0)
+    elements = op.Concat(
+        packed.elements, op.Reshape(item, op.Unsqueeze(op.Size(item), [0]), allowzero=1), axis=0
+    )
     shapes = packed.shapes if rank(item) == 0 else op.Concat(packed.shapes, op.Shape(item), axis=0)
     return _Packed(elements, op.Concat(packed.ends, op.Shape(elements), axis=0), shapes)
 
@@ -65,11 +67,17 @@ def _item(op: Builder, packed: _Packed, index: ir.Value, item_rank: int) -> ir.V
     start, end = (op.Gather(packed.ends, op.Add(index, [step])) for step in (0, 1))
     if not item_rank:
         return op.Gather(packed.elements, op.Squeeze(start, [0]))
-    return op.Reshape(op.Slice(packed.elements, start, end), _shape_at(op, packed, index, item_rank), allowzero=1)
+    return op.Reshape(
+        op.Slice(packed.elements, start, end), _shape_at(op, packed, index, item_rank), allowzero=1
+    )
 
 
 def _joined(op: Builder, packed: _Packed, item_rank: int, axis: int, new_axis: int) -> ir.Value:
-    zero, length, elements = op.constant(np.int64(0)), _length(op, packed), op.Slice(packed.elements, [1], [END])
+    zero, length, elements = (
+        op.constant(np.int64(0)),
+        _length(op, packed),
+        op.Slice(packed.elements, [1], [END]),
+    )
     axis %= item_rank + new_axis
     if new_axis:
         if not item_rank:
@@ -84,7 +92,10 @@ def _joined(op: Builder, packed: _Packed, item_rank: int, axis: int, new_axis: i
 
     def step(body: Builder, joined: ir.Value, index: ir.Value) -> list[ir.Value]:
         joined.shape, index.shape = ir.Shape([None] * item_rank), ir.Shape([])
-        longer, following = body.Concat(joined, _item(body, packed, index, item_rank), axis=axis), body.Add(index, 1)
+        longer, following = (
+            body.Concat(joined, _item(body, packed, index, item_rank), axis=axis),
+            body.Add(index, 1),
+        )
         return [body.Less(following, length), longer, following]
 
     return op.repeat(step, op.Slice(_item(op, packed, zero, item_rank), [0], [0], [axis]), zero)[0]
@@ -119,7 +130,11 @@ class _Packer:
         """Returns the tensor that the node gives, or records its sequence."""
         source, output, kind = operand(node, 0), node.outputs[0], node.op_type
         if _is_sequence(source):
-            packed, item_rank, items = self._packed[node.inputs[0]], self._ranks[node.inputs[0]], node.inputs[1:2]
+            packed, item_rank, items = (
+                self._packed[node.inputs[0]],
+                self._ranks[node.inputs[0]],
+                node.inputs[1:2],
+            )
         else:
             spare = op.constant(np.zeros(1, output.dtype.numpy()))
             packed, item_rank, items = _Packed(spare, op.constant([1]), op.constant([0])), None, node.inputs
@@ -136,10 +151,14 @@ class _Packer:
         if kind == "ConcatFromSequence":
             return _joined(op, packed, item_rank, attribute(node, "axis"), new_axis)
         index = op.cast(node.inputs[1], DType.INT64)
-        return _item(op, packed, op.Where(op.Less(index, 0), op.Add(index, _length(op, packed)), index), item_rank)
+        return _item(
+            op, packed, op.Where(op.Less(index, 0), op.Add(index, _length(op, packed)), index), item_rank
+        )
 
     def _spread(self, values: Any) -> list[Any]:
-        return [part for value in values for part in (self._packed[value] if _is_sequence(value) else [value])]
+        return [
+            part for value in values for part in (self._packed[value] if _is_sequence(value) else [value])
+        ]
 
     def _carry(self, node: Any) -> None:
         """Gives a branch or loop three values in the place of each sequence."""
@@ -153,7 +172,10 @@ class _Packer:
                 if self._ranks.get(output) is None:
                     self._ranks[output] = self._ranks.get(result)
             op, inputs = Builder(node, self._inference), self._spread(inner.inputs)
-            outputs = [value if value in inner.outputs else op.Identity(value) for value in self._spread(inner.outputs)]
+            outputs = [
+                value if value in inner.outputs else op.Identity(value)
+                for value in self._spread(inner.outputs)
+            ]
             inner.extend(op.nodes)
             for ports, values in ((inner.inputs, inputs), (inner.outputs, outputs)):
                 ports.clear()

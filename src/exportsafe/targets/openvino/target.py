@@ -1,8 +1,7 @@
 """OpenVINO's CPU plugin."""
 
-from exportsafe.targets.openvino import kernels
+from exportsafe.targets.openvino import control, kernels
 from exportsafe.targets.openvino.bounds import check_indices
-from exportsafe.targets.openvino.control import compute_empty_constants, secure_branch_results, skip_idle_loops
 from exportsafe.targets.openvino.guards import GUARDS
 from exportsafe.targets.openvino.refusals import refusals, survey
 from exportsafe.targets.openvino.rounding import mark_round_trips
@@ -20,7 +19,13 @@ OPENVINO = Target(
     workarounds=WORKAROUNDS,
     guards=GUARDS,
     before=(survey, mark_round_trips, check_indices, pack_sequences),
-    after=(skip_idle_loops, secure_branch_results, compute_empty_constants),
+    after=(
+        control.skip_idle_loops,
+        control.secure_branch_results,
+        control.hide_draws,
+        control.declare_ranks,
+        control.compute_empty_constants,
+    ),
     refusals=refusals,
     has_float64=False,
     stops=False,

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from exportsafe.graph.editing import Builder, Replacement, Rule
-from exportsafe.graph.values import HALVES, DType, attribute, dims, rank
+from exportsafe.graph.inference import entries
+from exportsafe.graph.values import HALVES, DType, attribute, dims, is_constant, rank
 from exportsafe.targets.expansions.integers import REPAIRS
 from exportsafe.targets.openvino import integers, rounding
 from exportsafe.targets.openvino.emitting import as_written
@@ -74,7 +77,44 @@ def _gather_elements(op: Builder, node: Any) -> Replacement:
     axes = [i for i, size in enumerate(ours) if i != along and (size is None or size != theirs[i])]
     if not axes:
         return None
-    return op.again(op.Slice(x, [0] * len(axes), op.Gather(op.Shape(indices), axes), axes), indices)
+    for axis in axes:
+        x = op.Gather(x, op.Range(0, op.Gather(op.Shape(indices), np.int64(axis)), 1), axis=axis)
+    return op.again(x, indices)
+
+
+def _expand(op: Builder, node: Any) -> Replacement:
+    """Of 0 and 1 it takes the greater, so both operands are made empty on an axis where one of them is."""
+    (x, shape), sizes, wanted = node.inputs, dims(node.inputs[0]), entries(node.inputs[1])
+    if sizes is None or wanted is None:
+        return None
+    count = max(len(sizes), len(wanted))
+    pairs = zip([1] * (count - len(sizes)) + sizes, [1] * (count - len(wanted)) + wanted, strict=True)
+    axes = [axis for axis, pair in enumerate(pairs) if _may_be_none_and_one(*pair)]
+    if not axes:
+        return None
+    if count > len(sizes):
+        x = op.Unsqueeze(x, list(range(count - len(sizes))))
+    if count > len(wanted):
+        shape = op.Concat([1] * (count - len(wanted)), shape, axis=0)
+    shape = op.Where(op.Equal(shape, 1), op.Shape(x), shape)
+    return op.again(op.Slice(x, [0] * len(axes), op.Gather(shape, axes), axes), shape)
+
+
+def _may_be_none_and_one(size: int | str | None, other: int | str | None) -> bool:
+    is_same = size is not None and size == other
+    return not is_same and not any(isinstance(n, int) and n > 1 for n in (size, other))
+
+
+def _power(op: Builder, node: Any) -> Replacement:
+    """The kernel rounds. The loop that stands in for it must keep the ranks of what it carries."""
+    base, exponent = node.inputs
+    if rank(exponent) == rank(base) or (is_constant(exponent) and rank(exponent) == 0):
+        return REPAIRS["Pow"](op, node)
+    if None in (rank(base), rank(exponent)):
+        return None
+    (result,) = op.again(op.Expand(base, op.Shape(exponent)), op.Expand(exponent, op.Shape(base)))
+    op.nodes[-1].meta["repaired"] = False
+    return result
 
 
 def _max_pool(op: Builder, node: Any) -> Replacement:
@@ -94,6 +134,7 @@ WORKAROUNDS: dict[str, Rule] = {
     "Cast": _cast,
     "Compress": _compress,
     "Div": _by_dtype(integers.divide, rounding.before_rounding),
+    "Expand": _expand,
     "GRU": step_by_step,
     "GatherElements": _gather_elements,
     "Greater": _by_dtype(None, _greater),
@@ -103,7 +144,7 @@ WORKAROUNDS: dict[str, Rule] = {
     "MaxPool": _max_pool,
     "Mod": _by_dtype(integers.remainder, rounding.remainder),
     "Mul": _by_dtype(None, rounding.before_rounding),
-    "Pow": _by_dtype(REPAIRS["Pow"], None),
+    "Pow": _by_dtype(_power, None),
     "RNN": step_by_step,
     "ReduceMax": _by_dtype(integers.extreme, _extreme),
     "ReduceMean": _by_dtype(None, rounding.long_sum),
