@@ -21,7 +21,7 @@ EDGES = torch.tensor([NAN, INF, -INF, 0, 1e-6, -0.1, 1, -3, -5, -20, -50, 7.5, 8
 
 
 class Compiled:
-    """A file in OpenVINO itself, as a user would run it. `dynamic` is the axis of each input that may vary."""
+    """A file in OpenVINO itself, as a user would run it. `dynamic` has the free axis of each input."""
 
     def __init__(self, model, args, dynamic=None, **options):
         shapes = dynamic and [None if axis is None else {axis: ANY} for axis in dynamic]

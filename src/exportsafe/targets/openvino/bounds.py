@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, forward_output, replace
 from exportsafe.graph.inference import Inference
-from exportsafe.graph.values import DType, attribute, dims, integers, literal, opset_of, subgraphs, walk
+from exportsafe.graph.values import DType, attribute, dims, literal, opset_of, subgraphs, walk
 from exportsafe.structure.deployment import CHECKS_PASS, FAILED_CHECK, Deployment
 from exportsafe.targets.openvino.emitting import (
     REWRITE_OPSET,

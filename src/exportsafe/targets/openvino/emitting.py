@@ -76,7 +76,7 @@ def dependents(
 
 
 def rebuilt(node: ir.Node, inputs: Iterable[ir.Value | None], outputs: list[ir.Value]) -> ir.Node:
-    """A branch or loop with the same subgraphs and other operands. The caller puts it in the old one's place."""
+    """A branch or loop with the same subgraphs and other operands. It is in no graph yet."""
     new = ir.Node("", node.op_type, inputs, node.attributes.values(), outputs=outputs, name=node.name)
     new.meta.update(node.meta)
     new.metadata_props.update(node.metadata_props)

@@ -1,4 +1,4 @@
-"""TopK puts equal elements in any order. ONNX promises the order of their indices, and sorts rely on that."""
+"""TopK puts equal elements in any order. ONNX promises that of their indices, and sorts rely on it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""With a dynamic size, the recurrent kernels ignore the sequences' lengths. A loop over single steps does not."""
+"""With a dynamic size, the recurrent kernels ignore the lengths. A loop over single steps does not."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.values import DType, attribute, constant, is_constant, rank, subgraphs, walk
+from exportsafe.graph.values import DType, is_constant, rank, subgraphs, walk
 from exportsafe.targets.narrowing import NARROWED
 from exportsafe.targets.openvino.emitting import dependents
 from exportsafe.targets.openvino.rounding import is_step
@@ -84,7 +84,7 @@ def _long_integer(node: Any) -> tuple[str, str] | None:
 def _low_digits(node: ir.Node, precise: set[ir.Value]) -> tuple[str, str] | None:
     if (node.op_type in _PERIODIC or is_step(node)) and node.inputs[0] in precise:
         return (
-            f"OpenVINO has no float64, and the result of {node.op_type} rests on the digits that float32 loses",
+            f"OpenVINO has no float64, and the result of {node.op_type} rests on digits that float32 loses",
             "call .float() on the input if 7 digits are enough, or compute this line outside the model",
         )
     return None
