@@ -52,7 +52,7 @@ def _computed_from(graph: ir.Graph, dtype: ir.DataType) -> set[ir.Value]:
 
     def passes_on(node: ir.Node) -> bool:
         result = node.outputs[0].dtype
-        is_alike = result not in (None, DType.BOOL) and result.is_integer() == dtype.is_integer()  # type: ignore[union-attr]
+        is_alike = result not in (None, DType.BOOL) and result.is_integer() == dtype.is_integer()
         is_narrowed = dtype == DType.DOUBLE and NARROWED not in node.outputs[0].meta
         return is_alike and not is_narrowed and node.op_type not in ("ArgMax", "NonZero", "Shape", "Size")
 
