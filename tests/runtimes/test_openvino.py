@@ -161,6 +161,14 @@ def test_expanding_to_nothing():
     )
 
 
+def test_a_scale_counts_where_the_size_stays():
+    def resize(x, scale):
+        return F.interpolate(x, scale_factor=(scale[0].item(), scale[1].item()), mode="bicubic")
+
+    scales = (2.0, 1.5), (1.6, 1.125), (1.125, 0.6), (1.125, 1.125)
+    agrees(resize, [(torch.randn(1, 2, 4, 4), torch.tensor(scale)) for scale in scales], atol=1e-4)
+
+
 def test_indexing_forms():
     def index(x, i):
         return x.gather(1, i), F.pad(x[None], (2, 1), mode="circular"), x[x[:, 0] > 0]

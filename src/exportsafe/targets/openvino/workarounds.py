@@ -9,7 +9,7 @@ import numpy as np
 
 from exportsafe.graph.editing import Builder, Replacement, Rule
 from exportsafe.graph.inference import entries
-from exportsafe.graph.values import HALVES, DType, attribute, dims, is_constant, rank
+from exportsafe.graph.values import HALVES, DType, attribute, constant, dims, is_constant, operand, rank
 from exportsafe.targets.expansions.integers import REPAIRS
 from exportsafe.targets.openvino import integers, rounding
 from exportsafe.targets.openvino.emitting import as_written
@@ -130,6 +130,26 @@ def _max_pool(op: Builder, node: Any) -> Replacement:
     return op.again(*node.inputs, ceil_mode=0, pads=pads[:count] + ends)
 
 
+def _resize(op: Builder, node: Any) -> Replacement:
+    """It ignores the scale of an axis whose size stays. Of three times the rows, every third is right."""
+    x, scales, count = node.inputs[0], operand(node, 2), rank(node.inputs[0])
+    is_centred = attribute(node, "coordinate_transformation_mode", "half_pixel") == "half_pixel"
+    if attribute(node, "mode") != "cubic" or not is_centred or attribute(node, "axes") or not count:
+        return None
+    known = constant(scales)
+    if scales is None or (known is not None and not ((known > 1) & (known < 2)).any()):
+        return None
+    lengths = op.cast(op.Shape(x), DType.FLOAT)
+    stays = op.And(op.Less(1, scales), op.Less(op.Mul(lengths, scales), op.Add(lengths, 1)))
+    starts = op.cast(stays, DType.INT64)
+    steps = op.Add(op.Mul(starts, 2), 1)
+    (resized,) = op.again(x, None, op.Mul(scales, op.cast(steps, DType.FLOAT)))
+    ends = op.Where(stays, op.Mul(op.Shape(x), 3), op.Shape(resized))
+    spatial = list(range(2, count))
+    starts, ends, steps = (op.Gather(vector, spatial) for vector in (starts, ends, steps))
+    return op.Slice(resized, starts, ends, spatial, steps)
+
+
 WORKAROUNDS: dict[str, Rule] = {
     "Cast": _cast,
     "Compress": _compress,
@@ -151,5 +171,6 @@ WORKAROUNDS: dict[str, Rule] = {
     "ReduceMin": _by_dtype(integers.extreme, _extreme),
     "ReduceProd": REPAIRS["ReduceProd"],
     "ReduceSum": _by_dtype(integers.total, rounding.long_sum),
+    "Resize": _resize,
     "TopK": stable_top,
 }
