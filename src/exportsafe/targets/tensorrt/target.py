@@ -1,13 +1,27 @@
 """TensorRT."""
 
-from exportsafe.graph import kernels
+from exportsafe.targets.onnxruntime.workarounds import GUARDS
 from exportsafe.targets.record import Target
+from exportsafe.targets.tensorrt import kernels
+from exportsafe.targets.tensorrt.control_flow import complete_loops
+from exportsafe.targets.tensorrt.expansions import EXPANSIONS
+from exportsafe.targets.tensorrt.quantizers import expand_quantizers
+from exportsafe.targets.tensorrt.refusals import find_refusals
+from exportsafe.targets.tensorrt.short_integers import widen_short_integers
+from exportsafe.targets.tensorrt.workarounds import WORKAROUNDS
 
 TENSORRT = Target(
     name="tensorrt",
     title="TensorRT",
     runtime="tensorrt",
     runs=kernels.runs,
+    lacks=kernels.SIZED_BY_VALUES | kernels.LIST_OPERATORS | {"DFT", "Det", "MaxUnpool"},
+    expansions=EXPANSIONS,
+    workarounds=WORKAROUNDS,
+    guards=GUARDS,
+    before=(expand_quantizers, widen_short_integers),
+    after=(complete_loops,),
+    refusals=find_refusals,
     has_float64=False,
     stops=False,
     overrides_initializers=False,

@@ -1,0 +1,134 @@
+"""Holds short and unsigned integers in int32 or int64, where they wrap around as they did before."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import onnx_ir as ir
+
+from exportsafe.graph.editing import Builder, Replacement, apply, forward_output, sweep
+from exportsafe.graph.inference import Inference
+from exportsafe.graph.opsets import convert
+from exportsafe.graph.values import DType, attribute, constant, is_constant, literal, opset_of, walk
+from exportsafe.targets.tensorrt.bits import UNSIGNED
+
+_HELD_IN = {
+    DType.INT8: DType.INT32,
+    DType.UINT8: DType.INT32,
+    DType.INT16: DType.INT32,
+    DType.UINT16: DType.INT32,
+    DType.UINT32: DType.INT64,
+    DType.UINT64: DType.INT64,
+}
+_MOVERS = frozenset(
+    """Concat Constant ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity If
+    Loop Pad Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where
+    BitwiseAnd BitwiseOr BitwiseXor""".split()
+)
+_STAY_IN_RANGE = _MOVERS | {"Clip", "Max", "MaxPool", "Min", "Mod", "Relu", "Resize", "Sign", "TopK"}
+_SIGN_BLIND = _MOVERS | {"Add", "BitShift", "BitwiseNot", "Equal", "Mul", "Shape", "Size", "Sub"}
+_QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
+_REWRITE_OPSET = 18
+
+
+def widen_short_integers(model: ir.Model) -> list[str]:
+    """The graph's own inputs and outputs keep their dtypes, as do the operands of quantizers."""
+    graph, opset = model.graph, opset_of(model)
+    sweep(graph, Inference(opset), lambda node: None)
+    nodes = [node for node in walk(graph) if not node.domain and node.op_type not in _QUANTIZERS]
+    held = dict(_HELD_IN)
+    if any(map(_reads_sign_of_uint64, nodes)):
+        del held[DType.UINT64]  # no type can hold it, so it is refused
+    computed = [value for node in nodes for value in node.outputs]
+    computed += [value for inner in graph.subgraphs() for value in inner.inputs]
+    short = {value: value.dtype for value in computed if value.dtype in held}
+
+    for output in [value for value in graph.outputs if value in short]:
+        cast = forward_output(graph, output, output)
+        cast.op_type, output.name = "Cast", None
+        cast.attributes.add(ir.AttrInt64("to", short[output]))
+        cast.meta["location"] = output.producer().meta.get("location")
+        graph.append(cast)
+    for node in nodes:
+        node.meta[UNSIGNED] = any(value.dtype == DType.UINT64 for value in node.outputs)
+        if node.op_type not in ("Cast", "Shape", "Size"):
+            _widen_stored_operands(node, short, held)
+    sources = {node: node.inputs[0].dtype for node in nodes if node.op_type == "Cast"}
+    for value, dtype in short.items():
+        is_list = isinstance(value.type, ir.SequenceType)
+        value.type = ir.SequenceType(ir.TensorType(held[dtype])) if is_list else ir.TensorType(held[dtype])
+        value.const_value = None
+    for node in nodes:
+        if node.outputs[0] in short:
+            dtype = short[node.outputs[0]]
+            _widen_attributes(node, dtype)
+            rule = (
+                functools.partial(_cast, sources[node], dtype)
+                if node.op_type == "Cast"
+                else functools.partial(_keep_in_range, dtype)
+            )
+            for new in apply(rule, node, Inference(_REWRITE_OPSET)) or ():
+                if new.op_type != node.op_type:
+                    convert(new, _REWRITE_OPSET, opset)
+    return []
+
+
+def _reads_sign_of_uint64(node: Any) -> bool:
+    if node.op_type == "Cast":
+        ends = (node.inputs[0].dtype, node.outputs[0].dtype)
+        return DType.UINT64 in ends and any(end is None or end.is_floating_point() for end in ends)
+    return node.op_type not in _SIGN_BLIND and any(x and x.dtype == DType.UINT64 for x in node.inputs)
+
+
+def _widen_stored_operands(node: Any, short: dict[Any, Any], held: dict[Any, Any]) -> None:
+    """Inputs and weights stay as they are stored, and are cast where they are read."""
+    for index, value in enumerate(node.inputs):
+        if value is None or value in short or value.dtype not in held:
+            continue
+        is_storable = value.dtype.bitwidth == 8 and constant(value) is None
+        if is_constant(value) and not is_storable:
+            wide = literal(value.const_value.numpy().astype(held[value.dtype].numpy()))
+        else:
+            op = Builder(node, Inference(_REWRITE_OPSET))
+            wide = op.cast(value, held[value.dtype])
+            node.graph.insert_before(node, op.nodes)
+        node.replace_input_with(index, wide)
+
+
+def _widen_attributes(node: ir.Node, dtype: ir.DataType) -> None:
+    wide = _HELD_IN[dtype]
+    if "dtype" in node.attributes:
+        node.attributes["dtype"] = ir.AttrInt64("dtype", wide)
+    if (tensor := attribute(node, "value")) is not None:
+        node.attributes["value"] = ir.AttrTensor("value", ir.Tensor(tensor.numpy().astype(wide.numpy())))
+
+
+def _wrap(op: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
+    if dtype == DType.UINT64:
+        return x
+    count = 2**dtype.bitwidth
+    return op.Sub(op.Mod(op.Add(x, count // 2), count), count // 2) if dtype.is_signed() else op.Mod(x, count)
+
+
+def _cast(source: Any, dtype: ir.DataType, op: Builder, node: Any) -> Replacement:
+    x, wide = node.inputs[0], _HELD_IN[dtype]
+    if is_constant(x) and source.is_integer():
+        return literal(x.const_value.numpy().astype(dtype.numpy()).astype(wide.numpy()))
+    if source == DType.BOOL or (source.is_integer() and dtype.min <= source.min and source.max <= dtype.max):
+        return op.cast(x, wide)
+    through = wide if source.is_integer() and _HELD_IN.get(source, source) == DType.INT32 else DType.INT64
+    return op.cast(_wrap(op, op.cast(x, through), dtype), wide)
+
+
+def _keep_in_range(dtype: ir.DataType, op: Builder, node: Any) -> Replacement:
+    is_tensor = isinstance(node.outputs[0].type, ir.TensorType)
+    if node.op_type in _STAY_IN_RANGE or not is_tensor or dtype == DType.UINT64:
+        return None
+    if node.op_type.startswith("Scatter") and attribute(node, "reduction", "none") == "none":
+        return None
+    first, *rest = op.again(*node.inputs)
+    first.type = node.outputs[0].type
+    if node.op_type in ("ReduceMax", "ReduceMin"):  # of nothing, they give the end of the wide range
+        return op.Clip(first, dtype.min, dtype.max)
+    return [_wrap(op, first, dtype), *rest]
