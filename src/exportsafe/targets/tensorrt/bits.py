@@ -14,6 +14,13 @@ from exportsafe.graph.values import DType, attribute, integers, rank
 UNSIGNED = "unsigned"  # in a node's `meta`: its int64 operands hold the bits of uint64
 
 
+def plain_sum(op: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """A sum of integers that stays exact in float64, and so needs no repair."""
+    total = op.ReduceSum(x, [axis], keepdims=0)
+    op.nodes[-1].meta["repaired"] = True
+    return total
+
+
 def _and(op: Builder, a: Any, b: Any) -> ir.Value:
     for x, mask in ((a, b), (b, a)):
         known = integers(mask) if rank(mask) == 0 else None
@@ -30,7 +37,7 @@ def _and(op: Builder, a: Any, b: Any) -> ir.Value:
     common = op.Mul(bits_of(a), bits_of(b))
     # Each half has few enough bits for a runtime that sums integers in float64.
     halves = (np.where(powers < 2**31, powers, 0), np.where(powers < 2**31, 0, powers))
-    sums = [op.ReduceSum(op.Mul(common, half), [-1], keepdims=0) for half in halves if half.any()]
+    sums = [plain_sum(op, op.Mul(common, half), -1) for half in halves if half.any()]
     return functools.reduce(op.Add, sums, op.Where(op.And(op.Less(a, 0), op.Less(b, 0)), sign, zero))
 
 

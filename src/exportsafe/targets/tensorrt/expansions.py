@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, Rule
-from exportsafe.graph.values import DType, attribute, dims, integers, operand, rank
+from exportsafe.graph.editing import END, Builder, Replacement, Rule
+from exportsafe.graph.values import DType, attribute, dims, integers, never_empty, operand, rank
+from exportsafe.targets.expansions.windows import _Geometry
 from exportsafe.targets.tensorrt import bits
 
 _COMBINERS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -32,14 +33,22 @@ def _combiner(node: Any) -> str | None:
     return table.get(attribute(node, "reduction", "none"))
 
 
+def _never_empty(op: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """The builder crashes on a loop that could read from an empty tensor, even in no round."""
+    sizes = dims(x)
+    return x if sizes and never_empty([sizes[axis]]) else op.Pad(x, [0, 1], None, [axis])
+
+
 def _scatter_elements(op: Builder, node: Any) -> Replacement:
     """Updates at one position along the axis never collide, so each such slice is a plain scatter."""
     (data, indices, updates), axis, combine = node.inputs, attribute(node, "axis", 0), _combiner(node)
     if combine is None:
         return None
 
+    sources = [_never_empty(op, x, axis) for x in (indices, updates)]
+
     def step(body: Builder, total: ir.Value, position: ir.Value) -> ir.Value:
-        places, new = (body.Gather(x, position, axis=axis) for x in (indices, updates))
+        places, new = (body.Gather(x, position, axis=axis) for x in sources)
         merged = body.emit(combine, body.GatherElements(total, places, axis=axis), new)
         return body.ScatterElements(total, places, merged, axis=axis)
 
@@ -54,6 +63,7 @@ def _scatter_nd(op: Builder, node: Any) -> Replacement:
     rows = op.Reshape(indices, [-1, depth])
     count = op.Shape(rows, end=1)
     blocks = op.Reshape(updates, op.Concat(count, op.Shape(data, start=depth), axis=0), allowzero=1)
+    rows, blocks = (_never_empty(op, x, 0) for x in (rows, blocks))
 
     def step(body: Builder, total: ir.Value, position: ir.Value) -> ir.Value:
         place = body.Gather(rows, position)
@@ -68,9 +78,27 @@ def _integer_matmul(op: Builder, node: Any) -> Replacement:
     if not a.dtype.is_integer() or None in (rank(a), rank(b)):
         return None
     if rank(b) == 1:
-        return op.ReduceSum(op.Mul(a, b), [-1], keepdims=0)
-    columns = b if rank(a) == 1 else op.Unsqueeze(b, [-3])
-    return op.ReduceSum(op.Mul(op.Unsqueeze(a, [-1]), columns), [-2], keepdims=0)
+        terms, axis = op.Mul(a, b), -1
+    else:
+        terms, axis = op.Mul(op.Unsqueeze(a, [-1]), b if rank(a) == 1 else op.Unsqueeze(b, [-3])), -2
+    return (
+        bits.plain_sum(op, terms, axis) if a.dtype == DType.INT32 else op.ReduceSum(terms, [axis], keepdims=0)
+    )
+
+
+def _max_pool(op: Builder, node: Any) -> Replacement:
+    """With dilations or with indices, by gathering the windows."""
+    x, geometry = node.inputs[0], _Geometry.of(node)
+    if geometry is None or attribute(node, "storage_order", 0):
+        return None
+    kernel = [np.int64(size) for size in attribute(node, "kernel_shape")]
+    lowest = -math.inf if x.dtype.is_floating_point() else x.dtype.min
+    windows = geometry.windows(op, x, kernel, lowest, lowest)
+    largest = op.ReduceMax(windows, geometry.taps)
+    positions = op.Reshape(op.Range(0, op.Size(x), 1), op.Shape(x), allowzero=1)
+    places = geometry.windows(op, positions, kernel, END, END)
+    first = op.ReduceMin(op.Where(op.Less(windows, largest), END, places), geometry.taps, keepdims=0)
+    return [op.Squeeze(largest, geometry.taps), first]
 
 
 def _eye_like(op: Builder, node: Any) -> Replacement:
@@ -139,6 +167,7 @@ EXPANSIONS: dict[str, Rule] = {
     "EyeLike": _eye_like,
     "LayerNormalization": _layer_normalization,
     "MatMul": _integer_matmul,
+    "MaxPool": _max_pool,
     "Resize": _resize_integers,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,

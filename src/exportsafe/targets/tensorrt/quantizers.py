@@ -7,21 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, apply, sweep
-from exportsafe.graph.inference import Inference
-from exportsafe.graph.opsets import convert
-from exportsafe.graph.values import DType, attribute, is_constant, made_by, operand, opset_of, rank, walk
-
-_REWRITE_OPSET = 18
+from exportsafe.graph.editing import Builder, Replacement
+from exportsafe.graph.values import DType, attribute, is_constant, made_by, operand, rank
+from exportsafe.targets.tensorrt.rewriting import annotated_nodes, rewrite
 
 
 def expand_quantizers(model: ir.Model) -> list[str]:
-    opset = opset_of(model)
-    sweep(model.graph, Inference(opset), lambda node: None)
-    nodes = [node for node in walk(model.graph) if node.op_type in _RULES and not node.domain]
-    for node in [node for node in nodes if not _is_native(node)]:
-        for new in apply(_RULES[node.op_type], node, Inference(_REWRITE_OPSET)) or ():
-            convert(new, _REWRITE_OPSET, opset)
+    for node in [node for node in annotated_nodes(model, *_RULES) if not _is_native(node)]:
+        rewrite(model, _RULES[node.op_type], node)
     return []
 
 
@@ -38,10 +31,10 @@ def _is_native(node: Any) -> bool:
 
 def _is_symmetric(node: Any) -> bool:
     codes = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
-    scale, zero = node.inputs[1], operand(node, 2)
+    scale, zero = (*node.inputs, None)[1:3]
     if codes.dtype != DType.INT8 or not rank(codes) or not is_constant(scale):
         return False
-    is_centred = zero is None or (is_constant(zero) and not zero.const_value.numpy().any())  # type: ignore[union-attr]
+    is_centred = zero is None or (is_constant(zero) and not zero.const_value.numpy().any())
     return is_centred and bool((scale.const_value.numpy() > 0).all())
 
 

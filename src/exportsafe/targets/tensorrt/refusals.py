@@ -36,7 +36,11 @@ def find_refusals(model: ir.Model) -> list[Refusal]:
     found = [*_boundary(model.graph)]
     for node in walk(model.graph):
         if not node.domain:
-            found += [*_sizes(node, origins), *_control_flow(node, origins), *_limits(node)]
+            found += [
+                *_sizes(node, origins),
+                *_control_flow(node, origins, node.graph is not model.graph),
+                *_limits(node),
+            ]
     unique: dict[Any, Refusal] = {}
     for refusal in found:
         unique.setdefault((str(refusal.node.meta.get("location")), refusal.cause), refusal)
@@ -60,13 +64,17 @@ def _sizes(node: ir.Node, origins: Origins) -> Iterator[Refusal]:
         yield Refusal(node, _NO_SIZES, _SIZE_CURES.get(node.op_type, _SIZE_CURE))
     elif origin == Origin.ROUND:
         cause = f"{_NO_SIZES}, and this one depends on the round of a loop"
-        yield Refusal(node, cause, "keep the full size in every round, and mask with torch.arange(n) < i")
+        yield Refusal(
+            node,
+            cause,
+            "fix the dimension that sets the number of rounds, or keep the full size in every round and mask",
+        )
     elif origin == Origin.BRANCH:
         cause = f"{_NO_SIZES}, and this one is chosen by a branch"
         yield Refusal(node, cause, "compute the size with min, max or arithmetic, or fix the dimension")
 
 
-def _control_flow(node: Any, origins: Origins) -> Iterator[Refusal]:
+def _control_flow(node: Any, origins: Origins, is_inner: bool) -> Iterator[Refusal]:
     if node.op_type == "Loop":
         if sizes.collects_until_it_stops(node, origins):
             yield Refusal(node, f"{_NO_SIZES}, and values decide how much this loop collects", _BUFFER_CURE)
@@ -77,7 +85,9 @@ def _control_flow(node: Any, origins: Origins) -> Iterator[Refusal]:
         if any(None not in map(rank, pair) and rank(pair[0]) != rank(pair[1]) for pair in pairs):
             cause = "in TensorRT, both sides of a branch must give the same number of dimensions"
             yield Refusal(node, cause, "reshape them alike, and name the dimension of a squeeze")
-        elif origins.of(node.inputs[0]) == Origin.VALUES and any(sizes.surely_differ(*x) for x in pairs):
+        elif (is_inner or origins.of(node.inputs[0]) == Origin.VALUES) and any(
+            sizes.surely_differ(*x) for x in pairs
+        ):
             cause = f"{_NO_SIZES}, and the sides of this branch give different shapes"
             yield Refusal(node, cause, "give them one shape, for instance with exportsafe.pad_to")
     elif node.op_type in ("SequenceConstruct", "SequenceInsert", "SplitToSequence"):
@@ -92,6 +102,13 @@ def _limits(node: Any) -> Iterator[Refusal]:
     if node.op_type in kernels.PLUGINS:
         cause = f"TensorRT for RTX has no {node.op_type}"
         yield Refusal(node, cause, "sample with grid_sample instead, or do this step outside the model")
+    elif (
+        node.op_type == "Cast"
+        and not node.outputs[0].is_graph_output()
+        and (dtype := node.outputs[0].dtype) not in kernels.BOUNDARY_DTYPES
+    ):
+        cause = f"TensorRT cannot compute with {dtype_name(dtype)}"
+        yield Refusal(node, cause, f"use {'int64' if dtype.is_integer() else 'float16'} instead")
     elif node.op_type == "TopK" and (integers(node.inputs[1]) or [0])[0] > _LARGEST_K:
         cause = f"TensorRT sorts or selects at most {_LARGEST_K} elements"
         yield Refusal(node, cause, f"use topk with k up to {_LARGEST_K}, or sort outside the model")

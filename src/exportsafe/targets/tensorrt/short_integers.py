@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
-from exportsafe.graph.editing import Builder, Replacement, apply, forward_output, sweep
-from exportsafe.graph.inference import Inference
-from exportsafe.graph.opsets import convert
-from exportsafe.graph.values import DType, attribute, constant, is_constant, literal, opset_of, walk
+from exportsafe.graph.editing import Builder, Replacement, forward_output
+from exportsafe.graph.values import DType, attribute, constant, is_constant, literal
 from exportsafe.targets.tensorrt.bits import UNSIGNED
+from exportsafe.targets.tensorrt.rewriting import annotated_nodes, builder_at, rewrite
 
 _HELD_IN = {
     DType.INT8: DType.INT32,
@@ -22,21 +22,44 @@ _HELD_IN = {
     DType.UINT64: DType.INT64,
 }
 _MOVERS = frozenset(
-    """Concat Constant ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity If
-    Loop Pad Reshape Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where
-    BitwiseAnd BitwiseOr BitwiseXor""".split()
+    [
+        "Concat",
+        "Constant",
+        "ConstantOfShape",
+        "DepthToSpace",
+        "Expand",
+        "Flatten",
+        "Gather",
+        "GatherElements",
+        "GatherND",
+        "Identity",
+        "If",
+        "Loop",
+        "Pad",
+        "Reshape",
+        "Slice",
+        "SpaceToDepth",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Transpose",
+        "Trilu",
+        "Unsqueeze",
+        "Where",
+        "BitwiseAnd",
+        "BitwiseOr",
+        "BitwiseXor",
+    ]
 )
 _STAY_IN_RANGE = _MOVERS | {"Clip", "Max", "MaxPool", "Min", "Mod", "Relu", "Resize", "Sign", "TopK"}
 _SIGN_BLIND = _MOVERS | {"Add", "BitShift", "BitwiseNot", "Equal", "Mul", "Shape", "Size", "Sub"}
 _QUANTIZERS = ("DequantizeLinear", "QuantizeLinear")
-_REWRITE_OPSET = 18
 
 
 def widen_short_integers(model: ir.Model) -> list[str]:
     """The graph's own inputs and outputs keep their dtypes, as do the operands of quantizers."""
-    graph, opset = model.graph, opset_of(model)
-    sweep(graph, Inference(opset), lambda node: None)
-    nodes = [node for node in walk(graph) if not node.domain and node.op_type not in _QUANTIZERS]
+    graph = model.graph
+    nodes = [node for node in annotated_nodes(model) if node.op_type not in _QUANTIZERS]
     held = dict(_HELD_IN)
     if any(map(_reads_sign_of_uint64, nodes)):
         del held[DType.UINT64]  # no type can hold it, so it is refused
@@ -50,11 +73,10 @@ def widen_short_integers(model: ir.Model) -> list[str]:
         cast.attributes.add(ir.AttrInt64("to", short[output]))
         cast.meta["location"] = output.producer().meta.get("location")
         graph.append(cast)
+    sources = {node: node.inputs[0].dtype for node in nodes if node.op_type == "Cast"}
     for node in nodes:
         node.meta[UNSIGNED] = any(value.dtype == DType.UINT64 for value in node.outputs)
-        if node.op_type not in ("Cast", "Shape", "Size"):
-            _widen_stored_operands(node, short, held)
-    sources = {node: node.inputs[0].dtype for node in nodes if node.op_type == "Cast"}
+        _widen_stored_operands(node, short, held)
     for value, dtype in short.items():
         is_list = isinstance(value.type, ir.SequenceType)
         value.type = ir.SequenceType(ir.TensorType(held[dtype])) if is_list else ir.TensorType(held[dtype])
@@ -68,9 +90,7 @@ def widen_short_integers(model: ir.Model) -> list[str]:
                 if node.op_type == "Cast"
                 else functools.partial(_keep_in_range, dtype)
             )
-            for new in apply(rule, node, Inference(_REWRITE_OPSET)) or ():
-                if new.op_type != node.op_type:
-                    convert(new, _REWRITE_OPSET, opset)
+            rewrite(model, rule, node)
     return []
 
 
@@ -86,13 +106,16 @@ def _widen_stored_operands(node: Any, short: dict[Any, Any], held: dict[Any, Any
     for index, value in enumerate(node.inputs):
         if value is None or value in short or value.dtype not in held:
             continue
-        is_storable = value.dtype.bitwidth == 8 and constant(value) is None
-        if is_constant(value) and not is_storable:
-            wide = literal(value.const_value.numpy().astype(held[value.dtype].numpy()))
+        op, dtype = builder_at(node), held[value.dtype]
+        if not is_constant(value):
+            wide = value if node.op_type in ("Cast", "Shape", "Size") else op.cast(value, dtype)
+        elif value.dtype.bitwidth > 8 or constant(value) is not None:
+            wide = literal(value.const_value.numpy().astype(dtype.numpy()))
+        elif value.dtype == DType.INT8:  # nothing else may read an int8 weight
+            wide = op.cast(op.DequantizeLinear(value, np.float32(1)), dtype)
         else:
-            op = Builder(node, Inference(_REWRITE_OPSET))
-            wide = op.cast(value, held[value.dtype])
-            node.graph.insert_before(node, op.nodes)
+            wide = op.cast(value, dtype)
+        node.graph.insert_before(node, op.nodes)
         node.replace_input_with(index, wide)
 
 
@@ -113,8 +136,6 @@ def _wrap(op: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
 
 def _cast(source: Any, dtype: ir.DataType, op: Builder, node: Any) -> Replacement:
     x, wide = node.inputs[0], _HELD_IN[dtype]
-    if is_constant(x) and source.is_integer():
-        return literal(x.const_value.numpy().astype(dtype.numpy()).astype(wide.numpy()))
     if source == DType.BOOL or (source.is_integer() and dtype.min <= source.min and source.max <= dtype.max):
         return op.cast(x, wide)
     through = wide if source.is_integer() and _HELD_IN.get(source, source) == DType.INT32 else DType.INT64

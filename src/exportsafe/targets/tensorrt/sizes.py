@@ -71,16 +71,23 @@ def _is_shape_input(value: ir.Value) -> bool:
     return len(sizes) <= 1 and is_fixed and math.prod(sizes) <= _LONGEST_SHAPE_INPUT
 
 
-def collects_until_it_stops(loop: Any, origins: Origins) -> bool:
-    """Whether a loop stacks a result in each round, and values decide how many rounds there are."""
-    if len(loop.outputs) <= len(loop.inputs) - 2:
-        return False
+def is_counted(loop: Any) -> bool:
+    """Whether the loop's limit alone decides how many rounds it runs."""
     body = subgraphs(loop)[0]
     go_on = body.outputs[0]
     while copy := made_by(go_on, "Identity"):
         go_on = copy.inputs[0]
-    never_breaks = (go_on is body.inputs[1] or _is_true(go_on)) and _is_true(loop.inputs[1])
-    return not never_breaks or origins.of(loop.inputs[0]) > Origin.SIZES
+    starts = loop.inputs[1] is None or _is_true(loop.inputs[1])
+    return loop.inputs[0] is not None and starts and (go_on is body.inputs[1] or _is_true(go_on))
+
+
+def collects_until_it_stops(loop: Any, origins: Origins) -> bool:
+    """Whether a loop stacks a result in each round, and values decide how many rounds there are.
+
+    TensorRT builds this, but gives the stack the length of the limit.
+    """
+    collects = len(loop.outputs) > len(loop.inputs) - 2
+    return collects and (not is_counted(loop) or origins.of(loop.inputs[0]) > Origin.SIZES)
 
 
 def _is_true(value: ir.Value) -> bool:
@@ -114,4 +121,6 @@ def surely_differ(one: ir.Value, other: ir.Value) -> bool:
     if ours is None or theirs is None:
         return False
     pairs = zip(ours, theirs, strict=False)
-    return len(ours) != len(theirs) or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    return len(ours) != len(theirs) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
+    )

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import string
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, dims, integers, operand, rank
@@ -15,7 +13,7 @@ from exportsafe.targets.expansions.integers import REPAIRS
 from exportsafe.targets.onnxruntime import workarounds as onnxruntime
 
 _LONGEST_SHAPE = 64
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
+_REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 
 
 def _as_matrix(op: Builder, node: Any) -> Replacement:
@@ -30,7 +28,19 @@ def _reduce(op: Builder, node: Any) -> Replacement:
     x, is_flag = node.inputs[0], node.inputs[0].dtype == DType.BOOL
     if rank(x) == 0:
         return x if is_flag else op.again(op.Unsqueeze(x, [0]), [0], keepdims=0)
-    return op.Greater(*op.again(op.cast(x, DType.INT32), *node.inputs[1:]), 0) if is_flag else None
+    if is_flag:
+        return op.Greater(*op.again(op.cast(x, DType.INT32), *node.inputs[1:]), 0)
+    return REPAIRS["ReduceSum"](op, node) if node.op_type == "ReduceSum" else None
+
+
+def _slice(op: Builder, node: Any) -> Replacement:
+    """Without `axes`, the parser expects a bound for every dimension."""
+    count = (dims(node.inputs[1]) or [None])[0]
+    if operand(node, 3) is not None or not isinstance(count, int):
+        return None
+    return op.again(
+        *node.inputs[:3], op.constant(np.arange(count, dtype=node.inputs[1].dtype.numpy())), *node.inputs[4:]
+    )
 
 
 def _pad(op: Builder, node: Any) -> Replacement:
@@ -76,7 +86,7 @@ def _is_nan(op: Builder, node: Any) -> Replacement:
 
 
 # ONNX Runtime computes the values when the file is verified, so it must not be led astray either.
-# Its repairs of integer sums and products are left out: they only matter beyond 2 ** 53, and are slow.
+# Its repair of integer products is left out: it only matters beyond 2 ** 53, and shrinks a loop's state.
 _FOR_VERIFICATION = {name: rule for name, rule in onnxruntime.WORKAROUNDS.items() if name not in REPAIRS}
 
 WORKAROUNDS: dict[str, Rule] = {
@@ -87,4 +97,5 @@ WORKAROUNDS: dict[str, Rule] = {
     "IsNaN": _is_nan,
     "Pad": _pad,
     "Pow": _power,
+    "Slice": _slice,
 }
