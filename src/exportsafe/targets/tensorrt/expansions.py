@@ -161,6 +161,26 @@ def _resize_integers(op: Builder, node: Any) -> Replacement:
     return x
 
 
+def _class_loss(op: Builder, node: Any) -> Replacement:
+    (logs, target), weight = node.inputs[:2], operand(node, 2)
+    if node.op_type == "SoftmaxCrossEntropyLoss":
+        logs = op.LogSoftmax(logs, axis=1)
+    counts = op.Not(op.Equal(target, attribute(node, "ignore_index", target.dtype.min)))
+    classes = op.Where(counts, target, op.constant(0, target.dtype))
+    picked = op.Squeeze(op.GatherElements(logs, op.Unsqueeze(classes, [1]), axis=1), [1])
+    weights = op.cast(counts, logs.dtype)
+    if weight is not None:
+        weights = op.Mul(weights, op.Gather(weight, classes))
+    losses = op.Where(counts, op.Neg(op.Mul(picked, weights)), op.constant(0, logs.dtype))
+    reduction = attribute(node, "reduction", "mean")
+    if reduction != "none":
+        losses = op.ReduceSum(losses, keepdims=0)
+    if reduction == "mean":
+        losses = op.Div(losses, op.ReduceSum(weights, keepdims=0))
+    node.outputs[0].shape = losses.shape  # torch's own inference gives the loss of an empty batch a dimension
+    return [losses, logs]
+
+
 EXPANSIONS: dict[str, Rule] = {
     **bits.EXPANSIONS,
     "Col2Im": _col2im,
@@ -168,7 +188,9 @@ EXPANSIONS: dict[str, Rule] = {
     "LayerNormalization": _layer_normalization,
     "MatMul": _integer_matmul,
     "MaxPool": _max_pool,
+    "NegativeLogLikelihoodLoss": _class_loss,
     "Resize": _resize_integers,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
+    "SoftmaxCrossEntropyLoss": _class_loss,
 }

@@ -31,11 +31,14 @@ def _is_native(node: Any) -> bool:
 
 def _is_symmetric(node: Any) -> bool:
     codes = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
-    scale, zero = (*node.inputs, None)[1:3]
-    if codes.dtype != DType.INT8 or not rank(codes) or not is_constant(scale):
+    scale, zero = node.inputs[1], operand(node, 2)
+    if codes.dtype != DType.INT8 or not rank(codes):
         return False
-    is_centred = zero is None or (is_constant(zero) and not zero.const_value.numpy().any())
-    return is_centred and bool((scale.const_value.numpy() > 0).all())
+    return _all_are(scale, np.greater) and (zero is None or _all_are(zero, np.equal))
+
+
+def _all_are(value: Any, relation_to_zero: np.ufunc) -> bool:
+    return is_constant(value) and bool(relation_to_zero(value.const_value.numpy(), 0).all())
 
 
 def _aligned(op: Builder, node: Any, parameter: ir.Value) -> ir.Value:

@@ -27,6 +27,10 @@ _SIZE_CURES = {
     "or pass the bound as an int64 input",
 }
 _SIZE_CURE = "use the greatest size and a mask (or exportsafe.compact), or pass the size as an int64 input"
+_ROUND_CURE = (
+    "fix the dimension that sets the number of rounds, index with i + torch.arange(n) for a window "
+    "of fixed length, or keep the full size in every round and mask"
+)
 _RESIZE_MODES = ("align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
 
 
@@ -67,7 +71,7 @@ def _sizes(node: ir.Node, origins: Origins) -> Iterator[Refusal]:
         yield Refusal(
             node,
             cause,
-            "fix the dimension that sets the number of rounds, or keep the full size in every round and mask",
+            _ROUND_CURE,
         )
     elif origin == Origin.BRANCH:
         cause = f"{_NO_SIZES}, and this one is chosen by a branch"

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement, forward_output
-from exportsafe.graph.values import DType, attribute, constant, is_constant, literal
+from exportsafe.graph.values import DType, attribute, constant, is_constant, literal, made_by, walk
 from exportsafe.targets.tensorrt.bits import UNSIGNED
 from exportsafe.targets.tensorrt.rewriting import annotated_nodes, builder_at, rewrite
 
@@ -60,6 +60,9 @@ def widen_short_integers(model: ir.Model) -> list[str]:
     """The graph's own inputs and outputs keep their dtypes, as do the operands of quantizers."""
     graph = model.graph
     nodes = [node for node in annotated_nodes(model) if node.op_type not in _QUANTIZERS]
+    for node in walk(graph):
+        if node.op_type in _QUANTIZERS:
+            _keep_constant_operands(node)
     held = dict(_HELD_IN)
     if any(map(_reads_sign_of_uint64, nodes)):
         del held[DType.UINT64]  # no type can hold it, so it is refused
@@ -71,7 +74,7 @@ def widen_short_integers(model: ir.Model) -> list[str]:
         cast = forward_output(graph, output, output)
         cast.op_type, output.name = "Cast", None
         cast.attributes.add(ir.AttrInt64("to", short[output]))
-        cast.meta["location"] = output.producer().meta.get("location")
+        cast.meta["location"] = next(node for node in nodes if output in node.outputs).meta.get("location")
         graph.append(cast)
     sources = {node: node.inputs[0].dtype for node in nodes if node.op_type == "Cast"}
     for node in nodes:
@@ -92,6 +95,13 @@ def widen_short_integers(model: ir.Model) -> list[str]:
             )
             rewrite(model, rule, node)
     return []
+
+
+def _keep_constant_operands(quantizer: Any) -> None:
+    """Takes them from the nodes that make them, which are about to be widened."""
+    for index, value in enumerate(quantizer.inputs):
+        if is_constant(value) and value.producer() and not made_by(value, *_QUANTIZERS):
+            quantizer.replace_input_with(index, literal(value.const_value))
 
 
 def _reads_sign_of_uint64(node: Any) -> bool:

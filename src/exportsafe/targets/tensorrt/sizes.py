@@ -74,7 +74,7 @@ def _is_shape_input(value: ir.Value) -> bool:
 def is_counted(loop: Any) -> bool:
     """Whether the loop's limit alone decides how many rounds it runs."""
     body = subgraphs(loop)[0]
-    go_on = body.outputs[0]
+    go_on: Any = body.outputs[0]
     while copy := made_by(go_on, "Identity"):
         go_on = copy.inputs[0]
     starts = loop.inputs[1] is None or _is_true(loop.inputs[1])
