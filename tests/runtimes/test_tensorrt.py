@@ -144,6 +144,16 @@ def test_an_engine_is_built_from_a_graph_that_equals_eager(name, tmp_path):
     build(graph.proto, [[x.numpy() for x in args] for args in inputs], tmp_path)
 
 
+def test_topk_of_a_long_axis_ranks_nan_above_infinity(tmp_path):
+    def model(x):
+        return x.topk(4).values, x[:, :6].topk(5, largest=False).values, x[:, :6].sort(stable=True).indices
+
+    x = torch.randn(3, 5000)
+    x[0, :6] = torch.tensor([torch.inf, torch.nan, 1, -torch.inf, torch.nan, torch.inf])
+    x[1, :6] = torch.tensor([torch.nan] * 5 + [torch.inf])
+    build(support.round_trip(model, [(x,)], target="tensorrt").proto, [[x.numpy()]], tmp_path)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_stays_half(dtype):
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Softmax(-1)).to(dtype).eval()

@@ -107,7 +107,7 @@ def test_a_refusal_names_the_line_the_cause_and_the_cure(model, cause, cure):
 def test_diagnose_blames_each_size_once_and_not_what_follows_from_it():
     def model(x):
         first = x[x > 0]
-        follows = torch.arange(first.shape[0])
+        follows = first.exp().cumsum(0)
         second = x[: x.argmax()]
         return first, follows, second
 
