@@ -1,5 +1,12 @@
-"""Rewrites the shipped table of CPU kernels from the installed ONNX Runtime."""
+"""Rewrites a shipped table of kernels from the installed ONNX Runtime.
 
+    python tools/generate_kernel_table.py cpu
+    python tools/generate_kernel_table.py cuda
+
+The second needs onnxruntime-gpu, with CUDA and TensorRT or the stand-ins of `cuda_stubs.py`.
+"""
+
+import argparse
 import json
 from pathlib import Path
 
@@ -7,15 +14,16 @@ import onnx
 import onnxruntime
 from onnxruntime.capi import _pybind_state
 
-TABLE = Path(__file__).parents[1] / "src/exportsafe/graph/cpu_kernels.json"
+FOLDER = Path(__file__).parents[1] / "src/exportsafe/graph"
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 OPEN_ENDED = 2**31 - 1
 
 
-def registered_kernels():
+def registered_kernels(provider):
     """Each operator's [first opset, last opset, {type variable: dtypes}] entries."""
     merged = {}
     for kernel in _pybind_state.get_all_opkernel_def():
-        if kernel.provider != "CPUExecutionProvider" or kernel.domain:
+        if kernel.provider != provider or kernel.domain:
             continue
         types = {
             slot: {name[7:-1] for name in names if name.startswith("tensor(")}
@@ -46,10 +54,15 @@ def loads(opset):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("provider", choices=PROVIDERS, nargs="?", default="cpu")
+    provider = parser.parse_args().provider
+    if not (kernels := registered_kernels(PROVIDERS[provider])):
+        parser.error(f"this ONNX Runtime has no {PROVIDERS[provider]}")
     newest = max(filter(loads, range(18, onnx.defs.onnx_opset_version() + 1)))
-    rows = ",\n".join(f'  "{name}": {json.dumps(entries)}' for name, entries in registered_kernels().items())
+    rows = ",\n".join(f'  "{name}": {json.dumps(entries)}' for name, entries in kernels.items())
     head = f'"onnxruntime": "{onnxruntime.__version__}", "newest_opset": {newest}'
-    TABLE.write_text(f'{{{head}, "kernels": {{\n{rows}\n}}}}\n')
+    (FOLDER / f"{provider}_kernels.json").write_text(f'{{{head}, "kernels": {{\n{rows}\n}}}}\n')
 
 
 if __name__ == "__main__":

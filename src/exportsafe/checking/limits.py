@@ -123,6 +123,6 @@ def _is_undefined(name: str, named: dict[str, Any]) -> bool:
     if name == "to_copy" and operators.is_dense(source := named["self"]) and source.is_floating_point():
         dtype = named["dtype"]
         if dtype in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64):
-            bounds, source = torch.iinfo(dtype), source.double()
+            bounds, source = torch.iinfo(dtype), source.cpu().double()
             return not ((source > bounds.min - 1.0) & (source < bounds.max + 1.0)).all()
     return False

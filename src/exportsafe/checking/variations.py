@@ -132,10 +132,11 @@ class Variations:
         leaves, different = list(self.example.leaves), False
         for index in only or self.example.order:
             leaf = leaves[index]
-            tensor = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf)
+            tensor = leaf.detach() if isinstance(leaf, torch.Tensor) else torch.tensor(leaf, device="cpu")
             change = floats if operators.is_inexact(tensor) else integers
             if change is None or not _can_vary(tensor):
                 continue
+            tensor = tensor.cpu()  # some changes compute in float64, which Apple's GPUs lack
             new = change(tensor).to(tensor.dtype).contiguous()
             if _ascends(tensor):
                 new = new.sort().values
@@ -254,7 +255,7 @@ class Variations:
 
 def _like(leaf: Any, new: torch.Tensor) -> Any:
     if isinstance(leaf, torch.Tensor):
-        return new.requires_grad_(leaf.requires_grad)
+        return new.to(leaf.device).requires_grad_(leaf.requires_grad)
     return type(leaf)(new.item())
 
 

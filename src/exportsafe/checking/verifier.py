@@ -141,7 +141,7 @@ class Verifier:
         return len(run.results)
 
     def _breaks_assumption(self, results: list[torch.Tensor]) -> bool:
-        return FINITE in self.report.assumed and not all(x.double().isfinite().all() for x in results)
+        return FINITE in self.report.assumed and not all(x.cpu().double().isfinite().all() for x in results)
 
     def _rerun(self, calls: Sequence[BoundCall], timeout: float) -> list[torch.Tensor]:
         self.session.reset()

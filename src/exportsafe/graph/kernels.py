@@ -1,4 +1,4 @@
-"""Which dtypes each operator runs on, by ONNX's schemas and a shipped copy of ONNX Runtime's registry."""
+"""Which dtypes each operator runs on, by ONNX's schemas and shipped copies of ONNX Runtime's registries."""
 
 from __future__ import annotations
 
@@ -23,12 +23,17 @@ _MIXED_OPERANDS = frozenset({"If", "Loop", "Scan"})
 
 
 @functools.cache
-def _table() -> dict[str, Any]:
-    return json.loads(resources.files("exportsafe.graph").joinpath("cpu_kernels.json").read_text())
+def _table(provider: str) -> dict[str, Any]:
+    return json.loads(resources.files("exportsafe.graph").joinpath(f"{provider}_kernels.json").read_text())
 
 
 def newest_opset() -> int:
-    return _table()["newest_opset"]
+    return _table("cpu")["newest_opset"]
+
+
+def operators(provider: str) -> frozenset[str]:
+    """Those that the provider, "cpu" or "cuda", has any kernel for."""
+    return frozenset(_table(provider)["kernels"])
 
 
 def binding(node: ir.Node, opset: int) -> Binding:
@@ -41,30 +46,40 @@ def binding(node: ir.Node, opset: int) -> Binding:
     return bound
 
 
-def runs(node: ir.Node, bound: Binding, opset: int) -> bool:
-    """Whether ONNX Runtime's CPU provider would run the node with these dtypes."""
+def runs(node: ir.Node, bound: Binding, opset: int, provider: str = "cpu") -> bool:
+    """Whether this provider of ONNX Runtime would run the node with these dtypes."""
     if node.op_type in _MIXED_OPERANDS:
         return True
-    return _has_kernel(node.op_type, opset, tuple(bound.items())) and not _is_refused(node, bound)
+    return _has_kernel(provider, node.op_type, opset, tuple(bound.items())) and not _is_refused(node, bound)
+
+
+def is_valid(op_type: str, bound: Binding, opset: int) -> bool:
+    """Whether ONNX defines the operator for these dtypes."""
+    schema = schema_of(op_type, opset)
+    return schema is not None and all(
+        f"tensor({bound[constraint.type_param_str].name.lower()})" in constraint.allowed_type_strs
+        for constraint in schema.type_constraints
+        if constraint.type_param_str in bound
+    )
+
+
+def _registered(provider: str, op_type: str, since: int) -> list[dict[str, str]]:
+    return [
+        types
+        for first, last, types in _table(provider)["kernels"].get(op_type, ())
+        if first == since or (last is not None and first <= since <= last)
+    ]
 
 
 @functools.cache
-def _has_kernel(op_type: str, opset: int, bound: tuple[tuple[str, ir.DataType], ...]) -> bool:
+def _has_kernel(provider: str, op_type: str, opset: int, bound: tuple[tuple[str, ir.DataType], ...]) -> bool:
     schema = schema_of(op_type, opset)
-    if schema is None:
+    if schema is None or not is_valid(op_type, dict(bound), opset):
         return False
     names = {slot: dtype.name.lower() for slot, dtype in bound}
-    for constraint in schema.type_constraints:
-        name = names.get(constraint.type_param_str)
-        if name is not None and f"tensor({name})" not in constraint.allowed_type_strs:
-            return False
-    since = schema.since_version
-    kernels = [
-        types
-        for first, last, types in _table()["kernels"].get(op_type, ())
-        if first == since or (last is not None and first <= since <= last)
-    ]
-    if kernels:
+    kernels = _registered(provider, op_type, schema.since_version)
+    # Any provider's nodes go to the CPU's kernel before their definition is considered.
+    if kernels or _registered("cpu", op_type, schema.since_version):
         return any(
             all(names[slot] in types[slot].split() for slot in names.keys() & types.keys())
             for types in kernels

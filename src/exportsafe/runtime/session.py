@@ -9,17 +9,17 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from exportsafe.errors import ExportError
-from exportsafe.runtime import worker
+from exportsafe.runtime import gpu, worker
 from exportsafe.runtime.engines.choice import RUNTIMES, is_onnxruntime, open_engine, title_of
 from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderError
-from exportsafe.runtime.engines.onnxruntime import CPU, offered_providers
+from exportsafe.runtime.engines.onnxruntime import CPU, OnnxRuntimeEngine, offered_providers
 from exportsafe.structure import FAILED_CHECK, STATE_IN, STATE_OUT, Deployment, Signature
 from exportsafe.structure.deployment import CHECK_SIZE
 
@@ -75,6 +75,9 @@ class Port(NamedTuple):
     def zeros(self) -> torch.Tensor:
         """What state without a default is fed on the first call."""
         return torch.zeros([size if isinstance(size, int) else 1 for size in self.shape], dtype=self.dtype)
+
+
+_RAW_DTYPES = {Port("", kind, []).dtype for kind in RAW_TYPES}
 
 
 def raise_failed_check(number: int, deployment: Deployment) -> None:
@@ -190,7 +193,7 @@ class Session:
             raise TypeError(f"providers must be a list, such as [{providers!r}]")
         self.title = title_of(providers)
         self.resources = contextlib.ExitStack()  # closed with the session
-        self._state: dict[str, np.ndarray] = {}
+        self._state: dict[str, torch.Tensor] = {}
         self._path, self._board = path, Switchboard(providers) if isolated else None
         try:
             description = self._board.open(path) if self._board else self._open_here(providers, threads)
@@ -202,7 +205,7 @@ class Session:
         ports = [Port(*port) for port in description["inputs"]]
         required = [port for port in ports if self.signature and port.name.startswith(STATE_IN)]
         self.inputs = [port for port in ports if port not in required]
-        self._first_state = _feed(required, [port.zeros() for port in required])
+        self._first_state = {port.name: port.zeros() for port in required}
         state_inputs = {
             name for name in (*description["optional"], *self._first_state) if name.startswith(STATE_IN)
         }
@@ -222,35 +225,57 @@ class Session:
 
     def arrays(self, tensors: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
         """All that a first call is fed."""
-        return _feed(self.inputs, tensors) | self._first_state
+        return _feed(self.inputs, tensors) | {name: _to_array(x) for name, x in self._first_state.items()}
 
     def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
-        """One call. Only an isolated session can honour `timeout`."""
-        feed = self.arrays(tensors) | self._state
-        try:
+        """One call, whose results are on the CPU. Only an isolated session can honour `timeout`."""
+        feed = self.arrays(tensors) | {name: _to_array(x) for name, x in self._state.items()}
+        with self._naming_failed_checks():
             arrays = self._run(feed, timeout)
+        results = [
+            (port, _to_tensor(part, port))
+            for port, array in zip(self._results, arrays, strict=True)
+            for part in (array if type(array) is list else [array])
+            if part is not None
+        ]
+        return self._finish(results)
+
+    def run_on_device(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """One call, whose results are on the device of the first input that is not on the CPU."""
+        device = next((x.device for x in tensors if x.device.type != "cpu"), torch.device("cpu"))
+        engine = None if self._board else self._engine
+        if device.type != "cuda" or not isinstance(engine, OnnxRuntimeEngine) or engine.gpu is None:
+            return [result.to(device) for result in self.run(tensors)]
+        feed = _checked(self.inputs, tensors) | self._first_state | self._state
+        with self._naming_failed_checks(), _as_graph_error():
+            results = gpu.run_bound(engine, feed, [port.dtype for port in self._results])
+        return [x.to(device) for x in self._finish(list(zip(self._results, results, strict=True)))]
+
+    def _finish(self, results: list[tuple[Port, torch.Tensor]]) -> list[torch.Tensor]:
+        """Keeps the state, unless a check has failed, and returns the model's own outputs."""
+        for port, result in results:
+            if self.deployment.checks and port.name == FAILED_CHECK:
+                raise_failed_check(int(result), self.deployment)
+        for port, result in results:
+            if port.name in self._carried:
+                self._state[self._carried[port.name]] = result.clone()  # it may share an input's memory
+        return [result for port, result in results if port in self.outputs]
+
+    def _run(self, feed: dict[str, np.ndarray], timeout: float) -> list[Any]:
+        if self._board is not None:
+            return self._board.run_arrays(self._path, feed, timeout)
+        with _as_graph_error():
+            return self._engine.run(feed)
+
+    @contextlib.contextmanager
+    def _naming_failed_checks(self) -> Iterator[None]:
+        try:
+            yield
         except GraphError as error:
             asked = re.search(r"Input shape:\{1\}, requested shape:\{(\d+)\}", str(error))
             if asked and not error.node and 0 < int(asked[1]) - CHECK_SIZE <= len(self.deployment.checks):
                 raise_failed_check(int(asked[1]) - CHECK_SIZE, self.deployment)
             raise
-        if self.deployment.checks and FAILED_CHECK in (names := [port.name for port in self._results]):
-            raise_failed_check(int(arrays[names.index(FAILED_CHECK)]), self.deployment)
-        outputs = []
-        for port, array in zip(self._results, arrays, strict=True):
-            if port.name in self._carried:
-                self._state[self._carried[port.name]] = array.copy()  # it may share an input's memory
-            elif array is not None and port in self.outputs:
-                outputs += [_to_tensor(part, port) for part in (array if type(array) is list else [array])]
-        return outputs
-
-    def _run(self, feed: dict[str, np.ndarray], timeout: float) -> list[Any]:
-        if self._board is not None:
-            return self._board.run_arrays(self._path, feed, timeout)
-        try:
-            return self._engine.run(feed)
-        except Exception as error:
-            raise GraphError(str(error)) from None
 
     def prepared(self, tensors: Sequence[torch.Tensor]) -> Callable[[], Any]:
         """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""
@@ -270,6 +295,14 @@ class Session:
         return self._engine.describe()
 
 
+@contextlib.contextmanager
+def _as_graph_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise GraphError(str(error)) from None
+
+
 def _unwrap(fault: str | None, result: Any) -> Any:
     if fault == "provider":
         raise ProviderError(
@@ -286,24 +319,34 @@ def _unwrap(fault: str | None, result: Any) -> Any:
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor as it crosses a graph's boundary: dense, real and on the CPU."""
+    return _dense_and_real(tensor).cpu()
+
+
+def _dense_and_real(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    tensor = tensor.resolve_conj().resolve_neg()
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
+def _checked(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    feed = {port.name: _dense_and_real(x) for port, x in zip(ports, tensors, strict=True)}
+    for port in ports:
+        if (dtype := feed[port.name].dtype) != port.dtype:
+            raise GraphError(f"the input {port.name!r} is {dtype}, but the graph takes {port.dtype}")
+    return feed
+
+
 def _feed(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
-    return {port.name: _to_array(x, port) for port, x in zip(ports, tensors, strict=True)}
+    return {name: _to_array(x) for name, x in _checked(ports, tensors).items()}
 
 
-def _to_array(tensor: torch.Tensor, port: Port) -> np.ndarray:
-    tensor = plain(tensor).contiguous()
-    if tensor.dtype != port.dtype:
-        raise GraphError(f"the input {port.name!r} is {tensor.dtype}, but the graph takes {port.dtype}")
-    if port.type in RAW_TYPES:
+def _to_array(tensor: torch.Tensor) -> np.ndarray:
+    tensor = tensor.cpu().contiguous()
+    if tensor.dtype in _RAW_DTYPES:
         tensor = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
     return tensor.numpy()
 

@@ -25,7 +25,7 @@ class LoadedModel:
         call = bind(session, args, kwargs, [] if signature else [port.name for port in session.inputs])
         if signature is not None:
             check_constants(signature, call.spec)
-        outputs = session.run(call.feed(session.inputs))
+        outputs = session.run_on_device(call.feed(session.inputs))
         if signature is None:
             return outputs[0] if len(outputs) == 1 else tuple(outputs)
         kinds = zip(outputs, signature.outputs.number_types, signature.complex_outputs, strict=True)
@@ -44,6 +44,7 @@ def load(
 ) -> LoadedModel:
     """Opens an ONNX file in ONNX Runtime, or the `runtime` that is named. It runs no code from the file.
 
+    Results come back on the inputs' device. With the CUDA provider, CUDA tensors and state never leave it.
     A file from another exporter takes tensors in order, and returns a tensor or a tuple of them.
     """
     providers = providers_for(runtime, providers)

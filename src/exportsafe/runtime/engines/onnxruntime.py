@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderErro
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
+
+
+class Buffer(NamedTuple):
+    """Contiguous memory that the caller keeps alive. `device` is "cpu" or "cuda"."""
+
+    device: str
+    index: int
+    shape: tuple[int, ...]
+    address: int
 
 
 class OnnxRuntimeEngine:
@@ -59,6 +68,10 @@ class OnnxRuntimeEngine:
         inputs = self._session.get_inputs() + self._session.get_overridable_initializers()
         self._input_types = {value.name: value.type for value in inputs}
         self._output_types = [value.type for value in self._session.get_outputs()]
+        # The GPU on which `run_bound` works. Only tensors can be bound.
+        self.gpu: int | None = None
+        if CUDA in names and all(kind.startswith("tensor(") for kind in self._output_types):
+            self.gpu = int(self._session.get_provider_options()[CUDA]["device_id"])
 
     def describe(self) -> dict[str, Any]:
         session = self._session
@@ -78,6 +91,20 @@ class OnnxRuntimeEngine:
         values = {name: _to_value(array, self._input_types.get(name)) for name, array in feed.items()}
         results = self._session.run_with_ort_values(None, values, self._run_options)
         return [_to_array(value, kind) for value, kind in zip(results, self._output_types, strict=True)]
+
+    def run_bound(self, feed: Mapping[str, Buffer]) -> list[Any]:
+        """Reads the inputs where they are, and returns finished `OrtValue`s on the GPU."""
+        from onnx import TensorProto
+
+        binding = self._session.io_binding()
+        for name, buffer in feed.items():
+            dtype = TensorProto.DataType.Value(self._input_types[name][len("tensor(") : -1].upper())
+            binding.bind_input(name, buffer.device, buffer.index, dtype, buffer.shape, buffer.address)
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, "cuda", self.gpu)
+        self._session.run_with_iobinding(binding, self._run_options)
+        binding.synchronize_outputs()
+        return binding.get_outputs()
 
     def _cpu_nodes(self) -> list[str] | None:
         """The nodes that an accelerator left to the CPU; None where this ONNX Runtime cannot tell."""

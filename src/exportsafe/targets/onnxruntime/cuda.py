@@ -1,6 +1,8 @@
 """ONNX Runtime's CUDA provider."""
 
-from exportsafe.targets.onnxruntime.half_precision import runs_with_float16
+from exportsafe.graph import kernels
+from exportsafe.targets.onnxruntime.cuda_expansions import EXPANSIONS
+from exportsafe.targets.onnxruntime.cuda_placement import needs_no_copy, runs_anywhere
 from exportsafe.targets.onnxruntime.workarounds import GUARDS, WORKAROUNDS
 from exportsafe.targets.record import Target
 
@@ -8,9 +10,11 @@ CUDA = Target(
     name="cuda",
     title="ONNX Runtime",
     runtime="cuda",
-    runs=runs_with_float16,
+    runs=runs_anywhere,
+    runs_fast=needs_no_copy,
+    lacks=kernels.operators("cpu") - kernels.operators("cuda") - EXPANSIONS.keys(),
+    expansions=EXPANSIONS,
     workarounds=WORKAROUNDS,
     guards=GUARDS,
-    lacks=frozenset({"Col2Im", "Det", "Unique"}),
     on_gpu=True,
 )

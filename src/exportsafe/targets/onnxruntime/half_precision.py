@@ -1,57 +1,35 @@
-"""Keeps float16 on the operators that carry a model's arithmetic."""
+"""Keeps half precision wherever that is no less accurate than eager, which accumulates in float32."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
 from exportsafe.graph import kernels
-from exportsafe.graph.values import DType
+from exportsafe.graph.values import HALVES, RANDOM_OPS, DType, attribute
 
-# Widening these would throw away the speed of a float16 model on a GPU. Where a provider lacks one,
-# ONNX Runtime widens float16 by itself.
-_OPERATORS = frozenset(
-    [
-        "Abs",
-        "Add",
-        "AveragePool",
-        "BatchNormalization",
-        "Conv",
-        "ConvTranspose",
-        "Div",
-        "Einsum",
-        "Erf",
-        "Exp",
-        "Gelu",
-        "Gemm",
-        "GlobalAveragePool",
-        "HardSigmoid",
-        "InstanceNormalization",
-        "LeakyRelu",
-        "Log",
-        "LogSoftmax",
-        "MatMul",
-        "MaxPool",
-        "Mul",
-        "Neg",
-        "Pad",
-        "Pow",
-        "Reciprocal",
-        "ReduceMax",
-        "ReduceMean",
-        "ReduceSum",
-        "Relu",
-        "Resize",
-        "Sigmoid",
-        "Softmax",
-        "Sqrt",
-        "Sub",
-        "Tanh",
-        "Where",
-    ]
-)
+# A kernel may keep its running result in the operands' dtype.
+_ACCUMULATING = {"CumProd", "CumSum", "DFT", "Det", "STFT", "Mean", "ReduceL1", "ReduceLogSum", "ReduceProd"}
+# A power or an exponential overflows on the way to a result that fits.
+_OVERFLOWING = {"GlobalLpPool", "LRN", "LpNormalization", "LpPool", "MeanVarianceNormalization"}
+_OVERFLOWING |= {"Mish", "ReduceL2", "ReduceLogSumExp", "ReduceSumSquare", "Softplus"}
+_OVERFLOWING |= {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
+# Positions need more digits than values do.
+_POSITIONING = {"AffineGrid", "DeformConv", "GridSample", "MaxRoiPool", "Range", "RoiAlign"}
+# The runtime widens a node by casting its operands, which would not reach or would change these dtypes.
+_TYPED_OTHERWISE = {*RANDOM_OPS, "BitCast", "DequantizeLinear", "EyeLike", "QuantizeLinear"}
+_NEED_FLOAT32 = frozenset(_ACCUMULATING | _OVERFLOWING | _POSITIONING | _TYPED_OTHERWISE)
+
+
+def may_stay_half(
+    node: ir.Node, bound: kernels.Binding, opset: int, halves: tuple[ir.DataType, ...] = HALVES
+) -> bool:
+    """Whether half precision is valid and accurate enough here, and the CPU could run the node widened."""
+    if node.op_type in _NEED_FLOAT32 or attribute(node, "reduction", "none") != "none":
+        return False
+    widened = {slot: DType.FLOAT if dtype in halves else dtype for slot, dtype in bound.items()}
+    return kernels.is_valid(node.op_type, bound, opset) and kernels.runs(node, widened, opset)
 
 
 def runs_with_float16(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
-    if node.op_type in _OPERATORS:
-        bound = {slot: DType.FLOAT if dtype == DType.FLOAT16 else dtype for slot, dtype in bound.items()}
-    return kernels.runs(node, bound, opset)
+    """Where a provider lacks a float16 kernel, ONNX Runtime widens the node by itself."""
+    return kernels.runs(node, bound, opset) or may_stay_half(node, bound, opset, (DType.FLOAT16,))

@@ -1,0 +1,53 @@
+"""Which nodes the CUDA provider runs without a trip to the host."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from exportsafe.graph import kernels
+from exportsafe.graph.values import HALVES, RANDOM_OPS, DType, constant, subgraphs
+from exportsafe.targets.onnxruntime.half_precision import may_stay_half
+
+_MEASURING = ("Shape", "Size")
+# From sizes, these make tensors on the device.
+_FILLING = frozenset({*RANDOM_OPS, "ConstantOfShape", "Expand", "Range", "Tile"})
+# cuDNN reduces no integers, so these kernels go through floats, which round the wide ones.
+_ROUNDING = frozenset({"ReduceMax", "ReduceMin", "ReduceSum"})
+
+
+def runs_on_device(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
+    """The CPU must have the kernel too, half precision aside: the provider hands it nodes at will."""
+    if not kernels.runs(node, bound, opset, "cuda"):
+        return False
+    if node.op_type in _ROUNDING and bound.get("T") in (DType.INT32, DType.INT64):
+        return False
+    return kernels.runs(node, bound, opset) or may_stay_half(node, bound, opset)
+
+
+def runs_anywhere(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
+    return kernels.runs(node, bound, opset) or runs_on_device(node, bound, opset)
+
+
+def needs_no_copy(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
+    """The provider keeps arithmetic on sizes on the host on purpose, so that needs no CUDA kernel."""
+    if runs_on_device(node, bound, opset):
+        return True
+    is_half = any(dtype in HALVES for dtype in bound.values())
+    return not is_half and kernels.runs(node, bound, opset) and _computes_on_sizes(node)
+
+
+def _computes_on_sizes(node: ir.Node) -> bool:
+    pending, seen = [node], {node}
+    while pending:
+        current = pending.pop()
+        if current.op_type in _FILLING or subgraphs(current):
+            return False
+        for value in () if current.op_type in _MEASURING else current.inputs:
+            if value is None or constant(value) is not None:
+                continue
+            if (source := value.producer()) is None:
+                return False
+            if source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return True
