@@ -9,6 +9,7 @@ and no kernel computes anything. It needs gcc and binutils, and a wheel that was
 
 import importlib.util
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,7 @@ def build(folder):
             text=True,
             check=True,
         )
+    shutil.copy(folder / "libcudnn.so.9", folder / "libcudnn.so")  # the name that the provider opens
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """ONNX Runtime's CUDA provider."""
 
 from exportsafe.graph import kernels
+from exportsafe.targets.onnxruntime.cuda_copies import FAST_PATHS
 from exportsafe.targets.onnxruntime.cuda_expansions import EXPANSIONS
 from exportsafe.targets.onnxruntime.cuda_placement import needs_no_copy, runs_anywhere
 from exportsafe.targets.onnxruntime.workarounds import GUARDS, WORKAROUNDS
@@ -16,5 +17,6 @@ CUDA = Target(
     expansions=EXPANSIONS,
     workarounds=WORKAROUNDS,
     guards=GUARDS,
+    fast_paths=FAST_PATHS,
     on_gpu=True,
 )

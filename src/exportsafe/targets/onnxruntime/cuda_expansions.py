@@ -15,9 +15,8 @@ from exportsafe.targets.expansions import doubles, integers
 _WORD = 2**32
 _ATAN_LIMIT = 1e18  # beyond it the angle rounds to a right one
 _ATAN_STEPS = 2
-# CUDA has the last three only before opset 22.
 _WRITTEN_IN_FLOAT64 = ("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Celu", "Cosh", "Sinh", "Tan")
-_WRITTEN_IN_FLOAT64 += ("Elu", "Selu", "ThresholdedRelu")
+_LOST_IN_OPSET_22 = ("Elu", "Selu", "ThresholdedRelu")  # as is InstanceNormalization
 
 
 def _holds_flags(x: ir.Value) -> bool:
@@ -118,7 +117,7 @@ def _instance_normalization(op: Builder, node: Any) -> Replacement:
 
 
 EXPANSIONS: dict[str, Rule] = {
-    **dict.fromkeys(_WRITTEN_IN_FLOAT64, _through_float64),
+    **dict.fromkeys(_WRITTEN_IN_FLOAT64 + _LOST_IN_OPSET_22, _through_float64),
     "ArgMax": _position_of_extreme,
     "ArgMin": _position_of_extreme,
     "Atan": _atan,

@@ -33,21 +33,20 @@ def needs_no_copy(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
     if runs_on_device(node, bound, opset):
         return True
     is_half = any(dtype in HALVES for dtype in bound.values())
-    return not is_half and kernels.runs(node, bound, opset) and _computes_on_sizes(node)
+    return not is_half and kernels.runs(node, bound, opset) and follows_from_sizes(node.outputs[0])
 
 
-def _computes_on_sizes(node: ir.Node) -> bool:
-    pending, seen = [node], {node}
+def follows_from_sizes(value: ir.Value) -> bool:
+    """Whether it is computed from sizes and small constants alone, and so on the host."""
+    pending, seen = [value], {value}
     while pending:
-        current = pending.pop()
-        if current.op_type in _FILLING or subgraphs(current):
+        if constant(current := pending.pop()) is not None:
+            continue
+        source = current.producer()
+        if source is None or source.op_type in _FILLING or subgraphs(source):
             return False
-        for value in () if current.op_type in _MEASURING else current.inputs:
-            if value is None or constant(value) is not None:
-                continue
-            if (source := value.producer()) is None:
-                return False
-            if source not in seen:
-                seen.add(source)
-                pending.append(source)
+        operands = () if source.op_type in _MEASURING else source.inputs
+        unseen = {operand for operand in operands if operand is not None} - seen
+        seen |= unseen
+        pending += unseen
     return True
