@@ -9,7 +9,6 @@ and no kernel computes anything. It needs gcc and binutils, and a wheel that was
 
 import importlib.util
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +36,7 @@ DEFINITIONS = {
     "cudaGetDeviceProperties": (
         "(int *p) { memset(p, 0, 1008); p[77] = 32; p[80] = 1024; p[90] = 8; p[96] = 1; return 0; }"
     ),
+    "cudnnCreate": "(void **handle) { *handle = malloc(1); return 0; }",
     "cudnnGetVersion": "() { return 91200; }",
 }
 
@@ -69,7 +69,6 @@ def build(folder):
             text=True,
             check=True,
         )
-    shutil.copy(folder / "libcudnn.so.9", folder / "libcudnn.so")  # the name that the provider opens
 
 
 if __name__ == "__main__":

@@ -170,3 +170,13 @@ def test_what_half_precision_would_spoil_is_widened(function, target):
     graph = support.export(function, (torch.ones(4).half(),), target=target)
     risky = [n for n in graph.program.model.graph if n.op_type in ("CumSum", "Softplus", "ReduceLogSumExp")]
     assert {node.inputs[0].dtype for node in risky} == {ir.DataType.FLOAT}
+
+
+@pytest.mark.parametrize("target", ["cuda", "portable", "web"])
+def test_float16_is_rounded_as_in_eager_before_a_step(target, tmp_path):
+    def steps(x):
+        return (x * 100).long(), (x * 10).floor(), (x * 3) % 1, ((x * 0.25 + 0.5).clamp(0, 1) * 255).round()
+
+    x, file = torch.randn(2000).half(), tmp_path / "model.onnx"
+    exportsafe.export(support.as_module(steps), (x,), file, target=target, verify=False, verbose=False)
+    torch.testing.assert_close(exportsafe.load(file)(x), steps(x), atol=0, rtol=0)

@@ -19,12 +19,27 @@ _POSITIONING = {"AffineGrid", "DeformConv", "GridSample", "MaxRoiPool", "Range",
 _TYPED_OTHERWISE = {*RANDOM_OPS, "BitCast", "DequantizeLinear", "EyeLike", "QuantizeLinear"}
 _NEED_FLOAT32 = frozenset(_ACCUMULATING | _OVERFLOWING | _POSITIONING | _TYPED_OTHERWISE)
 
+_STEPS = ("Ceil", "Floor", "Mod", "Round")
+_ARITHMETIC = ("Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where")
+_LOOK_AHEAD = 6
+
+
+def _leads_to_a_step(node: ir.Node, depth: int = _LOOK_AHEAD) -> bool:
+    """Between nodes that it widens itself, ONNX Runtime skips eager's rounding, which decides a floor."""
+    if node.op_type == "Cast":
+        return DType(attribute(node, "to")).is_integer()
+    if node.op_type not in _ARITHMETIC or not depth:
+        return node.op_type in _STEPS
+    return any(_leads_to_a_step(user, depth - 1) for user in node.outputs[0].consumers())
+
 
 def may_stay_half(
     node: ir.Node, bound: kernels.Binding, opset: int, halves: tuple[ir.DataType, ...] = HALVES
 ) -> bool:
     """Whether half precision is valid and accurate enough here, and the CPU could run the node widened."""
     if node.op_type in _NEED_FLOAT32 or attribute(node, "reduction", "none") != "none":
+        return False
+    if DType.FLOAT16 in bound.values() and _leads_to_a_step(node):
         return False
     widened = {slot: DType.FLOAT if dtype in halves else dtype for slot, dtype in bound.items()}
     return kernels.is_valid(node.op_type, bound, opset) and kernels.runs(node, widened, opset)
