@@ -37,6 +37,16 @@ DEFINITIONS = {
         "(int *p) { memset(p, 0, 1008); p[77] = 32; p[80] = 1024; p[90] = 8; p[96] = 1; return 0; }"
     ),
     "cudnnCreate": "(void **handle) { *handle = malloc(1); return 0; }",
+    "cudnnDropoutGetStatesSize": "(void *handle, size_t *size) { *size = 1; return 0; }",
+    # A recurrent layer copies its weights as it loads: here one element of each, to the same place.
+    "cudnnGetRNNWeightParams": (
+        "(void *h, void *rnn, int layer, size_t n, void *all, int id, void *md, void **m, void *bd, void **b)"
+        "{ *m = *b = all; return 0; }"
+    ),
+    "cudnnGetTensorNdDescriptor": (
+        "(void *tensor, int most, int *dtype, int *rank, int *sizes)"
+        "{ *rank = 3; sizes[0] = sizes[1] = sizes[2] = 1; return 0; }"
+    ),
     "cudnnGetVersion": "() { return 91200; }",
 }
 

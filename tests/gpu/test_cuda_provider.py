@@ -24,7 +24,9 @@ def exported(tmp_path):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_results_stay_on_the_gpu_in_their_dtype(dtype, exported):
-    model = nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU(), nn.Softmax(-1)).eval().to("cuda", dtype)
+    model = (
+        nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU(), nn.Softmax(-1)).eval().to("cuda", dtype)
+    )
     x = torch.randn(8, 4, device="cuda", dtype=dtype).T
     torch.testing.assert_close(exported(model, x)(x), model(x), atol=0.02, rtol=0.02)
 

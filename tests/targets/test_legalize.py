@@ -31,10 +31,10 @@ def results(body, feeds, **options):
 
 def test_the_shipped_kernel_table_is_the_runtimes():
     tool = runpy.run_path(str(Path(__file__).parents[2] / "tools/generate_kernel_table.py"))
-    shipped = json.loads(tool["TABLE"].read_text())
+    shipped = json.loads((tool["FOLDER"] / "cpu_kernels.json").read_text())
     if shipped["onnxruntime"] != onnxruntime.__version__:
         pytest.skip("the table describes another release")
-    assert shipped["kernels"] == tool["registered_kernels"]()
+    assert shipped["kernels"] == tool["registered_kernels"]("CPUExecutionProvider")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64"])

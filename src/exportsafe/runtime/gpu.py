@@ -16,7 +16,7 @@ def run_bound(
     engine: OnnxRuntimeEngine, feed: Mapping[str, torch.Tensor], dtypes: Sequence[Any]
 ) -> list[torch.Tensor]:
     """The provider has a stream and an allocator of its own, so each side waits for the other."""
-    device = torch.device("cuda", engine.gpu)
+    device = torch.device(f"cuda:{engine.gpu}")
     tensors = {name: (x if x.is_cpu else x.to(device)).contiguous() for name, x in feed.items()}
     buffers = {
         name: Buffer(x.device.type, x.device.index or 0, tuple(x.shape), x.data_ptr())

@@ -108,7 +108,9 @@ def test_tensors_and_state_are_bound_on_the_device(dtype, target, tmp_path, monk
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
     monkeypatch.setattr(ort.IOBinding, "bind_input", input_on_host)
     monkeypatch.setattr(ort.IOBinding, "bind_output", lambda binding, name, *_: bind_output(binding, name))
-    monkeypatch.setattr(ort.InferenceSession, "run_with_iobinding", lambda *a: events.append("run") or run(*a))
+    monkeypatch.setattr(
+        ort.InferenceSession, "run_with_iobinding", lambda *a: events.append("run") or run(*a)
+    )
     loaded = load_total(dtype, tmp_path / "model.onnx", target)
     loaded._session._engine.gpu = 0
     assert_follows_eager(loaded, dtype)

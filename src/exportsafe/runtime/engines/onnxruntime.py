@@ -21,7 +21,7 @@ class Buffer(NamedTuple):
     """Contiguous memory that the caller keeps alive. `device` is "cpu" or "cuda"."""
 
     device: str
-    index: int
+    device_id: int
     shape: tuple[int, ...]
     address: int
 
@@ -99,7 +99,7 @@ class OnnxRuntimeEngine:
         binding = self._session.io_binding()
         for name, buffer in feed.items():
             dtype = TensorProto.DataType.Value(self._input_types[name][len("tensor(") : -1].upper())
-            binding.bind_input(name, buffer.device, buffer.index, dtype, buffer.shape, buffer.address)
+            binding.bind_input(name, buffer.device, buffer.device_id, dtype, buffer.shape, buffer.address)
         for output in self._session.get_outputs():
             binding.bind_output(output.name, "cuda", self.gpu)
         self._session.run_with_iobinding(binding, self._run_options)

@@ -23,6 +23,8 @@ def _token_on_host(op: Builder, node: Any) -> Replacement:
     """A check's result is on the device, and what reads it is on the host. Its shape is there already."""
     if not is_check(node) or all(use.node.op_type == "Shape" for use in node.outputs[0].uses()):
         return None
+    if node.inputs[0].dtype != DType.INT64:
+        return None  # the form that is made to outlast the stock optimizer
     (checked,) = op.again(*node.inputs)
     checked.shape = ir.Shape([None])  # the runtime would fold a known shape, and the check with it
     return op.Sub(op.Shape(checked), 1)

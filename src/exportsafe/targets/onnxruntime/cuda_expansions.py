@@ -78,7 +78,8 @@ def _sum(op: Builder, node: Any) -> Replacement:
 
 def _pad(op: Builder, node: Any) -> Replacement:
     """Of an int64, the elements' positions are padded, and then looked up. Position 0 is the filling."""
-    x, pads, filling, axes = *node.inputs[:2], operand(node, 2), node.inputs[3:]
+    x, pads, axes = node.inputs[0], node.inputs[1], node.inputs[3:]
+    filling = operand(node, 2)
     if x.dtype is None or not x.dtype.is_integer():
         return None
     if x.dtype.bitwidth <= 32:

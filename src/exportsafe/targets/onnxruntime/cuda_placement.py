@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from exportsafe.graph import kernels
 from exportsafe.graph.values import HALVES, RANDOM_OPS, DType, constant, subgraphs
-from exportsafe.targets.onnxruntime.half_precision import may_stay_half
+from exportsafe.targets.onnxruntime.half_precision import runs_if_widened
 
 _MEASURING = ("Shape", "Size")
 # From sizes, these make tensors on the device.
@@ -21,7 +21,7 @@ def runs_on_device(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
         return False
     if node.op_type in _ROUNDING and bound.get("T") in (DType.INT32, DType.INT64):
         return False
-    return kernels.runs(node, bound, opset) or may_stay_half(node, bound, opset)
+    return runs_if_widened(node, bound, opset)
 
 
 def runs_anywhere(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:

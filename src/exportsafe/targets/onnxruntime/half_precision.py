@@ -20,26 +20,28 @@ _TYPED_OTHERWISE = {*RANDOM_OPS, "BitCast", "DequantizeLinear", "EyeLike", "Quan
 _NEED_FLOAT32 = frozenset(_ACCUMULATING | _OVERFLOWING | _POSITIONING | _TYPED_OTHERWISE)
 
 _STEPS = ("Ceil", "Floor", "Mod", "Round")
-_ARITHMETIC = ("Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where")
+_ARITHMETIC = ("Abs", "Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Sub", "Where")
 _LOOK_AHEAD = 6
 
 
 def _leads_to_a_step(node: ir.Node, depth: int = _LOOK_AHEAD) -> bool:
     """Between nodes that it widens itself, ONNX Runtime skips eager's rounding, which decides a floor."""
-    if node.op_type == "Cast":
-        return DType(attribute(node, "to")).is_integer()
+    if node.op_type == "Cast" and DType(attribute(node, "to")).is_integer():
+        return True
     if node.op_type not in _ARITHMETIC or not depth:
         return node.op_type in _STEPS
     return any(_leads_to_a_step(user, depth - 1) for user in node.outputs[0].consumers())
 
 
-def may_stay_half(
+def runs_if_widened(
     node: ir.Node, bound: kernels.Binding, opset: int, halves: tuple[ir.DataType, ...] = HALVES
 ) -> bool:
-    """Whether half precision is valid and accurate enough here, and the CPU could run the node widened."""
-    if node.op_type in _NEED_FLOAT32 or attribute(node, "reduction", "none") != "none":
+    """Whether the CPU runs the node, at least in float32, and half precision is accurate enough for it."""
+    if DType.FLOAT16 in bound.values() and node.op_type != "Cast" and _leads_to_a_step(node):
         return False
-    if DType.FLOAT16 in bound.values() and _leads_to_a_step(node):
+    if kernels.runs(node, bound, opset):
+        return True
+    if node.op_type in _NEED_FLOAT32 or attribute(node, "reduction", "none") != "none":
         return False
     widened = {slot: DType.FLOAT if dtype in halves else dtype for slot, dtype in bound.items()}
     return kernels.is_valid(node.op_type, bound, opset) and kernels.runs(node, widened, opset)
@@ -47,4 +49,4 @@ def may_stay_half(
 
 def runs_with_float16(node: ir.Node, bound: kernels.Binding, opset: int) -> bool:
     """Where a provider lacks a float16 kernel, ONNX Runtime widens the node by itself."""
-    return kernels.runs(node, bound, opset) or may_stay_half(node, bound, opset, (DType.FLOAT16,))
+    return runs_if_widened(node, bound, opset, (DType.FLOAT16,))
