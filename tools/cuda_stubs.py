@@ -44,8 +44,8 @@ DEFINITIONS = {
         "{ *m = *b = all; return 0; }"
     ),
     "cudnnGetTensorNdDescriptor": (
-        "(void *tensor, int most, int *dtype, int *rank, int *sizes)"
-        "{ *rank = 3; sizes[0] = sizes[1] = sizes[2] = 1; return 0; }"
+        "(void *tensor, int most, int *dtype, int *rank, int *sizes, int *strides)"
+        "{ *rank = 3; for (int i = 0; i < 3; i++) sizes[i] = strides[i] = 1; return 0; }"
     ),
     "cudnnGetVersion": "() { return 91200; }",
 }
