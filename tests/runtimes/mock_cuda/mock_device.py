@@ -6,7 +6,7 @@ import os
 import torch
 
 LIBRARY = ctypes.CDLL(os.environ["MOCK_DEVICE_LIBRARY"])
-HAS_FLOAT64 = ctypes.c_bool.in_dll(LIBRARY, "has_float64")
+FLOAT64_USES = ctypes.c_long.in_dll(LIBRARY, "float64_uses")
 
 torch.cuda._lazy_init = lambda: None
 torch.cuda.current_device = torch._C._cuda_getDevice = lambda: 0

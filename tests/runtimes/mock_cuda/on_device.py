@@ -45,18 +45,17 @@ def test_a_rule_in_a_branch_that_the_example_does_not_take():
 
 
 @pytest.mark.parametrize("assume_finite", [False, True])
-def test_verification_needs_no_float64_on_the_device(assume_finite, monkeypatch):
+def test_verification_needs_no_float64_on_the_device(assume_finite):
     def model(x, ids):
         return x.tanh() + ids, (x * 4).floor().clamp(-9, 9).int()
 
     inputs = (torch.randn(3, 4).cuda(), torch.randint(9, (3, 4)).cuda())
     options = {"dynamic_shapes": ({0: "n"}, {0: "n"}), "assume_finite": assume_finite, "verbose": False}
-    expected = exportsafe.export(support.as_module(model), inputs, **options).report
-    monkeypatch.setattr(mock_device.HAS_FLOAT64, "value", False)
-    with pytest.raises(TypeError, match="no float64"):
-        inputs[0].double()
-    report = exportsafe.export(support.as_module(model), inputs, **options).report
-    assert str(report) == str(expected)
+    mock_device.FLOAT64_USES.value = 0
+    assert exportsafe.export(support.as_module(model), inputs, **options).report.variations
+    assert mock_device.FLOAT64_USES.value == 0
+    inputs[0].double()
+    assert mock_device.FLOAT64_USES.value > 0
 
 
 class Total(nn.Module):
