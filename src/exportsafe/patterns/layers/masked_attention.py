@@ -36,7 +36,8 @@ def _bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     mask = mask[(None,) * (2 - mask.ndim)]
     zero = torch.zeros((), dtype=dtype, device=mask.device)
     bias = torch.where(mask, zero, -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
-    closed = reduce("ReduceMax", bias.detach(), [bias.ndim - 1], keepdim=True) == -math.inf
+    # Not the row's maximum: in OpenVINO, that of nothing but -inf is finite.
+    closed = reduce("ReduceMin", (bias.detach() == -math.inf).float(), [bias.ndim - 1], keepdim=True) == 1
     return torch.maximum(bias, torch.where(closed, zero, -math.inf)), (~closed).to(dtype)
 
 

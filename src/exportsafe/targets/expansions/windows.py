@@ -12,7 +12,7 @@ from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, operand, rank
 
 
-class _Geometry:
+class Geometry:
     """The strides, dilations and pads of a node over `count` spatial axes."""
 
     def __init__(self, node: ir.Node, count: int) -> None:
@@ -25,7 +25,7 @@ class _Geometry:
         self.taps = list(range(2, 2 + 2 * count, 2))
 
     @classmethod
-    def of(cls, node: ir.Node) -> _Geometry | None:
+    def of(cls, node: ir.Node) -> Geometry | None:
         count = (
             len(attribute(node, "kernel_shape", ()))
             or (rank(node.inputs[0]) or rank(operand(node, 1)) or 2) - 2
@@ -58,7 +58,7 @@ def _add_bias(op: Builder, y: ir.Value, bias: ir.Value | None, count: int) -> ir
     return y if bias is None else op.Add(y, op.Unsqueeze(bias, list(range(1, count + 1))))
 
 
-def _convolve(op: Builder, x: ir.Value, weight: ir.Value, geometry: _Geometry, groups: int) -> ir.Value:
+def _convolve(op: Builder, x: ir.Value, weight: ir.Value, geometry: Geometry, groups: int) -> ir.Value:
     kernel = [op.Gather(op.Shape(weight), np.int64(axis + 2)) for axis in range(geometry.count)]
     windows = geometry.windows(op, x, kernel, 0, 0)
     windows = op.Transpose(windows, perm=[0, 1, *geometry.taps, *(axis + 1 for axis in geometry.taps)])
@@ -72,7 +72,7 @@ def _convolve(op: Builder, x: ir.Value, weight: ir.Value, geometry: _Geometry, g
 
 
 def _conv(op: Builder, node: Any) -> Replacement:
-    if (geometry := _Geometry.of(node)) is None:
+    if (geometry := Geometry.of(node)) is None:
         return None
     y = _convolve(op, node.inputs[0], node.inputs[1], geometry, attribute(node, "group", 1))
     return _add_bias(op, y, operand(node, 2), geometry.count)
@@ -80,7 +80,7 @@ def _conv(op: Builder, node: Any) -> Replacement:
 
 def _conv_transpose(op: Builder, node: Any) -> Replacement:
     """A convolution with the mirrored kernel, over the input spread out with zeros."""
-    if (geometry := _Geometry.of(node)) is None:
+    if (geometry := Geometry.of(node)) is None:
         return None
     (x, weight), count, groups = node.inputs[:2], geometry.count, attribute(node, "group", 1)
     strides, spatial = geometry.strides, list(range(2, count + 2))
@@ -104,7 +104,7 @@ def _conv_transpose(op: Builder, node: Any) -> Replacement:
 
 
 def _average_pool(op: Builder, node: Any) -> Replacement:
-    if (geometry := _Geometry.of(node)) is None:
+    if (geometry := Geometry.of(node)) is None:
         return None
     x, kernel = node.inputs[0], [np.int64(size) for size in attribute(node, "kernel_shape")]
     ones = op.Expand(op.constant(1, x.dtype), op.Concat([1, 1], op.Shape(x, start=2), axis=0))
@@ -114,7 +114,7 @@ def _average_pool(op: Builder, node: Any) -> Replacement:
 
 
 def _max_pool(op: Builder, node: Any) -> Replacement:
-    x, geometry = node.inputs[0], _Geometry.of(node)
+    x, geometry = node.inputs[0], Geometry.of(node)
     if geometry is None or x.dtype != DType.INT64 or attribute(node, "storage_order", 0):
         return None
     kernel, lowest = [np.int64(size) for size in attribute(node, "kernel_shape")], x.dtype.min

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, dims, integers, never_empty, operand, rank
-from exportsafe.targets.expansions.windows import _Geometry
+from exportsafe.targets.expansions.windows import Geometry
 from exportsafe.targets.tensorrt import bits
 
 _COMBINERS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -88,7 +88,7 @@ def _integer_matmul(op: Builder, node: Any) -> Replacement:
 
 def _max_pool(op: Builder, node: Any) -> Replacement:
     """With dilations or with indices, by gathering the windows."""
-    x, geometry = node.inputs[0], _Geometry.of(node)
+    x, geometry = node.inputs[0], Geometry.of(node)
     if geometry is None or attribute(node, "storage_order", 0):
         return None
     kernel = [np.int64(size) for size in attribute(node, "kernel_shape")]
