@@ -1,5 +1,6 @@
 """A model with inputs that it accepts, and weights that make its outputs depend on them."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import support
 import torch
+from torch.utils._pytree import tree_map_only
 
 TOLERANCE = 1e-3
 _JITTERED_RUNS = 4
@@ -128,7 +130,7 @@ def with_first_of_ties(model, inputs):
 
 @torch.no_grad()
 def is_within_rounding(model, inputs, got, expected):
-    """Whether moving each weight by its last bits moves eager's result about as far as the graph's is."""
+    """Whether float64, or a change of each weight's last bits, moves eager about as far as the graph is."""
     if [(x.dtype, x.shape) for x in got] != [(x.dtype, x.shape) for x in expected]:
         return False
     reach = np.zeros(len(expected))
@@ -137,6 +139,11 @@ def is_within_rounding(model, inputs, got, expected):
         for weight in filter(torch.is_floating_point, jittered.parameters()):
             weight.mul_(1 + 2 * torch.finfo(torch.float32).eps * torch.randn_like(weight))
         reach = np.maximum(reach, list(map(_distance, run_eagerly(jittered, inputs), expected)))
+    with contextlib.suppress(RuntimeError):  # not every model runs in float64
+        wide = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, inputs)
+        reach = np.maximum(
+            reach, list(map(_distance, run_eagerly(copy.deepcopy(model).double(), wide), expected))
+        )
     pairs = zip(got, expected, reach, strict=True)
     return all(
         not difference([have], [want]) or _distance(have, want) <= 4 * far for have, want, far in pairs

@@ -7,7 +7,6 @@ from exportsafe.targets.tensorrt.branches import choose_sizes_without_branches, 
 from exportsafe.targets.tensorrt.expansions import EXPANSIONS
 from exportsafe.targets.tensorrt.loops import complete_loops, settle_loop_sizes
 from exportsafe.targets.tensorrt.quantizers import expand_quantizers
-from exportsafe.targets.tensorrt.ranking import select_without_sorting
 from exportsafe.targets.tensorrt.refusals import find_refusals
 from exportsafe.targets.tensorrt.short_integers import widen_short_integers
 from exportsafe.targets.tensorrt.slices import gather_windows
@@ -25,7 +24,6 @@ TENSORRT = Target(
     before=(
         choose_sizes_without_branches,
         gather_windows,
-        select_without_sorting,
         settle_loop_sizes,
         expand_quantizers,
         widen_short_integers,

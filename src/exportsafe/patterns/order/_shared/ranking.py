@@ -65,9 +65,11 @@ def ranking(x: Tensor, dim: int, descending: bool = False, k: Any = None) -> Ten
         if x.dtype != torch.float64 and capabilities().has_float64:
             keys = torch.where(x.isnan(), torch.inf, x.double().clamp(-1e300, 1e300))
             return _top_indices(keys, k, dim, descending)
-        # No wider type has room above infinity, so a second sort moves each NaN to its end.
-        order = _top_indices(torch.where(x.isnan(), 0.0, x), x.shape[dim], dim, descending)
-        return pick(order, dim, _top_indices(pick(x.isnan().int(), dim, order), k, dim, descending))
+        # No wider type has room above infinity, so a second selection orders the infinities and NaN.
+        keys = torch.where(x.isnan(), torch.inf, x)
+        kinds = (keys == torch.inf).int() + x.isnan().int()
+        by_kind = _top_indices(kinds, k, dim, descending)
+        return torch.where(pick(kinds, dim, by_kind) > 0, by_kind, _top_indices(keys, k, dim, descending))
 
     return unless_nan(x, lambda: _top_indices(x, k, dim, descending), with_nan)
 
