@@ -20,7 +20,7 @@ from exportsafe.helpers.targeting import chosen_target
 from exportsafe.patterns.catalogue import rules
 from exportsafe.targets import target_named
 from exportsafe.targets.checks import stop_on_failure
-from exportsafe.targets.legalizer import legalize
+from exportsafe.targets.legalizer import legalize, refusals
 from exportsafe.tracing.control.paths import join
 from exportsafe.tracing.core import scalars
 from exportsafe.tracing.core.liveness import Liveness
@@ -56,7 +56,7 @@ def lower(
     stop_on_failure(fragment, for_stock_optimizer=True)
     for note in dict.fromkeys(legalize(fragment, target)):
         warnings.warn(note, stacklevel=2)
-    for refusal in target.refusals(fragment):
+    for refusal in refusals(fragment, target):
         raise TargetError(refusal.cause, refusal.cure, refusal.pattern)
     _hide_near_identities(fragment.graph)
     arguments = [*tensors, *(value for value in integers if isinstance(value, ir.Value))]

@@ -31,11 +31,13 @@ from exportsafe.targets.narrowing import narrow_float64
 from exportsafe.targets.onnxruntime.check_placement import move_tie
 from exportsafe.targets.onnxruntime.cpu import CPU
 from exportsafe.targets.onnxruntime.random_draws import Draws
-from exportsafe.targets.record import Kernels, Target
+from exportsafe.targets.precision import lost_digits
+from exportsafe.targets.record import Kernels, Refusal, Target
 
 # The opset that rewrites are written in.
 _REWRITE_OPSET = 18
 _ALLOWZERO_OPSET = 14
+_LOST = "lost digits"
 _WIDER = {
     DType.BOOL: (DType.UINT8, DType.INT32, DType.INT64),
     DType.INT8: (DType.INT32, DType.INT64),
@@ -89,6 +91,7 @@ def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False)
     legalizer = _Legalizer(model, target, assume_finite)
     if not target.has_float64:
         legalizer.notes += narrow_float64(model, legalizer.inference, target.title)
+        model.meta[_LOST] = lost_digits(model, target.title)
     legalizer.notes += [note for step in target.before for note in step(model)]
     sweep(model.graph, legalizer.inference, legalizer.visit)
     legalizer.notes += [note for step in target.after for note in step(model)]
@@ -98,6 +101,11 @@ def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False)
         move_tie(model.graph, legalizer.inference)
     tidy(model)
     return legalizer.notes
+
+
+def refusals(model: ir.Model, target: Target) -> list[Refusal]:
+    """What the target cannot take of a model that has just been legalized, beyond single kernels."""
+    return [*model.meta.pop(_LOST, ()), *target.refusals(model)]
 
 
 def unsupported(model: ir.Model, target: Target = CPU) -> list[ir.Node]:

@@ -9,7 +9,9 @@ from typing import Any
 import onnx_ir as ir
 
 from exportsafe.graph import OLDEST_REWRITTEN_OPSET
-from exportsafe.graph.values import opset_of
+from exportsafe.graph.editing import Builder, Replacement, apply, sweep
+from exportsafe.graph.inference import Inference
+from exportsafe.graph.values import DType, opset_of
 from exportsafe.runtime.engines.onnxruntime import CPU
 from exportsafe.runtime.session import GraphError, Providers, Session
 from exportsafe.structure import Deployment
@@ -30,7 +32,8 @@ def open_session(path: str | os.PathLike[str], providers: Providers | None, **op
             raise
     else:
         target = TARGETS.get(session.deployment.target)
-        if target is None or target.guards is TARGETS["cpu"].guards or not (model := _for_the_cpu(path)):
+        is_fit = target is None or (target.guards is TARGETS["cpu"].guards and not target.on_gpu)
+        if is_fit or not (model := _for_the_cpu(path)):
             return session
         session.close()
     with contextlib.ExitStack() as stack:
@@ -47,5 +50,16 @@ def _for_the_cpu(path: str | os.PathLike[str]) -> ir.Model | None:
     deployment = Deployment.from_metadata(model.metadata_props)
     if deployment.target == "cpu" or opset_of(model) < OLDEST_REWRITTEN_OPSET:
         return None
+    if deployment.target in TARGETS and TARGETS[deployment.target].on_gpu:
+        inference = Inference(opset_of(model))
+        sweep(model.graph, inference, lambda node: apply(_sum_accurately, node, inference))
     legalize(model, assume_finite=FINITE in deployment.assumed)
     return model
+
+
+def _sum_accurately(op: Builder, node: Any) -> Replacement:
+    """A file for a GPU counts on sums being taken as trees. The CPU adds one by one."""
+    if node.op_type not in ("ReduceSum", "ReduceMean") or node.inputs[0].dtype != DType.FLOAT:
+        return None
+    (total,) = op.again(op.Cast(node.inputs[0], to=DType.DOUBLE), *node.inputs[1:])
+    return op.Cast(total, to=DType.FLOAT)

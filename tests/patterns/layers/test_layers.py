@@ -190,3 +190,9 @@ def test_fake_quantization(bounds):
 
     zeros = torch.tensor([0, 3, 1], dtype=torch.int32)
     round_trip(model, [(torch.randn(2, 3, 5) * spread, torch.rand(3), zeros) for spread in (1, 50)])
+
+
+def test_cross_entropy_of_a_dynamic_batch_is_a_scalar_and_may_be_empty():
+    inputs = [(torch.randn(n, 4), torch.randint(4, (n,))) for n in (3, 1, 0)]
+    graph = round_trip(F.cross_entropy, inputs, ({0: "n"}, {0: "n"}))
+    assert graph.session.get_outputs()[0].shape == []

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from exportsafe.patterns._shared.operands import as_dtype, widened
-from exportsafe.rules import Pattern, decline, is_static
+from exportsafe.rules import Pattern, decline, is_static, known
 
 PATTERN = Pattern(
     "class-loss",
@@ -59,7 +59,9 @@ def nll_loss(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, i
 
 
 def _fits_one_node(x: Tensor, target: Tensor, ignored: Any) -> bool:
-    return x.ndim == 2 and x.dtype == torch.float32 and target.dtype == torch.int64 and is_static(ignored)
+    """For an empty batch, torch's fake kernel gives another rank and ONNX Runtime fails."""
+    is_plain = x.ndim == 2 and x.dtype == torch.float32 and target.dtype == torch.int64
+    return is_plain and is_static(ignored) and known(x.shape[0] > 0)
 
 
 @PATTERN.rewrites("cross_entropy_loss")

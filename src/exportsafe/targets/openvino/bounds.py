@@ -13,12 +13,12 @@ from exportsafe.graph.values import DType, attribute, dims, literal, opset_of, s
 from exportsafe.structure.deployment import CHECKS_PASS, FAILED_CHECK, Deployment
 from exportsafe.targets.openvino.emitting import (
     REWRITE_OPSET,
-    dependents,
     exempt,
     fit_to_opset,
     like,
     rebuilt,
 )
+from exportsafe.targets.precision import dependents
 
 _INDEXING = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
 # What these give is a position or a size, whatever values they are given.

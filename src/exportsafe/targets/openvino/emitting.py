@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder, Replacement, Rule
 from exportsafe.graph.opsets import convert
-from exportsafe.graph.values import nested, subgraphs, walk
+from exportsafe.graph.values import nested
 
 REWRITE_OPSET = 18
 MOVERS = frozenset(
@@ -50,29 +50,6 @@ def reaches(
         is_goal(node) or (node.op_type in through and reaches(node.outputs[0], is_goal, through, depth - 1))
         for node, _ in value.uses()
     )
-
-
-def dependents(
-    graph: ir.Graph, sources: Iterable[ir.Value], passes_on: Callable[[ir.Node], bool]
-) -> set[ir.Value]:
-    """The sources, and what is computed from them by such nodes, through branches and loops too."""
-    carried: dict[ir.Value | None, list[ir.Value]] = {}
-    for node in walk(graph):
-        for inner in subgraphs(node):
-            links = [*zip(inner.outputs[node.op_type == "Loop" :], node.outputs, strict=False)]
-            if node.op_type == "Loop":
-                starts = zip(node.inputs[2:], inner.inputs[2:], strict=True)
-                links += [*starts, *zip(inner.outputs[1:], inner.inputs[2:], strict=False)]  # type: ignore[list-item]
-            for source, sink in links:
-                carried.setdefault(source, []).append(sink)
-    found: set[ir.Value] = set()
-    waiting = list(sources)
-    while waiting:
-        if (value := waiting.pop()) not in found:
-            found.add(value)
-            readers = [node for node, _ in value.uses() if not subgraphs(node) and passes_on(node)]
-            waiting += [*carried.get(value, ()), *(output for node in readers for output in node.outputs)]
-    return found
 
 
 def rebuilt(node: ir.Node, inputs: Iterable[ir.Value | None], outputs: list[ir.Value]) -> ir.Node:

@@ -9,9 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.values import DType, is_constant, rank, subgraphs, walk
-from exportsafe.targets.narrowing import NARROWED
-from exportsafe.targets.openvino.emitting import dependents
-from exportsafe.targets.openvino.rounding import is_step
+from exportsafe.targets.precision import computed_from
 from exportsafe.targets.record import Refusal
 
 _FOUND = "refusals"
@@ -23,20 +21,18 @@ _COMPARING = frozenset(
     {"Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Loop", "Max", "Min", "Slice"}
 )
 _ENDLESS = 2**62  # from here on a constant stands for "more than any"
-_PERIODIC = frozenset({"Cos", "Mod", "Sin", "Tan"})
 _IN_32_BITS = "OpenVINO computes int64 in 32 bits"
 
 
 def survey(model: ir.Model) -> list[str]:
     """Looks at the graph before workarounds hide what it asks for. Returns the warnings."""
     graph = model.graph
-    precise = _computed_from(graph, DType.DOUBLE)
     model.meta[_FOUND] = [
         Refusal(node, *fault)
         for node in walk(graph)
-        if not node.domain and (fault := _long_integer(node) or _low_digits(node, precise) or _ranks(node))
+        if not node.domain and (fault := _long_integer(node) or _ranks(node))
     ]
-    given = _computed_from(graph, DType.INT64)
+    given = computed_from(graph, DType.INT64)
     growing = [node for node in walk(graph) if node.op_type in _GROWING and node.outputs[0].dtype in _LONG]
     places = [node.meta.get("location") for node in growing if node.outputs[0] in given]
     lines = ", ".join(dict.fromkeys(str(place) for place in places if place))
@@ -45,18 +41,6 @@ def survey(model: ir.Model) -> list[str]:
 
 def refusals(model: ir.Model) -> Iterator[Refusal]:
     yield from model.meta.pop(_FOUND, ())
-
-
-def _computed_from(graph: ir.Graph, dtype: ir.DataType) -> set[ir.Value]:
-    """From the values of the inputs of this dtype, without leaving floats or integers."""
-
-    def passes_on(node: ir.Node) -> bool:
-        result = node.outputs[0].dtype
-        is_alike = result not in (None, DType.BOOL) and result.is_integer() == dtype.is_integer()
-        is_narrowed = dtype == DType.DOUBLE and NARROWED not in node.outputs[0].meta
-        return is_alike and not is_narrowed and node.op_type not in ("ArgMax", "NonZero", "Shape", "Size")
-
-    return dependents(graph, [value for value in graph.inputs if value.dtype == dtype], passes_on)
 
 
 def _long_integer(node: Any) -> tuple[str, str] | None:
@@ -78,15 +62,6 @@ def _long_integer(node: Any) -> tuple[str, str] | None:
                     f"{_IN_32_BITS}, and this line needs the integer {beyond[0]}",
                     "keep its integers below 2**31, or compute them outside the model and pass the result in",
                 )
-    return None
-
-
-def _low_digits(node: ir.Node, precise: set[ir.Value]) -> tuple[str, str] | None:
-    if (node.op_type in _PERIODIC or is_step(node)) and node.inputs[0] in precise:
-        return (
-            f"OpenVINO has no float64, and the result of {node.op_type} rests on digits that float32 loses",
-            "call .float() on the input if 7 digits are enough, or compute this line outside the model",
-        )
     return None
 
 

@@ -22,6 +22,7 @@ from exportsafe.graph.values import (
 )
 from exportsafe.targets.narrowing import NARROWED
 from exportsafe.targets.openvino.emitting import MOVERS, as_written, reaches
+from exportsafe.targets.precision import is_step
 
 _ROUND_TRIP = "round trip"
 _LOOK_AHEAD = 6
@@ -35,13 +36,6 @@ SHORT_FLOATS = {
     DType.FLOAT8E4M3FN: (4, 2.0**-6, math.inf),
     DType.FLOAT8E5M2: (3, 2.0**-14, 61440.0),
 }
-
-
-def is_step(node: ir.Node) -> bool:
-    """Whether the least change of a float operand may change the result by a whole one."""
-    if node.op_type == "Cast":
-        return DType(attribute(node, "to")).is_integer()
-    return node.op_type in ("Ceil", "Floor", "Round")
 
 
 def _leading(op: Builder, x: ir.Value, bits: int) -> ir.Value:

@@ -20,7 +20,7 @@ from exportsafe.patterns.catalogue import rules
 from exportsafe.structure.deployment import CHECKS_PASS, FINITE, Deployment
 from exportsafe.targets import Target, target_named
 from exportsafe.targets.checks import report_failure, stop_on_failure, stop_with_number
-from exportsafe.targets.legalizer import legalize, unsupported
+from exportsafe.targets.legalizer import legalize, refusals, unsupported
 from exportsafe.targets.record import Refusal
 from exportsafe.targets.state import require_state
 from exportsafe.tracing.core.active import OWN_OPERATORS
@@ -118,7 +118,7 @@ def _finish(program: Program, opset: int, optimize: bool, settings: Settings) ->
         program.applied += [Applied("missing-kernel", place) for place in places]
         program.warnings += dict.fromkeys(legalize(model, target, settings.assume_finite))
         _refuse(
-            [*target.refusals(model), *_lacking(unsupported(model, target), target, opset)], settings.survey
+            [*refusals(model, target), *_lacking(unsupported(model, target), target, opset)], settings.survey
         )
         if opset < graph.OLDEST_REWRITTEN_OPSET:
             graph.set_opset(model, opset)
@@ -153,11 +153,11 @@ def _lacking(nodes: list[ir.Node], target: Target, opset: int) -> list[Refusal]:
     return [Refusal(node, cause.format(node.op_type), cure, "missing-kernel") for node in nodes]
 
 
-def _refuse(refusals: list[Refusal], survey: Survey | None) -> None:
+def _refuse(found: list[Refusal], survey: Survey | None) -> None:
     """Raises the first, and tells a survey of them all. The user's own nodes are the user's affair."""
     errors = [
         TargetError(x.cause, x.cure, x.pattern, x.node.meta.get("location"))
-        for x in refusals
+        for x in found
         if OWN not in x.node.meta
     ]
     if survey is not None:
