@@ -44,7 +44,7 @@ test-runtimes: $(RUNTIMES)/.ready
 	touch $@
 
 test-gpu: .venv-gpu/.ready
-	.venv-gpu/bin/pytest -q tests/gpu tests/patterns/test_recipes.py -k "cuda_models or cures" --device cuda --provider $(PROVIDER)
+	.venv-gpu/bin/pytest -q tests/gpu tests/patterns/test_recipes.py -k "gpu or cures" --device cuda --provider $(PROVIDER) --record
 
 bench: $(VENV)/.ready
 	$(BIN)/python benchmarks/speed.py --docs docs/benchmarks.md --chart docs/benchmarks.svg

@@ -1,6 +1,7 @@
 import copy
 import functools
 
+import gpu_table
 import pytest
 import support
 import torch
@@ -22,12 +23,21 @@ def pytest_addoption(parser):
         "--provider", default="CPUExecutionProvider", help="runs the round trips; must be usable"
     )
     parser.addoption("--device", default="cpu", help="where the round trips put models and inputs")
+    parser.addoption("--record", action="store_true", help="write the outcome into docs/gpu.md")
 
 
 def pytest_configure(config):
     support.PROVIDERS[:], support.DEVICE = [config.getoption("--provider")], config.getoption("--device")
     support.load_plugin(support.PROVIDERS[0])
     torch.zeros(1, device=support.DEVICE)  # a device that is missing fails the run
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("--record"):
+        passed, failed, broken = (
+            terminalreporter.stats.get(kind, []) for kind in ("passed", "failed", "error")
+        )
+        gpu_table.record(config.getoption("--provider"), passed, failed + broken)
 
 
 @pytest.fixture(autouse=True)

@@ -70,6 +70,11 @@ def array(value):
     return (torch.view_as_real(value) if value.is_complex() else value).numpy(force=True).copy()
 
 
+def zeros_for(port):
+    dtype = {"float": "float32"}.get(port.type[7:-1], port.type[7:-1])
+    return np.zeros([size if isinstance(size, int) else 1 for size in port.shape], dtype)
+
+
 class Graph:
     """An exported program in ONNX Runtime, on several threads. It carries the model's state."""
 
@@ -89,7 +94,11 @@ class Graph:
 
     def __call__(self, *args):
         tensors = [array(leaf) for leaf in leaves(args) if isinstance(leaf, torch.Tensor)]
-        feed = dict(zip([node.name for node in self.session.get_inputs()], tensors, strict=True))
+        state = [node for node in self.session.get_inputs() if node.name.startswith("state_in.")]
+        ports = [
+            node.name for node in self.session.get_inputs()[: len(self.session.get_inputs()) - len(state)]
+        ]
+        feed = dict(zip(ports, tensors, strict=True)) | {node.name: zeros_for(node) for node in state}
         names = [node.name for node in self.session.get_outputs()]
         results = dict(zip(names, self.session.run(None, feed | self.state), strict=True))
         self.state = {
@@ -117,7 +126,7 @@ class Graph:
 
 
 def export(model, args, dynamic_shapes=None, **options):
-    target = {CPU: "cpu", "CUDAExecutionProvider": "cuda"}.get(PROVIDERS[0], "portable")
+    target = {CPU: "cpu", "CUDAExecutionProvider": "cuda", WEBGPU: "web"}.get(PROVIDERS[0], "portable")
     options = {"verify": False, "verbose": False, "target": target, **options}
     model, args = on_device(model), on_device(args)
     return Graph(exportsafe.export(as_module(model), args, dynamic_shapes=dynamic_shapes, **options))

@@ -49,8 +49,7 @@ def test_export_cures_the_original(name):
     if name == "scripted-code" and not hasattr(torch.jit, "script"):
         pytest.skip("this torch has no TorchScript")
     recipe = PATTERNS[name].recipe
-    providers = None if support.WEBGPU in support.PROVIDERS else support.PROVIDERS  # export loads no plugin
-    export = functools.partial(support.export, verify=True, providers=providers)
+    export = functools.partial(support.export, verify=True, providers=support.PROVIDERS)
     graph = assert_right(export, recipe.before, recipe)
     if support.PROVIDERS == [support.CPU]:  # a pattern that is there for speed may leave other targets alone
         assert name in graph.applied
