@@ -37,5 +37,5 @@ def test_what_torch_refuses_fails_in_the_graph():
     graph = support.round_trip(model, [(x, torch.tensor([2]))])
     for args in ((x, torch.tensor([3])), (x, torch.tensor([-1])), (x + 1, torch.tensor([0]))):
         for run in (model, graph):
-            with pytest.raises(Exception, match=r"bounds|range"):
+            with pytest.raises(Exception, match=r"bounds|range|more rows than the buffer holds"):
                 run(*args)
