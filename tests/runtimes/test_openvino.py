@@ -325,3 +325,13 @@ def test_sampling_a_volume_needs_an_older_opset():
     with pytest.raises(exportsafe.ExportError, match="opset_version=18"):
         Compiled(sample, (VOLUME,), opset_version=20)
     agrees(sample, [(VOLUME,)], opset_version=18)
+
+
+def test_a_failed_run_does_not_spoil_the_next(tmp_path):
+    model, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.MaxPool2d(2)).eval(), torch.randn(2, 3, 48, 48)
+    path = tmp_path / "model.onnx"
+    exportsafe.export(model, (x,), path, dynamic_shapes=[{0: ANY}], target="openvino", verbose=False)
+    loaded = exportsafe.load(path, runtime="openvino")
+    with pytest.raises(Exception, match="MaxPool"):
+        loaded(x[:0])
+    torch.testing.assert_close(loaded(x), model(x))

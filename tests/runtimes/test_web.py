@@ -52,3 +52,18 @@ def test_benchmark_runs_its_graphs_in_the_runtime(tmp_path):
     assert result.onnxruntime.speedup is not None
     with pytest.raises(ValueError, match="only builds engines"):
         exportsafe.benchmark(nn.ReLU(), nn.ReLU6(), inputs, runtime="tensorrt")
+
+
+def test_an_interrupted_call_does_not_answer_the_next(tmp_path, monkeypatch):
+    exportsafe.export(nn.ReLU(), (torch.ones(3),), tmp_path / "m.onnx", verify=False, verbose=False)
+    loaded = exportsafe.load(tmp_path / "m.onnx", runtime="wasm")
+
+    def interrupt(text):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("json.loads", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            loaded(torch.ones(3))
+    with pytest.raises(RuntimeError, match="load the file again"):
+        loaded(torch.zeros(3))

@@ -164,3 +164,20 @@ def test_the_summary_prints_on_a_console_that_is_not_utf8(monkeypatch):
     exportsafe.export(nn.ReLU(), (X,), output_names=["größe"])
     console.flush()
     assert rb"gr\xf6\xdfe" in console.buffer.getvalue()
+
+
+def test_a_bfloat16_file_for_cuda_runs_on_the_cpu_by_every_route(tmp_path):
+    model, x = nn.Linear(3, 3).bfloat16().eval(), torch.ones(2, 3).bfloat16()
+    program = exportsafe.export(model, (x,), tmp_path / "m.onnx", target="cuda", verbose=False)
+    loaded = exportsafe.load(tmp_path / "m.onnx", providers=[("CPUExecutionProvider", {})])
+    for result in (program(x)[0], loaded(x)):
+        torch.testing.assert_close(result, model(x).detach())
+    assert "Cast" not in {node.op_type for node in program.model.graph}
+
+
+@pytest.mark.filterwarnings("ignore:.*no float64")
+def test_float64_weights_can_be_applied_to_a_narrowed_graph():
+    first, second = (nn.Linear(3, 3).double().eval() for _ in range(2))
+    program = exportsafe.export(first, (X.double(),), target="openvino", verify=False, verbose=False)
+    program.apply_weights(second.state_dict())
+    torch.testing.assert_close(program(X.double())[0], second(X.double()).detach(), atol=1e-6, rtol=1e-6)

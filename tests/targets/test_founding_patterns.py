@@ -34,6 +34,10 @@ BUFFERS = {
     "row by row": lambda x, keep: exportsafe.pad_to(
         torch.cat([F.linear(x[keep] * 2, WEIGHT).relu(), x[keep][:, 0, None].log()], 1), 8
     ),
+    "a counted start of a result": lambda x, keep: exportsafe.pad_to(x.sigmoid()[: keep.sum()], 8),
+    "along other axes": lambda x, keep: exportsafe.pad_to(
+        (x[keep] @ WEIGHT.T).softmax(1)[:, [2, 0]].sum(-1) + x[keep].argmax(1), 8
+    ),
     "index_copy": into(lambda buffer, rows: buffer.index_copy_(0, torch.arange(len(rows)), rows)),
     "index_put": into(lambda buffer, rows: buffer.__setitem__(torch.arange(len(rows)), rows)),
     "slice": into(lambda buffer, rows: buffer.__setitem__(slice(len(rows)), rows)),
@@ -51,6 +55,13 @@ def test_a_fixed_buffer_needs_no_data_dependent_size(name):
     assert not DATA_DEPENDENT & set(graph.operators)
 
 
+@pytest.mark.parametrize("name", ["a counted start of a result", "slice"])
+def test_a_fixed_buffer_from_a_fixed_number_of_rows(name):
+    inputs = [(torch.randn(5, 2), torch.tensor(mask).bool()) for mask in ([0, 0, 1, 0, 0], [1, 0, 1, 1, 0])]
+    graph = support.round_trip(BUFFERS[name], inputs, target="portable")
+    assert not DATA_DEPENDENT & set(graph.operators)
+
+
 @pytest.mark.parametrize("name", ["compact", "pad_to", "slice"])
 def test_an_overflow_still_fails(name):
     graph = support.export(BUFFERS[name], selections()[0], ({0: "n"}, {0: "n"}), target="portable")
@@ -58,9 +69,10 @@ def test_an_overflow_still_fails(name):
         graph(torch.ones(9, 2), torch.ones(9, dtype=torch.bool))
 
 
-def test_rows_that_depend_on_each_other_keep_their_run_time_size():
+@pytest.mark.parametrize("mix", [lambda rows: rows.flip(0), lambda rows: rows - rows[:1]])
+def test_rows_that_depend_on_each_other_keep_their_run_time_size(mix):
     def model(x, keep):
-        return exportsafe.pad_to(x[keep].flip(0), 8)
+        return exportsafe.pad_to(mix(x[keep]), 8)
 
     graph = support.round_trip(model, selections(), ({0: "n"}, {0: "n"}), target="portable")
     assert DATA_DEPENDENT & set(graph.operators)

@@ -106,7 +106,9 @@ def export(
             "the model is in training mode, and is exported as such; call model.eval() first", stacklevel=2
         )
     if not dynamo and (target_named(target).name != "cpu" or assume_finite or not checks):
-        warnings.warn("with dynamo=False, target, assume_finite and checks have no effect", stacklevel=2)
+        warnings.warn(
+            "with dynamo=False the graph is torch's own: target only says where it is verified", stacklevel=2
+        )
     place = verifying_place(target_named(target), providers) if verify else Place()
     if verify and (place.providers is not None or session.available()):
         session.warm_up()

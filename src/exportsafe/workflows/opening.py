@@ -20,10 +20,13 @@ from exportsafe.targets import TARGETS
 from exportsafe.targets.legalizer import legalize
 from exportsafe.workflows import files
 
+_REMOTE = "AzureExecutionProvider"  # every build lists it, and it computes nothing
+
 
 def open_session(path: str | os.PathLike[str], providers: Providers | None, **options: Any) -> Session:
     """A file for another target may lack the CPU's kernels or workarounds. A copy that has them is run."""
-    if providers and list(providers) != [CPU]:
+    names = {entry if isinstance(entry, str) else entry[0] for entry in providers or ()}
+    if not names <= {CPU, _REMOTE}:
         return Session(path, providers, **options)
     try:
         session = Session(path, providers, **options)
@@ -47,6 +50,11 @@ def _for_the_cpu(path: str | os.PathLike[str]) -> ir.Model | None:
         model = ir.load(path)
     except Exception:
         return None  # the runtime's own error says more
+    return fitted_to_the_cpu(model)
+
+
+def fitted_to_the_cpu(model: ir.Model) -> ir.Model | None:
+    """Changes the model. None if it was made for the CPU, or cannot be changed."""
     deployment = Deployment.from_metadata(model.metadata_props)
     if deployment.target == "cpu" or opset_of(model) < OLDEST_REWRITTEN_OPSET:
         return None

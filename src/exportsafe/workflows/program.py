@@ -23,6 +23,7 @@ from exportsafe.structure.deployment import FINITE
 from exportsafe.targets import target_named
 from exportsafe.targets.legalizer import legalize
 from exportsafe.workflows import files, weights
+from exportsafe.workflows.opening import fitted_to_the_cpu
 
 _MOST_SHOWN = 5  # places for one pattern
 _NUMBER_DTYPES = {ir.DataType.BOOL: torch.bool, ir.DataType.INT64: torch.int64}
@@ -89,6 +90,20 @@ class Program(torch.onnx.ONNXProgram):
         Without state it starts from that at export. The new state follows the model's outputs.
         """
         return self._checked(super().__call__(*self._graph_inputs(args, kwargs)))
+
+    def initialize_inference_session(self, *args: Any, **kwargs: Any) -> None:
+        """A graph for another target may need kernels that the CPU lacks. A widened copy is then run."""
+        model = self.model
+        try:
+            super().initialize_inference_session(*args, **kwargs)
+        except Exception:
+            if (copy := fitted_to_the_cpu(ir.from_proto(self.model_proto))) is None:
+                raise
+            try:
+                self.model = copy
+                super().initialize_inference_session(*args, **kwargs)
+            finally:
+                self.model = model
 
     def call_reference(self, *args: Any, **kwargs: Any) -> Sequence[torch.Tensor]:
         """The same, in onnx's reference evaluator."""

@@ -15,6 +15,7 @@ from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import is_constant, is_weight, walk
 from exportsafe.structure import STATE_IN, STATE_START
 from exportsafe.structure.nodes import has_data
+from exportsafe.targets.narrowing import NARROWED
 from exportsafe.tracing.aten.weights import REARRANGEMENT, Rearrangement
 from exportsafe.tracing.to_onnx import WEIGHT_NAME, onnx_tensor
 
@@ -96,7 +97,7 @@ def _fitted(name: str, tensor: torch.Tensor, value: Any) -> ir.TensorProtocol:
         raise ValueError(
             f"the weight {name!r} has shape {list(tensor.shape)}, but the graph needs {expected}"
         )
-    like = getattr(old, "raw", None)
+    like, tensor = getattr(old, "raw", None), tensor.float() if NARROWED in value.meta else tensor
     content = onnx_tensor(tensor.to(like.dtype) if isinstance(like, torch.Tensor) else tensor, value.name)
     if content.dtype != old.dtype:
         raise ValueError(f"the weight {name!r} is {content.dtype}, but the graph needs {old.dtype}")

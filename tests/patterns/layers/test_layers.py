@@ -94,6 +94,7 @@ def test_classification_losses():
                 F.cross_entropy(x[0, :, 0], labels[0, 0], **options),
                 F.multi_margin_loss(x[..., 0], labels[:, 0], p=2, **options),
                 F.nll_loss(x.double(), labels, ignore_index=2, reduction=reduction),
+                F.multilabel_margin_loss(x[0, 0], labels[0] % 3, reduction=reduction),
             ]
         return [
             *results,

@@ -98,6 +98,14 @@ def multi_margin(
     return _reduced(losses, reduction, as_dtype(rows.shape[0], x.dtype))
 
 
+@PATTERN.rewrites("multilabel_margin_loss")
+def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> Any:
+    """torch's decomposition keeps the batch axis that it gave to a single sample."""
+    if x.ndim == 2 or reduction != NONE:
+        return decline("the result has the rank that eager gives")
+    return F.multilabel_margin_loss(x, target, reduction="sum")
+
+
 if hasattr(F, "linear_cross_entropy"):
 
     @PATTERN.intercepts(F.linear_cross_entropy)

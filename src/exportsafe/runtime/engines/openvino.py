@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -22,10 +23,11 @@ class OpenVinoEngine:
         try:
             core = openvino.Core()
             core.set_property({"ENABLE_MMAP": False})  # a mapped file cannot be replaced
-            self._model = core.compile_model(path, "CPU", settings)
+            self._compile = functools.partial(core.compile_model, core.read_model(path), "CPU", settings)
+            self._model = self._compile()
         except RuntimeError as error:
             raise _without_trail(error) from None
-        self._ports = {name: port for port in self._model.inputs for name in port.get_names()}
+        self._types = {name: x.get_element_type() for x in self._model.inputs for name in x.get_names()}
 
     def describe(self) -> dict[str, Any]:
         return self._description
@@ -35,15 +37,16 @@ class OpenVinoEngine:
 
         request, types = self._model.create_infer_request(), {n: t for n, t, _ in self._description["inputs"]}
         try:
-            for name in feed.keys() & self._ports.keys():  # it drops the inputs that nothing reads
+            for name in feed.keys() & self._types.keys():  # it drops the inputs that nothing reads
                 _check_range(name, feed[name])
-                tensor = openvino.Tensor(self._ports[name].get_element_type(), feed[name].shape)
+                tensor = openvino.Tensor(self._types[name], feed[name].shape)
                 data = tensor.data.view(feed[name].dtype) if types[name] in RAW_TYPES else tensor.data
                 data[...] = feed[name]
-                request.set_tensor(self._ports[name], tensor)
+                request.set_tensor(name, tensor)
             request.start_async()  # on one thread, infer() hides errors and leaves the outputs unwritten
             request.wait()
         except RuntimeError as error:
+            self._model = self._compile()  # the nodes keep the failed run's sizes, and would fail again
             raise _without_trail(error) from None
         results = zip(request.output_tensors, self._description["outputs"], strict=True)
         return [

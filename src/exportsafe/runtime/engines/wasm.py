@@ -6,6 +6,7 @@ import base64
 import json
 import shutil
 import subprocess
+import threading
 import weakref
 from importlib import resources
 from typing import Any
@@ -30,6 +31,7 @@ class WasmEngine:
     def __init__(self, path: str, is_shared: bool) -> None:
         """With `is_shared`, Node serves the next engine too: it takes two seconds to compile the runtime."""
         self._description = describe_file(path, WASM)
+        self._turn = threading.Lock()
         self._node = _idle.pop() if _idle else _start()
         weakref.finalize(self, _release if is_shared else _stop, self._node)
         self._ask({"open": path, "dataFiles": self._description["data_files"]})
@@ -46,9 +48,18 @@ class WasmEngine:
 
     def _ask(self, message: Any) -> Any:
         assert self._node.stdin is not None and self._node.stdout is not None
-        self._node.stdin.write(json.dumps(message).encode() + b"\n")
-        self._node.stdin.flush()
-        reply = json.loads(self._node.stdout.readline() or '{"error": "Node.js ended"}')
+        with self._turn:
+            if self._node.poll() is not None:
+                raise RuntimeError(
+                    "Node.js has ended, or was stopped in an interrupted call; load the file again"
+                )
+            try:
+                self._node.stdin.write(json.dumps(message).encode() + b"\n")
+                self._node.stdin.flush()
+                reply = json.loads(self._node.stdout.readline() or '{"error": "Node.js ended"}')
+            except BaseException:
+                _stop(self._node)  # its reply would answer the next question
+                raise
         if "error" in reply:
             raise RuntimeError(reply["error"])
         return reply["result"]
@@ -65,8 +76,9 @@ def _start() -> subprocess.Popen[bytes]:
 
 
 def _stop(node: subprocess.Popen[bytes]) -> None:
-    node.kill()
-    node.communicate()
+    if node.returncode is None:
+        node.kill()
+        node.communicate()
 
 
 def _release(node: subprocess.Popen[bytes]) -> None:

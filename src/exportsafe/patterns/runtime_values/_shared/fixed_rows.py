@@ -15,6 +15,11 @@ from exportsafe.rules import Integer, is_static, known, map_arguments, onnx_op, 
 aten = torch.ops.aten
 _COPIES = (aten._to_copy.default, aten.clone.default, aten.alias.default, aten.detach.default)
 _ALONG_AN_AXIS = (aten.select.int, aten.slice.Tensor, aten.unsqueeze.default, aten.squeeze.dim)
+_OVER_AXES = (
+    *(aten.sum.dim_IntList, aten.mean.dim, aten.amax.default, aten.amin.default),
+    *(aten.argmax.default, aten.argmin.default, aten.softmax.int, aten.log_softmax.int),
+)
+_PRODUCTS = (aten.linear.default, aten.matmul.default, aten.mm.default)
 _JOINS = (aten.cat.default, aten.stack.default)
 _DIVISIONS = ("div", "floor_divide", "remainder", "fmod")  # of integers, a row of filling could stop the run
 
@@ -44,13 +49,18 @@ def is_among_first(count: Any, size: Any, like: Tensor) -> Tensor:
 
 def leading_rows(x: Tensor, size: Integer) -> Tensor:
     """`size` rows that begin with those of `x`. The rest may hold anything."""
-    op, args, kwargs = produced_by(x)
+    if is_static(x.shape[0]):
+        raise NotFollowed
+    (op, args, kwargs), rank = produced_by(x), x.ndim
 
     def follow(argument: Any) -> Any:
-        has_the_rows = isinstance(argument, Tensor) and argument.ndim and not is_static(argument.shape[0])
-        return leading_rows(argument, size) if has_the_rows and argument.ndim >= rank else argument
+        if not isinstance(argument, Tensor) or argument.ndim < rank or known(argument.shape[0] == 1):
+            return argument
+        rows = _start_of(argument, size) if is_static(argument.shape[0]) else leading_rows(argument, size)
+        if known(argument.shape[0] == x.shape[0]):
+            return rows
+        return _start_of_rows(rows, argument.shape[0], size)  # it may be one row, which is broadcast
 
-    rank = x.ndim
     if op is aten.nonzero.default:
         flat, shape = positions(args[0].flatten() != 0, size), [torch.sym_max(n, 1) for n in args[0].shape]
         columns = [flat // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape)]
@@ -76,15 +86,25 @@ def leading_rows(x: Tensor, size: Integer) -> Tensor:
         return op(leading_rows(args[0], size), *args[1:])
     if op in _JOINS and len(args) > 1 and args[1] % rank:
         return op([leading_rows(part, size) for part in args[0]], args[1])
-    if op is aten.linear.default and rank > 1:
+    if op in _OVER_AXES and len(args) > 1 and _spares_the_rows(args[0], args[1]):
+        return op(leading_rows(args[0], size), *args[1:], **kwargs)
+    if op in _PRODUCTS and args[0].ndim > 1 and args[1].ndim <= 2:
         return op(leading_rows(args[0], size), *args[1:])
-    if op in _COPIES or (op and torch.Tag.pointwise in op.tags and not _may_stop(op, x)):
+    if op is aten.index.Tensor and args[1][0] is None and len(args[1]) == 2:
+        return op(leading_rows(args[0], size), args[1])
+    if op in _COPIES or (op and torch.Tag.pointwise in op.tags and not _may_stop(op, args, x)):
         return op(*map_arguments(follow, args), **kwargs)
     raise NotFollowed
 
 
-def _may_stop(op: Any, result: Tensor) -> bool:
-    return op.__name__.partition(".")[0] in _DIVISIONS and not result.is_floating_point()
+def _spares_the_rows(x: Tensor, axes: Any) -> bool:
+    axes = [axes] if isinstance(axes, int) else axes
+    return bool(axes) and all(axis % x.ndim for axis in axes)
+
+
+def _may_stop(op: Any, args: Any, result: Tensor) -> bool:
+    divides = op.__name__.partition(".")[0] in _DIVISIONS and not result.is_floating_point()
+    return divides and not isinstance(args[1], int)
 
 
 def _takes_the_start(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> bool:
@@ -95,7 +115,12 @@ def _start_of(x: Tensor, size: Integer) -> Tensor:
     try:
         return leading_rows(x, size)
     except NotFollowed:
-        return rows_at(x, torch.where(steps(size, x) < x.shape[0], steps(size, x), 0))
+        return _start_of_rows(x, x.shape[0], size)
+
+
+def _start_of_rows(x: Tensor, count: Any, size: Integer) -> Tensor:
+    """The first `count` rows, and then row 0 again and again."""
+    return rows_at(x, torch.where(steps(size, x) < count, steps(size, x), 0))
 
 
 def _indexed(x: Tensor, index: Tensor, size: Integer) -> Tensor:
