@@ -9,5 +9,5 @@ private="-oDir::State::Lists=$PWD/apt/lists -oDir::Cache=$PWD/apt -oAPT::Sandbox
 apt-get $private -qq update
 apt-get $private -qq download libvulkan1 chromium-common
 for package in ./*.deb; do dpkg -x "$package" vulkan; done
-mkdir -p lib && cp -P vulkan/usr/lib/*/libvulkan.so* vulkan/usr/lib/chromium/*vk_swiftshader* lib
+mkdir -p lib && cp -P vulkan/usr/lib/*-linux-gnu/libvulkan.so* vulkan/usr/lib/chromium/*vk_swiftshader* lib
 rm -r ./*.deb apt vulkan
