@@ -23,6 +23,7 @@ def into(write):
 
 
 BUFFERS = {
+    "rows less the first": lambda x, keep: exportsafe.pad_to(x[keep] - x[keep][:1], 8),
     "compact": lambda x, keep: exportsafe.compact(x, keep, 8, fill=-1),
     "compact, truncating": lambda x, keep: exportsafe.compact(x, keep, 2, overflow="truncate"),
     "pad_to": lambda x, keep: exportsafe.pad_to(x[keep], 8),
@@ -69,7 +70,7 @@ def test_an_overflow_still_fails(name):
         graph(torch.ones(9, 2), torch.ones(9, dtype=torch.bool))
 
 
-@pytest.mark.parametrize("mix", [lambda rows: rows.flip(0), lambda rows: rows - rows[:1]])
+@pytest.mark.parametrize("mix", [lambda rows: rows.flip(0), lambda rows: rows - rows[-1:]])
 def test_rows_that_depend_on_each_other_keep_their_run_time_size(mix):
     def model(x, keep):
         return exportsafe.pad_to(mix(x[keep]), 8)

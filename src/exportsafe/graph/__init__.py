@@ -1,15 +1,19 @@
 """Passes on the ONNX graph that hold on any runtime, conversion between opsets, and saving."""
 
+from exportsafe.graph.fusions import fuse
 from exportsafe.graph.opsets import OLDEST_REWRITTEN_OPSET, check_opset, set_opset
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
 from exportsafe.graph.validity import OpsetError
+from exportsafe.graph.weight_folding import fold_weights
 
 __all__ = [
     "OLDEST_REWRITTEN_OPSET",
     "OpsetError",
     "check_destination",
     "check_opset",
+    "fold_weights",
+    "fuse",
     "optimize",
     "save",
     "set_opset",

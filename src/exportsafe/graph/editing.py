@@ -70,11 +70,16 @@ class Builder:
 
     def again(self, *operands: Any, **changes: Any) -> list[ir.Value]:
         """The original operator on other operands. An attribute given as None is left out."""
-        count = len(self.origin.outputs)
-        merged = {k: v for k, v in {**self.origin.attributes, **changes}.items() if v is not None}
-        results = self.emit(self.origin.op_type, *operands, outputs=count, **merged)
-        self.nodes[-1].name = self.origin.name
-        self.nodes[-1].meta.update(self.origin.meta)
+        return self.like(self.origin, *operands, **changes)
+
+    def like(self, node: ir.Node, *operands: Any, **changes: Any) -> list[ir.Value]:
+        """`again` for any node, whose name and source line the new one keeps."""
+        count = len(node.outputs)
+        merged = {k: v for k, v in {**node.attributes, **changes}.items() if v is not None}
+        results = self.emit(node.op_type, *operands, outputs=count, **merged)
+        self.nodes[-1].name = node.name
+        self.nodes[-1].meta.update(node.meta)
+        self.nodes[-1].metadata_props.update(node.metadata_props)
         return [results] if count == 1 else results
 
 

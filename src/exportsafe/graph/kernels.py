@@ -36,6 +36,12 @@ def operators(provider: str) -> frozenset[str]:
     return frozenset(_table(provider)["kernels"])
 
 
+def exists(op_type: str, opset: int) -> bool:
+    """Whether the CPU has a kernel of the operator's version in that opset, for any dtype."""
+    schema = schema_of(op_type, opset)
+    return schema is not None and bool(_registered("cpu", op_type, schema.since_version))
+
+
 def binding(node: ir.Node, opset: int) -> Binding:
     """The dtype that each type variable of the node's schema stands for."""
     inputs, outputs = typed_slots(node, opset)

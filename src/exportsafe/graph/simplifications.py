@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from exportsafe.graph.editing import END, Builder, Replacement, Rule
-from exportsafe.graph.inference import entries
+from exportsafe.graph.inference import Sizes, entries
 from exportsafe.graph.values import (
     HALVES,
     DType,
@@ -106,7 +106,18 @@ def _reshape(op: Builder, node: Any) -> Replacement:
         return op.again(inner.inputs[0], shape)
     if literal_zeros and never_zero:
         return op.again(x, shape, allowzero=None)  # the form that ONNX Runtime's fusions match
+    if not is_constant(shape) and _reads_only_sizes(shape) and (fixed := _copying_sizes(x, target)):
+        return op.again(x, fixed, allowzero=None)
     return None
+
+
+def _copying_sizes(x: ir.Value, target: Sizes) -> list[int] | None:
+    """A constant shape, if each size that varies stays on its axis: a 0 copies it."""
+    own = [*(dims(x) or ()), *[None] * len(target)]
+    stays = [isinstance(size, str) and size == old for size, old in zip(target, own, strict=False)]
+    fixed = [0 if is_copied else size for size, is_copied in zip(target, stays, strict=True)]
+    is_settled = all(stay or (isinstance(n, int) and n > 0) for n, stay in zip(fixed, stays, strict=True))
+    return fixed if is_settled else None  # type: ignore[return-value]
 
 
 def _reads_only_sizes(value: ir.Value | None) -> bool:
@@ -171,6 +182,21 @@ def _squeeze(op: Builder, node: Any) -> Replacement:
     inner: Any = made_by(x, "Unsqueeze")
     axes = integers(operand(node, 1))
     return inner.inputs[0] if inner and axes and axes == integers(operand(inner, 1)) else None
+
+
+def _unsqueeze(op: Builder, node: Any) -> Replacement:
+    x, axes = node.inputs[0], integers(operand(node, 1))
+    inner: Any = made_by(x, "Squeeze", "Unsqueeze")
+    count = rank(x)
+    if inner is None or axes is None or count is None:
+        return None
+    if inner.op_type == "Squeeze":
+        return inner.inputs[0] if dims(inner.inputs[0]) == [1] * len(axes) and count == 0 else None
+    if (earlier := integers(operand(inner, 1))) is None:
+        return None
+    added = {axis % (count + len(axes)) for axis in axes}
+    kept = [axis for axis in range(count + len(axes)) if axis not in added]
+    return op.again(inner.inputs[0], sorted([*added, *(kept[axis] for axis in earlier)]))
 
 
 def _pad(op: Builder, node: Any) -> Replacement:
@@ -277,4 +303,5 @@ RULES: dict[str, Rule] = {
     "Squeeze": _squeeze,
     "Sub": _neutral(0.0, commutes=False),
     "Transpose": _transpose,
+    "Unsqueeze": _unsqueeze,
 }

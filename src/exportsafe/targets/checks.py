@@ -29,7 +29,7 @@ def stop_on_failure(model: ir.Model, for_stock_optimizer: bool = False) -> None:
     def reshape(op: Builder, node: Any) -> ir.Value:
         token, failed = node.inputs
         if not for_stock_optimizer:
-            return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, op.Add(failed, 1))))
+            return _resized(op, node, op.Add(failed, 1))
         shape = op.Add(token, op.Add(failed, [1, 1]))
         passed = _in_place_of(node, op.Reshape(np.zeros(1, np.int32), shape))
         return op.Cast(op.Squeeze(passed, [0]), to=DType.INT64)
@@ -42,9 +42,7 @@ def stop_with_number(model: ir.Model) -> list[str]:
     """For a runtime whose error names no node, but gives the size that was asked for. Returns the names."""
 
     def reshape(number: int, op: Builder, node: Any) -> ir.Value:
-        token, failed = node.inputs
-        size = op.Add(op.Mul(failed, CHECK_SIZE + number - 1), 1)
-        return _in_place_of(node, op.Reshape(op.constant([0]), op.Add(token, size)))
+        return _resized(op, node, op.Add(op.Mul(node.inputs[1], CHECK_SIZE + number - 1), 1))
 
     return _numbered(model, reshape)
 
@@ -76,6 +74,11 @@ def _numbered(model: ir.Model, rule: Callable[[int, Builder, Any], ir.Value]) ->
 
 def _checks(model: ir.Model) -> list[ir.Node]:
     return [node for node in walk(model.graph) if is_check(node) and node.op_type == "Gather"]
+
+
+def _resized(op: Builder, check: ir.Node, size: ir.Value) -> ir.Value:
+    """The Gather gives the token a size that shape inference can tell, and keeps two Reshapes from fusing."""
+    return op.Gather(_in_place_of(check, op.Reshape(check.inputs[0], size)), [0])
 
 
 def _in_place_of(check: ir.Node, token: Any) -> ir.Value:

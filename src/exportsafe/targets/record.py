@@ -42,6 +42,7 @@ class Target:
         fast_paths: rewrites that change no result.
         before, after: passes on the whole model, around those on single nodes. They return warnings.
         refusals: finds what it cannot take, beyond single kernels.
+        best_opset: for a model whose user names none, given the usual one.
         has_float64: without it, the whole graph is narrowed to float32.
         has_data_dependent_sizes: whether a tensor's values may decide a size.
         needs_distinct_indices: a scatter may not write one element twice, unless it reduces.
@@ -66,6 +67,7 @@ class Target:
     before: Sequence[Pass] = ()
     after: Sequence[Pass] = ()
     refusals: Callable[[ir.Model], Iterable[Refusal]] = lambda model: ()
+    best_opset: Callable[[ir.Model, int], int] = lambda model, usual: usual
     has_float64: bool = True
     has_data_dependent_sizes: bool = True
     needs_distinct_indices: bool = False

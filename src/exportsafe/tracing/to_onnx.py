@@ -27,6 +27,7 @@ from exportsafe.tracing.core.trace import Trace
 SOURCE_KEY = "exportsafe.source"
 # Keys of a node's `meta`: its `OwnNode`; that it gives [0] once every check has run. Of a weight's: its name.
 OWN, CHECKS_PASSED, WEIGHT_NAME = "own", "checks_passed", "weight_name"
+SIZES = "sizes"  # in a value's `meta`: its shape as the trace knows it
 _RUNTIME_DOMAINS = ("", "com.microsoft")  # a node of any other comes from a rule that the user wrote
 _TOKEN = Meta(torch.int64, (1,))
 _dimension_name = functools.lru_cache(maxsize=4096)(str)
@@ -69,6 +70,7 @@ def annotate(value: ir.Value, meta: Meta) -> ir.Value:
     value.type = ir.SequenceType(tensor_type) if meta.sequence else tensor_type
     sizes = [size if isinstance(size, int) else _dimension_name(size) for size in meta.shape]
     value.shape = None if meta.sequence or meta.any_rank else ir.Shape(sizes + [2] * meta.dtype.is_complex)
+    value.meta[SIZES] = meta.shape
     return value
 
 
@@ -356,7 +358,7 @@ def _lowering_argument(argument: Any) -> Any:
 
 
 def forget_size_names(nodes: Any) -> None:
-    """ONNX Runtime shares buffers between values with equal size names, which hold on one path only."""
+    """For nodes that join another exporter's graph, where the same names may stand for other sizes."""
     for top in nodes:
         inner = [n for a in top.attributes.values() if a.type == ir.AttributeType.GRAPH for n in [a.value]]
         for value in (*top.outputs, *(value for graph in inner for value in graph.inputs)):

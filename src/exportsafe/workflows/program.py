@@ -15,6 +15,7 @@ from exportsafe.compat.dispatch import pytree
 from exportsafe.compat.torchlib import has_session
 from exportsafe.errors import Location
 from exportsafe.graph.values import dims, opset_of
+from exportsafe.graph.weight_folding import unfold_weights
 from exportsafe.runtime.binding import BindingError, bind_signature, check_constants
 from exportsafe.runtime.report import Report
 from exportsafe.runtime.session import Port, raise_failed_check
@@ -146,8 +147,10 @@ class Program(torch.onnx.ONNXProgram):
             with weights.hidden_from_passes(self.model):
                 weights.store_rearranged(self.model)
                 graph.optimize(self.model)
+                graph.fuse(self.model)
                 deployment = Deployment.from_metadata(self.model.metadata_props)
                 legalize(self.model, target_named(deployment.target), FINITE in deployment.assumed)
+            graph.fold_weights(self.model)
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Replaces weights, and the starting values of the state, by their names in the model."""
@@ -164,8 +167,12 @@ class Program(torch.onnx.ONNXProgram):
         external_data: bool | None = None,
     ) -> None:
         """As `ONNXProgram.save`. An earlier file stays whole if writing fails."""
-        if include_initializers or keep_initializers_as_inputs:
-            layout = files.Layout(bool(external_data), include_initializers, keep_initializers_as_inputs)
+        layout = files.Layout(bool(external_data), include_initializers, keep_initializers_as_inputs)
+        if keep_initializers_as_inputs:  # the caller will feed the model's own weights
+            model = self.model.clone()
+            unfold_weights(model)
+            files.write(model, destination, layout)
+        elif include_initializers:
             files.write(self.model, destination, layout)
         else:  # a graph with loose ends, for the caller to attach the initializers to
             super().save(destination, include_initializers=False)

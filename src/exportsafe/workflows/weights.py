@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from exportsafe.graph.editing import replace
+from exportsafe.graph.formulas import formula_of
 from exportsafe.graph.tidying import tidy
 from exportsafe.graph.values import is_constant, is_weight, walk
 from exportsafe.structure import STATE_IN, STATE_START
@@ -20,15 +21,27 @@ from exportsafe.tracing.aten.weights import REARRANGEMENT, Rearrangement
 from exportsafe.tracing.to_onnx import WEIGHT_NAME, onnx_tensor
 
 
+def _with_sources(values: Iterable[ir.Value]) -> list[ir.Value]:
+    """The values, and the weights that the file stores them in place of."""
+    found: list[ir.Value] = []
+    for value in values:
+        plan = formula_of(value) or value.meta.get(REARRANGEMENT)
+        found += [value, *_with_sources(plan.sources if plan else ())]
+    return found
+
+
 def without_data(model: ir.Model) -> list[ir.Value]:
-    weights = model.graph.initializers.values()
-    return [value for value in weights if not has_data(getattr(value.const_value, "raw", None))]
+    return _lacking(model.graph.initializers.values())
+
+
+def _lacking(values: Iterable[ir.Value]) -> list[ir.Value]:
+    return [x for x in _with_sources(values) if not has_data(getattr(x.const_value, "raw", None))]
 
 
 @contextlib.contextmanager
 def hidden_from_passes(model: ir.Model) -> Iterator[None]:
     """Makes inputs of the weights without data meanwhile, as no pass reads an input's default."""
-    hidden = [value for value in without_data(model) if not value.is_graph_input()]
+    hidden = [x for x in model.graph.initializers.values() if _lacking([x]) and not x.is_graph_input()]
     model.graph.inputs.extend(hidden)
     try:
         yield
@@ -63,9 +76,8 @@ def _arranged(plan: Rearrangement, name: str | None) -> ir.TensorProtocol:
 
 def apply_weights(model: ir.Model, state_dict: Mapping[str, torch.Tensor]) -> None:
     """Changes nothing unless every weight fits."""
-    initializers = list(model.graph.initializers.values())
-    plans = {value: value.meta[REARRANGEMENT] for value in initializers if REARRANGEMENT in value.meta}
-    values = [*initializers, *(source for plan in plans.values() for source in plan.sources)]
+    values = [x for x in _with_sources(model.graph.initializers.values()) if not x.meta.get("literal")]
+    plans = {value: value.meta[REARRANGEMENT] for value in values if REARRANGEMENT in value.meta}
     by_name = {value.name: value for value in values}
     by_name |= {
         value.meta.get(WEIGHT_NAME, str(value.name).removeprefix(STATE_IN).removeprefix(STATE_START)): value

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import onnx_ir as ir
 import torch
 
 from exportsafe.capture.boundary.example_call import name_outputs
 from exportsafe.capture.boundary.inputs import Inputs
+from exportsafe.capture.boundary.size_names import SizeNames
 from exportsafe.structure import FAILED_CHECK, STATE_IN, STATE_OUT, Signature, Spec
 from exportsafe.tracing.core.program import Value
 from exportsafe.tracing.core.trace import Trace
-from exportsafe.tracing.to_onnx import Translator, forget_size_names, onnx_tensor
+from exportsafe.tracing.to_onnx import Translator, onnx_tensor
 
 
 def assemble(
@@ -29,7 +29,6 @@ def assemble(
     sources = [*inputs.values, *(value for value, _ in state.values())]
     parameters = {value.id: translator.new_value(value.meta) for value in sources}
     nodes, results = translator.translate(parameters, outputs)
-    forget_size_names(nodes)
 
     input_names = [entry.name for entry in call.inputs]
     output_names = name_outputs(spec, given_names, input_names)
@@ -38,12 +37,14 @@ def assemble(
     metas = [value.meta for value in (*sources, *outputs)]
     shapes = [*inputs.declared, *(meta.shape for meta in metas[len(input_names) :])]
 
-    def dimension(size: Any, fallback: str) -> int | str:
-        return size if isinstance(size, int) else inputs.names.get(size, fallback)
-
-    for value, name, shape, meta in zip((*parameters.values(), *results), names, shapes, metas, strict=True):
-        sizes = [dimension(size, f"{name}_{axis}") for axis, size in enumerate(shape)]
-        value.name, value.shape = name, ir.Shape(sizes + [2] * meta.dtype.is_complex)
+    size_names = SizeNames(inputs.names)
+    declared = [
+        ir.Shape([size_names.of(n, f"{name}_{i}") for i, n in enumerate(shape)] + [2] * meta.dtype.is_complex)
+        for name, shape, meta in zip(names, shapes, metas, strict=True)
+    ]
+    size_names.apply(nodes)
+    for value, name, shape in zip((*parameters.values(), *results), names, declared, strict=True):
+        value.name, value.shape = name, shape
     if not trace.settings.target.stops and FAILED_CHECK in names:
         raise ValueError(f"the name {FAILED_CHECK!r} is taken, for the output that tells of a failed check")
     for weight in translator.initializers:

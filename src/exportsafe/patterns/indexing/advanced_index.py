@@ -12,10 +12,12 @@ from exportsafe.patterns.indexing._shared.layout import (
     flat,
     gather,
     is_expanded,
+    is_single,
+    origin,
     worth_tuning,
 )
 from exportsafe.patterns.indexing._shared.selection import MASKS, read, require_mask, select, select_rows
-from exportsafe.rules import Pattern, broadcast, check, decline, is_static, known, onnx_op, wrap_dim
+from exportsafe.rules import Integer, Pattern, broadcast, check, decline, is_static, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -36,6 +38,24 @@ def _under_mask(x: Tensor, axis: int, mask: Tensor) -> Tensor:
     )
 
 
+def _counts_to(index: Tensor, size: Integer) -> bool:
+    """Whether its elements are 0, 1, ... size - 1."""
+    op, args, _ = origin(index)
+    if op in (aten.unsqueeze.default, aten.view.default):
+        return _counts_to(args[0], size)
+    return op is aten.arange.default and known(index.numel() == size) and index.dtype == torch.int64
+
+
+def _row_by_row(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor | None:
+    """`x[arange(len(x))[:, None], columns[None]]`, as attention masks are built, is `x[:, columns]`."""
+    if not rows.ndim == columns.ndim > 1 or columns.dtype != torch.int64 or not _counts_to(rows, x.shape[0]):
+        return None
+    if not is_single([*rows.shape[1:], columns.shape[0]]):
+        return None
+    picked = x if _counts_to(columns, x.shape[1]) else gather(x, 1, flat(columns))
+    return picked.reshape([x.shape[0], *columns.shape[1:], *x.shape[2:]])
+
+
 @PATTERN.rewrites("index.Tensor _unsafe_index.Tensor")
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     given = [(axis, entry) for axis, entry in enumerate(indices) if entry is not None]
@@ -44,6 +64,8 @@ def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     axis, entry = given[0]
     if len(given) == 1 and entry.dtype in MASKS:
         return _under_mask(x, axis, entry)
+    if len(given) == len(indices) == 2 and (rows := _row_by_row(x, entry, given[1][1])) is not None:
+        return rows
     leading = given[-1][0] == len(given) - 1 and all(entry.dtype == torch.int64 for _, entry in given)
     sizes = [*x.shape, *(size for _, entry in given for size in entry.shape)]
     if leading and is_static(*sizes) and all(sizes) and (x.ndim > 1 or not worth_tuning(entry.numel())):

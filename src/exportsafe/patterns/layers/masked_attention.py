@@ -77,7 +77,7 @@ def _by_formula(
     grouped: bool,
 ) -> Tensor:
     dtype = q.dtype
-    if not capabilities().on_gpu:
+    if capabilities().tuned_for_cpu:
         q, k, v = widened(q), widened(k), widened(v)
     if grouped:
         k, v = _repeat_heads(k, q.shape[-3]), _repeat_heads(v, q.shape[-3])

@@ -18,6 +18,8 @@ from exportsafe.graph.values import DType, dims, integers, made_by, nested
 _WORTH_MOVING = 4096  # elements; a smaller copy costs less than a fusion that the move might prevent
 _GUESSED_SIZE = 128
 _VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")  # as outputs, these copy anyway
+# A Reshape before these would cost a fusion, or a convolution's memory layout.
+_KEEP_THEIR_OPERANDS = ("Conv", "LayerNormalization")
 _RESHAPED = {DType.BOOL, DType.UINT8, DType.INT32, DType.INT64, DType.FLOAT16, DType.FLOAT, DType.DOUBLE}
 
 
@@ -39,19 +41,27 @@ def move_tie(graph: ir.Graph, inference: Inference) -> None:
     }
     if users - {tie, reader, total}:
         return  # a check may read the result
-    varying = _varying(graph)
-    operands = [v for v in last.inputs if v in varying and isinstance(v.type, ir.TensorType)]
+    chain, varying = _fused_with(last), _varying(graph)
+    first = chain[0]
+    operands = [v for v in first.inputs if v in varying and isinstance(v.type, ir.TensorType)]
     chosen = min((v for v in operands if v.dtype in _RESHAPED), key=_elements, default=None)
-    if chosen is None:
+    if chosen is None or first.op_type in _KEEP_THEIR_OPERANDS:
         return
     op = Builder(tie, inference)
     # The checks' side is added last, as ONNX Runtime starts from a node's latest input.
     tied = op.Reshape(chosen, op.Sub(op.Shape(chosen), op.Neg(zero)), allowzero=1)
     tied.shape = chosen.shape
-    last.replace_input_with(last.inputs.index(chosen), tied)
-    graph.remove(last)
-    graph.insert_before(tie, [*op.nodes, last])
+    first.replace_input_with(first.inputs.index(chosen), tied)
+    graph.remove(chain)
+    graph.insert_before(tie, [*op.nodes, *chain])
     replace(tie, [result])
+
+
+def _fused_with(last: ir.Node) -> list[ir.Node]:
+    """The node, after the product that the runtime would run it with as a bias or an activation."""
+    product: Any = next((n for v in last.inputs if (n := made_by(v, "Conv", "Gemm", "MatMul"))), None)
+    is_private = product and len(product.outputs[0].uses()) == 1 and not product.outputs[0].is_graph_output()
+    return [product, last] if is_private else [last]
 
 
 def _elements(value: ir.Value) -> float:

@@ -1,6 +1,7 @@
 """ONNX Runtime's CUDA provider."""
 
 from exportsafe.graph import kernels
+from exportsafe.targets.onnxruntime.cuda_bfloat16 import best_opset, convolve_by_phase
 from exportsafe.targets.onnxruntime.cuda_copies import FAST_PATHS
 from exportsafe.targets.onnxruntime.cuda_expansions import EXPANSIONS
 from exportsafe.targets.onnxruntime.cuda_placement import needs_no_copy, runs_anywhere
@@ -18,5 +19,7 @@ CUDA = Target(
     workarounds=WORKAROUNDS,
     guards=GUARDS,
     fast_paths=FAST_PATHS,
+    before=(convolve_by_phase,),
+    best_opset=best_opset,
     on_gpu=True,
 )

@@ -110,6 +110,9 @@ def broadcast_size(trace: Trace, sizes: Sequence[Any]) -> Any:
             or trace.symbols.broadcasts.get(size) == members
         ):
             return size
+    for size in distinct:
+        if _is_one_only_with(trace, size, distinct):
+            return size
 
     def make() -> sympy.Symbol:
         symbol = trace.new_size()
@@ -118,6 +121,18 @@ def broadcast_size(trace: Trace, sizes: Sequence[Any]) -> Any:
         return symbol
 
     return trace.once(("broadcast", members), make)
+
+
+def _is_one_only_with(trace: Trace, size: Any, others: Sequence[Any]) -> bool:
+    """Then it is never stretched, as `n` is not beside `min(n, 512)`."""
+    if not all(other.free_symbols <= size.free_symbols for other in others if not isinstance(other, int)):
+        return False
+    mark = trace.journal.mark()
+    with trace.journal.watching(mark):
+        trace.facts.constrain(size, 1, 1)
+        follows = all(trace.facts.equal(other, 1) for other in others)
+        trace.journal.rollback(mark)
+    return follows
 
 
 def broadcast_shape(trace: Trace, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ from exportsafe.tracing.core.active import OWN_OPERATORS
 from exportsafe.tracing.core.settings import Settings, Survey
 from exportsafe.tracing.to_onnx import OWN
 from exportsafe.workflows import weights
-from exportsafe.workflows.exporting.node_metadata import describe_scopes
+from exportsafe.workflows.exporting.node_metadata import describe_scopes, name_by_module
 from exportsafe.workflows.program import Applied, Declined, Program
 
 OWN_OPERATORS.update(onnx_ops.OPERATORS)
@@ -62,14 +62,17 @@ def build(
     describe_scopes(captured.model.graph, model)
     if opset_version is None:
         own = [node for node in walk(captured.model.graph) if OWN in node.meta and not node.domain]
-        opset = max([opset, *(node.version or 0 for node in own)])
+        opset = max([record.best_opset(captured.model, opset), *(node.version or 0 for node in own)])
     program = Program(captured.model, [Applied(*x) for x in captured.log.applied], [*captured.warnings])
     program.declined = [Declined(*x) for x in captured.log.declined]
     try:
         with weights.hidden_from_passes(program.model):
             if optimize and not keep_weights:
                 weights.store_rearranged(program.model)
-            _finish(program, opset, optimize, settings)
+            _finish(program, opset, optimize, settings, keep_weights)
+        if optimize and not keep_weights:
+            graph.fold_weights(program.model)
+        name_by_module(program.model.graph)
     except ExportError as refusal:
         if opset >= graph.OLDEST_REWRITTEN_OPSET:
             raise
@@ -94,7 +97,7 @@ def build(
     return program
 
 
-def _finish(program: Program, opset: int, optimize: bool, settings: Settings) -> None:
+def _finish(program: Program, opset: int, optimize: bool, settings: Settings, keep_weights: bool) -> None:
     """Takes the graph as it was translated to one that is valid in the opset and runs on the target."""
     model, target = program.model, settings.target
     _check_own_nodes(model)
@@ -108,6 +111,7 @@ def _finish(program: Program, opset: int, optimize: bool, settings: Settings) ->
         graph.set_opset(model, max(opset, torchlib.LOWEST_OPSET))
         if optimize:
             graph.optimize(model)
+            graph.fuse(model, keep_weights)
         if target.stops and not target.names_nodes:
             deployment.checks = stop_with_number(model)
         stop_on_failure(model)

@@ -1,4 +1,4 @@
-"""Says on each node which modules it came from, under the keys that torch.onnx uses."""
+"""Says on each node which modules it came from: in its name, and under the keys that torch.onnx uses."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 
-from exportsafe.graph.values import walk
+from exportsafe.graph.values import is_check, walk
+from exportsafe.tracing.to_onnx import SOURCE_KEY
 
 
 def describe_scopes(graph: ir.Graph, model: Any) -> None:
@@ -35,3 +36,16 @@ def describe_scopes(graph: ir.Graph, model: Any) -> None:
             "pkg.torch.onnx.name_scopes": repr([name for name, _ in entries]),
         }
         node.metadata_props.update(described | node.metadata_props)
+
+
+def name_by_module(graph: ir.Graph) -> None:
+    """As in `encoder.0.query/MatMul_7 (bert.py:31)`. Tools choose layers by name, and errors show it."""
+    for node in walk(graph):
+        location = node.meta.get("location")
+        if location is None or is_check(node):
+            continue
+        source = node.metadata_props.get(SOURCE_KEY)
+        if source and f" ({source})" not in str(node.name):  # a pass made it
+            node.name = f"{node.name} ({source})"
+        if location.module:
+            node.name = f"{location.module}/{node.name}"

@@ -59,7 +59,7 @@ def _node_named_in(message: str, nodes: Iterable[ir.Node]) -> ir.Node | None:
     by_name = (
         node
         for node in located
-        if node.name and node.name.partition(" ")[0] in words and node.name in message
+        if node.name and node.name.partition(" ")[0].rpartition("/")[2] in words and node.name in message
     )
     by_result = (
         node for node in located if any(x.name in words and not x.is_graph_output() for x in node.outputs)
