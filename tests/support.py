@@ -165,3 +165,12 @@ def round_trip(model, inputs, dynamic_shapes=None, *, atol=1e-5, rtol=1e-4, **op
     graph = export(model, inputs[0], dynamic_shapes, **options)
     assert_matches(graph, model, inputs, atol, rtol)
     return graph
+
+
+def operators_at_load(proto, folder):
+    """What ONNX Runtime's own fusions make of the model."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "loaded.onnx")
+    ort.InferenceSession(proto.SerializeToString(), options, providers=[CPU])
+    return [node.op_type for node in onnx.load(folder / "loaded.onnx").graph.node]

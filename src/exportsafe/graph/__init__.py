@@ -1,6 +1,5 @@
 """Passes on the ONNX graph that hold on any runtime, conversion between opsets, and saving."""
 
-from exportsafe.graph.fusions import fuse
 from exportsafe.graph.opsets import OLDEST_REWRITTEN_OPSET, check_opset, set_opset
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
@@ -13,7 +12,6 @@ __all__ = [
     "check_destination",
     "check_opset",
     "fold_weights",
-    "fuse",
     "optimize",
     "save",
     "set_opset",

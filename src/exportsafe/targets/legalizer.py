@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from exportsafe.graph import kernels
 from exportsafe.graph.editing import Builder, Replacement, Rule, apply, prepare, sweep
+from exportsafe.graph.fusions import Scope, fuse
 from exportsafe.graph.inference import Inference
 from exportsafe.graph.opsets import convert
 from exportsafe.graph.simplifications import SEQUENCE_READERS, cast_like
@@ -101,6 +102,16 @@ def legalize(model: ir.Model, target: Target = CPU, assume_finite: bool = False)
         move_tie(model.graph, legalizer.inference)
     tidy(model)
     return legalizer.notes
+
+
+def fuse_layers(model: ir.Model, target: Target, assume_finite: bool, keep_weights: bool = False) -> None:
+    """Into the operators that the target has fast kernels for. Runs on an optimized graph."""
+    opset, runs = opset_of(model), target.runs_fast or target.runs
+
+    def has_kernel(node: ir.Node) -> bool:
+        return runs(node, kernels.binding(node, opset), opset)
+
+    fuse(model, Scope(model.graph.inputs, has_kernel, keep_weights, assume_finite, target.tuned_for_cpu))
 
 
 def refusals(model: ir.Model, target: Target) -> list[Refusal]:

@@ -22,7 +22,7 @@ from exportsafe.runtime.session import Port, raise_failed_check
 from exportsafe.structure import FAILED_CHECK, STATE_IN, Deployment, Signature
 from exportsafe.structure.deployment import FINITE
 from exportsafe.targets import target_named
-from exportsafe.targets.legalizer import legalize
+from exportsafe.targets.legalizer import fuse_layers, legalize
 from exportsafe.workflows import files, weights
 from exportsafe.workflows.opening import fitted_to_the_cpu
 
@@ -147,9 +147,10 @@ class Program(torch.onnx.ONNXProgram):
             with weights.hidden_from_passes(self.model):
                 weights.store_rearranged(self.model)
                 graph.optimize(self.model)
-                graph.fuse(self.model)
                 deployment = Deployment.from_metadata(self.model.metadata_props)
-                legalize(self.model, target_named(deployment.target), FINITE in deployment.assumed)
+                target, assume_finite = target_named(deployment.target), FINITE in deployment.assumed
+                fuse_layers(self.model, target, assume_finite)
+                legalize(self.model, target, assume_finite)
             graph.fold_weights(self.model)
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:

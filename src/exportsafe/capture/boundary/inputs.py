@@ -74,7 +74,8 @@ class Inputs:
             )
         first = self._roots.setdefault((dimension.root, example), size) if dimension.root else size
         if first is not size and dimension.derive is None and self._uses[dimension.root] > _CHECKED_SINGLY:
-            self._repeated.setdefault((dimension.root, unwrap(first)), []).append((value, axis, entry.name))
+            sharers = self._repeated.setdefault((str(dimension.root), unwrap(first)), [])
+            sharers.append((value, axis, entry.name))
             self.trace.facts.assume(unwrap(size == first))
         elif first is not size:
             require(size == first, f"{where} must agree with the other sizes named {dimension.root!r}")

@@ -41,7 +41,8 @@ def _under_mask(x: Tensor, axis: int, mask: Tensor) -> Tensor:
 def _counts_to(index: Tensor, size: Integer) -> bool:
     """Whether its elements are 0, 1, ... size - 1."""
     op, args, _ = origin(index)
-    if op in (aten.unsqueeze.default, aten.view.default):
+    is_unshifted = op is aten.add.Tensor and not isinstance(args[1], Tensor) and known(args[1] == 0)
+    if is_unshifted or op in (aten.unsqueeze.default, aten.view.default):
         return _counts_to(args[0], size)
     return op is aten.arange.default and known(index.numel() == size) and index.dtype == torch.int64
 

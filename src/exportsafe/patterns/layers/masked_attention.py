@@ -35,7 +35,10 @@ def _bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """
     mask = mask[(None,) * (2 - mask.ndim)]
     zero = torch.zeros((), dtype=dtype, device=mask.device)
-    bias = torch.where(mask, zero, -math.inf) if mask.dtype == torch.bool else mask.to(dtype)
+    if mask.dtype == torch.bool:
+        closed = reduce("ReduceMax", mask.float(), [mask.ndim - 1], keepdim=True) < 1
+        return torch.where(mask | closed, zero, -math.inf), (~closed).to(dtype)
+    bias = mask.to(dtype)
     # Not the row's maximum: in OpenVINO, that of nothing but -inf is finite.
     closed = reduce("ReduceMin", (bias.detach() == -math.inf).float(), [bias.ndim - 1], keepdim=True) == 1
     return torch.maximum(bias, torch.where(closed, zero, -math.inf)), (~closed).to(dtype)
@@ -118,6 +121,9 @@ def attention(
                 return decline("the call fits ONNX's Attention as it is")
             return F.scaled_dot_product_attention(q, k, v, None, 0.0, causal, **options)
         bias, is_open = _bias(mask, q.dtype)
+        if mask.dtype != torch.bool:  # ONNX Runtime takes a row of the lowest number for one with no key
+            limits = torch.finfo(q.dtype)
+            bias = torch.where(bias == limits.min, limits.min * (1 - limits.eps), bias)
         bias = bias.expand(*bias.shape[:-2], q.shape[2], k.shape[2])
         return F.scaled_dot_product_attention(q, k, v, bias, **options) * is_open
     stock_is_right = (

@@ -43,7 +43,7 @@ def move_tie(graph: ir.Graph, inference: Inference) -> None:
         return  # a check may read the result
     chain, varying = _fused_with(last), _varying(graph)
     first = chain[0]
-    operands = [v for v in first.inputs if v in varying and isinstance(v.type, ir.TensorType)]
+    operands = [v for v in first.inputs if v and v in varying and isinstance(v.type, ir.TensorType)]
     chosen = min((v for v in operands if v.dtype in _RESHAPED), key=_elements, default=None)
     if chosen is None or first.op_type in _KEEP_THEIR_OPERANDS:
         return

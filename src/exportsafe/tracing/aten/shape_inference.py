@@ -156,7 +156,8 @@ def infer(trace: Trace, op: OpOverload, args: Sequence[Any], kwargs: dict[str, A
     if op in _BLIND_TO_FLOATS:  # so that one remembered result serves every constant
         call = tuple(1.0 if type(x) is float else x for x in call[0]), call[1]
     leaves = argument_leaves(call)
-    if all(map(_is_static, leaves)) or torch.Tag.pointwise not in op.tags:
+    is_product = op is torch.ops.aten.matmul.default and _are_batches_of_matrices(trace, *leaves)
+    if all(map(_is_static, leaves)) or not (is_product or _is_pointwise(op)):
         return _remembered(trace, op, call)
 
     def stand_in(x: Any) -> Any:
@@ -164,9 +165,29 @@ def infer(trace: Trace, op: OpOverload, args: Sequence[Any], kwargs: dict[str, A
             return Meta(x.dtype, (1,) * len(x.shape), x.device)
         return kind_of(x)(1) if isinstance(x, SYMBOLIC) else x
 
-    shape = broadcast_shape(trace, [x.shape for x in leaves if isinstance(x, Meta)])
+    shapes = [x.shape for x in leaves if isinstance(x, Meta)]
+    shape = _product_shape(trace, *shapes) if is_product else broadcast_shape(trace, shapes)
     result = _remembered(trace, op, map_arguments(stand_in, call))
     return map_arguments(lambda x: Meta(x.dtype, shape, x.device) if isinstance(x, Meta) else x, result)
+
+
+def _is_pointwise(op: OpOverload) -> bool:
+    """The overloads of `where` that take a number lack the tag."""
+    is_choice = op.overloadpacket is torch.ops.aten.where and op is not torch.ops.aten.where.default
+    return is_choice or torch.Tag.pointwise in op.tags
+
+
+def _are_batches_of_matrices(trace: Trace, a: Meta, b: Meta) -> bool:
+    """And may be multiplied. torch's kernel folds their axes, and loses track of the sizes."""
+    if min(len(a.shape), len(b.shape)) < 3:
+        return False
+    return trace.facts.decide(sympy.Eq(a.shape[-1], b.shape[-2], evaluate=False)) is not False
+
+
+def _product_shape(trace: Trace, a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
+    if not trace.facts.equal(a[-1], b[-2]):  # torch and the graph would refuse anything else
+        trace.facts.assume(sympy.Eq(a[-1], b[-2], evaluate=False))
+    return *broadcast_shape(trace, [a[:-2], b[:-2]]), a[-2], b[-1]
 
 
 def _remembered(trace: Trace, op: OpOverload, call: Any) -> Any:

@@ -20,7 +20,7 @@ from exportsafe.patterns.catalogue import rules
 from exportsafe.structure.deployment import CHECKS_PASS, FINITE, Deployment
 from exportsafe.targets import Target, target_named
 from exportsafe.targets.checks import report_failure, stop_on_failure, stop_with_number
-from exportsafe.targets.legalizer import legalize, refusals, unsupported
+from exportsafe.targets.legalizer import fuse_layers, legalize, refusals, unsupported
 from exportsafe.targets.record import Refusal
 from exportsafe.targets.state import require_state
 from exportsafe.tracing.core.active import OWN_OPERATORS
@@ -111,7 +111,7 @@ def _finish(program: Program, opset: int, optimize: bool, settings: Settings, ke
         graph.set_opset(model, max(opset, torchlib.LOWEST_OPSET))
         if optimize:
             graph.optimize(model)
-            graph.fuse(model, keep_weights)
+            fuse_layers(model, target, settings.assume_finite, keep_weights)
         if target.stops and not target.names_nodes:
             deployment.checks = stop_with_number(model)
         stop_on_failure(model)

@@ -10,7 +10,7 @@ from exportsafe.patterns._shared.axes import steps
 from exportsafe.patterns._shared.operands import widened
 from exportsafe.patterns.resize._shared.axes import is_finite, is_small, quotient
 from exportsafe.patterns.resize._shared.windows import Window, largest, pool_attributes, pool_node
-from exportsafe.rules import assumes_finite, capabilities, cond, onnx_op, onnx_outputs, produced_by
+from exportsafe.rules import assumes_finite, capabilities, cond, is_static, onnx_op, onnx_outputs, produced_by
 
 aten = torch.ops.aten
 
@@ -41,7 +41,14 @@ def _mended(x: Tensor, windows: Sequence[Window]) -> Tensor:
 
 
 def _of_rectified(x: Tensor, windows: Sequence[Window]) -> Tensor:
-    """Adds 0, or NaN where the mean is NaN. These nodes all run in the blocked layout of convolutions."""
+    """Adds 0, or NaN where a window's sum is NaN. These nodes run in the blocked layout of convolutions."""
+    channels = x.shape[1]
+    # A quantized AveragePool is ten times slower than a quantized Conv.
+    if capabilities().tuned_for_cpu and is_static(channels):
+        attributes, shape = pool_attributes(windows), [*x.shape[:2], *(window.count for window in windows)]
+        taps = x.new_full([channels, 1, *(window.kernel for window in windows)], -1)
+        negated_sum = onnx_op("Conv", x, taps, shape=shape, group=channels, **attributes)
+        return onnx_op("Add", pool_node("MaxPool", x, windows), onnx_op("Relu", negated_sum))
     # Any beta up to 0 would do, but OpenVINO takes 0 for the default, 0.5.
     mean = pool_node("AveragePool", x, windows, count_include_pad=1)
     return onnx_op(
