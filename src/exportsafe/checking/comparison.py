@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import torch
 
+from exportsafe.checking.tolerance import Tolerance
 from exportsafe.runtime.binding import Output
+from exportsafe.runtime.report import DEFAULT_RTOL
+from exportsafe.runtime.session import is_narrowed
 
-_RELATIVE = {torch.float64: 1e-4, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 _ABSOLUTE = 1e-6
 _COARSE = 10  # generated inputs look for wrong logic, and may be far worse conditioned than real ones
 _MARGIN = 8  # a few perturbed runs underestimate how far an unlucky one can go
@@ -34,6 +36,23 @@ def distance(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
     return gap.masked_fill((first == second) | (first.isnan() & second.isnan()), 0)
 
 
+def magnitude(tensor: torch.Tensor) -> float:
+    """The largest absolute value that is finite."""
+    return float(_widened(tensor).abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0.0
+
+
+def relative_error(error: float, want: torch.Tensor) -> float:
+    if not error:
+        return 0.0
+    size = magnitude(want)
+    return error / size if size else torch.inf
+
+
+def at_precision_of(want: torch.Tensor, got: torch.Tensor) -> torch.Tensor:
+    """Undoes what a conversion to float16 does to an output's dtype."""
+    return got.to(want.dtype) if is_narrowed(got.dtype, want.dtype) else got
+
+
 def layout_fault(got: torch.Tensor, want: Output) -> str | None:
     same_kind = got.is_floating_point() == want.value.is_floating_point()
     if got.dtype != want.value.dtype and not (want.is_number and same_kind):
@@ -49,22 +68,35 @@ class Comparison:
     Args:
         coarse: the inputs were generated.
         approximated: the model uses functions that runtimes compute only to an absolute accuracy.
+        given: the user's own tolerance, which replaces both. Integers must be equal all the same.
     """
 
-    def __init__(self, got: torch.Tensor, want: Output, coarse: bool, approximated: bool = False) -> None:
+    def __init__(
+        self,
+        got: torch.Tensor,
+        want: Output,
+        coarse: bool,
+        approximated: bool = False,
+        given: Tolerance | None = None,
+    ) -> None:
         self.got, self.want = _widened(got), _widened(want.value)
         self.error = distance(self.got, self.want)
+        if given and want.is_complex:
+            self.error = _modulus(self.error)
         self.worst = float(self.error.max()) if self.error.numel() else 0.0
-        self.loose = coarse or got.element_size() < 4
+        self.loose = not given and (coarse or got.element_size() < 4)
         self.tolerance: torch.Tensor | float = 0.0
-        if self.worst and got.is_floating_point():
+        if given and got.is_floating_point():
+            size = self.want.abs().nan_to_num(0, 0, 0)
+            self.tolerance = given.allowed(_modulus(size) if want.is_complex else size)
+        elif self.worst and got.is_floating_point():
             size = self.want.abs().nan_to_num(0, 0, 0)
             if want.is_complex:
                 size = size.amax(-1, keepdim=True).expand_as(size)
-            relative = _RELATIVE.get(got.dtype, 0.25)
+            relative = DEFAULT_RTOL.get(dtype_name(got.dtype), 0.25)
             floor = max(_ABSOLUTE, torch.finfo(got.dtype).tiny)
             if coarse:
-                relative, floor = max(relative, _RELATIVE[torch.float32] * _COARSE), floor * _COARSE
+                relative, floor = max(relative, DEFAULT_RTOL["float32"] * _COARSE), floor * _COARSE
             elif not approximated and size.any():
                 floor = min(floor, max(1e-3 * float(size.max()), torch.finfo(got.dtype).tiny))
             self.tolerance = relative * (size + _typical(size)) + floor
@@ -117,6 +149,11 @@ class Comparison:
         for other in alternatives:
             spread = torch.maximum(spread, distance(other, self.want))
         return spread
+
+
+def _modulus(pairs: torch.Tensor) -> torch.Tensor:
+    """Of each complex number, in the place of both its parts."""
+    return torch.hypot(*pairs.unbind(-1)).unsqueeze(-1).expand_as(pairs)
 
 
 def _typical(size: torch.Tensor) -> float:

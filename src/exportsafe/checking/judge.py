@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from exportsafe.checking import operators
-from exportsafe.checking.comparison import Comparison, distance, layout_fault
-from exportsafe.checking.perturbation import NOISE, ROUNDING, SIGN_OR_ORDER, UNINITIALISED, Perturbation
+from exportsafe.checking.comparison import Comparison, at_precision_of, distance, layout_fault
+from exportsafe.checking.perturbation import (
+    NOISE,
+    ROUNDING,
+    SIGN_OR_ORDER,
+    UNINITIALISED,
+    ChoicesOnly,
+    Perturbation,
+)
 from exportsafe.checking.quantized_perturbation import QUANTIZATION, QuantizedPerturbation
 from exportsafe.checking.reference import EagerRun, Reference
+from exportsafe.checking.tolerance import Tolerance
 from exportsafe.runtime.binding import BoundCall, Output
 
 _SEEDS = 16
@@ -36,6 +44,7 @@ class Judge:
         random: the eager run drew random numbers.
         unstable: the exporter's reasons why outputs are unique only up to sign or order.
         rerun: gives the graph's outputs for the same calls once more.
+        tolerance: the user's own. It says all about rounding, so rounding excuses nothing beyond it.
     """
 
     reference: Reference
@@ -45,8 +54,17 @@ class Judge:
     random: bool
     unstable: Sequence[str]
     rerun: Callable[[], list[torch.Tensor]]
+    tolerance: Tolerance | None = None
     _reseeded: list[EagerRun] = field(default_factory=list)
     _perturbed: list[tuple[list[Output] | None, Perturbation]] = field(default_factory=list)
+    _unrounded: list[tuple[list[Output] | None, Perturbation]] = field(default_factory=list)
+
+    def held_to(self, tolerance: Tolerance) -> Judge:
+        """The judges that this gives share their further runs."""
+        return replace(self, tolerance=tolerance, _perturbed=self._unrounded)
+
+    def _compare(self, got: torch.Tensor, want: Output, approximated: bool = False) -> Comparison:
+        return Comparison(got, want, self.generated, approximated, self.tolerance)
 
     def count_is_open(self, want: Sequence[Output]) -> bool:
         """Whether chance or rounding decides how many outputs there are."""
@@ -60,10 +78,10 @@ class Judge:
             return Verdict(caveat=f"is empty as it should be, but {fault}")  # torch.tensor([]) is float32
         if fault and got.shape == want.value.shape:
             return Verdict(torch.inf, fault)
-        comparison = None if fault else Comparison(got, want, self.generated)
+        comparison = None if fault else self._compare(got, want)
         if comparison is not None and not comparison.agrees and not self.generated:
             approximated = any(map(operators.is_approximated, self.reference.usage.names))
-            comparison = Comparison(got, want, coarse=False, approximated=approximated)
+            comparison = self._compare(got, want, approximated)
         if comparison is not None and comparison.agrees:
             return Verdict(comparison.worst)
         caveat = self._chance(index, got, want) or self._freedom(index, got, want, comparison)
@@ -85,7 +103,8 @@ class Judge:
                 return "is random, so only its shape and dtype were compared"
         for _ in range(_REDRAWS):  # the graph may have drawn a rare outcome that eager did not
             again = self.rerun()[index]
-            if not layout_fault(again, want) and Comparison(again, want, self.generated).agrees:
+            again = at_precision_of(want.value, again) if self.tolerance else again
+            if not layout_fault(again, want) and self._compare(again, want).agrees:
                 return "is random, and agreed on another draw"
         return None
 
@@ -120,7 +139,7 @@ class Judge:
 
         views = {"sign": magnitudes, "order": lambda x: magnitudes(x).flatten().sort().values}
         for name, view in views.items():
-            comparison = Comparison(view(got), Output(view(want.value)), self.generated)
+            comparison = self._compare(view(got), Output(view(want.value)))
             viewed = [view(other) for other in others]
             if comparison.is_steady(viewed):
                 return None if comparison.unexplained(viewed) else f"was compared only up to {name}"
@@ -141,7 +160,7 @@ class Judge:
                 yield outputs
 
     def _perturb(self, calls: Sequence[BoundCall], number: int) -> tuple[list[Output] | None, Perturbation]:
-        mode = QuantizedPerturbation(number, self.generated)
+        mode = (ChoicesOnly if self.tolerance else QuantizedPerturbation)(number, self.generated)
         run = self.reference.run_limited(calls, lambda: mode)
         return (run.results[-1] if run.error is None else None), mode
 
@@ -152,7 +171,7 @@ class Judge:
         causes = sorted(self._freedoms())
         if any("empty" in name for name in self.reference.usage.names):
             causes.append(UNINITIALISED)
-        return " or ".join([*causes, ROUNDING])
+        return " or ".join(causes if self.tolerance and causes else [*causes, ROUNDING])
 
     def _has_opaque_operators(self) -> bool:
         """Whether a decomposition can have run without being seen."""
@@ -163,7 +182,7 @@ class Judge:
         if not (self.generated and got.shape == want.value.shape and got.is_floating_point()):
             return False
         undefined = want.value.isnan()
-        return bool(undefined.any()) and Comparison(got.masked_fill(undefined, torch.nan), want, True).agrees
+        return bool(undefined.any()) and self._compare(got.masked_fill(undefined, torch.nan), want).agrees
 
     def _overflows(self) -> bool:
         """Whether a variation left the model's domain, as a negative number under a root does."""

@@ -211,6 +211,13 @@ class Perturbation(eager.OperatorMode):
             spare.copy_(spare @ rotation * (-1) ** self.run)
 
 
+class ChoicesOnly(Perturbation):
+    """Chooses otherwise, but rounds as eager does."""
+
+    def _jitter(self, tensor: torch.Tensor, factor: float, scale: Any = None) -> torch.Tensor:
+        return tensor
+
+
 def _is_short(tensor: torch.Tensor) -> bool:
     """Whether all values have few significant bits, as counts and masks do. Arithmetic on those is exact."""
     values = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -10,17 +11,26 @@ from typing import Any
 
 import torch
 
-from exportsafe.checking.comparison import dtype_name
-from exportsafe.checking.judge import Judge
+from exportsafe.checking.comparison import (
+    at_precision_of,
+    dtype_name,
+    layout_fault,
+    magnitude,
+    relative_error,
+)
+from exportsafe.checking.judge import Judge, Verdict
+from exportsafe.checking.operators import is_inexact
 from exportsafe.checking.reference import EagerRun, Reference
+from exportsafe.checking.tolerance import Tolerance
 from exportsafe.checking.variations import Admissible, Attempts, Variations
 from exportsafe.runtime.binding import BoundCall, Output
 from exportsafe.runtime.report import OutputReport, Report
-from exportsafe.runtime.session import GraphError, Session
+from exportsafe.runtime.session import GraphError, Session, plain
 from exportsafe.structure.deployment import FINITE
 
 _ALWAYS = 4  # variations that are tried whatever they cost
 _STATEFUL_CALLS = 8
+_CLIPPED = "is beyond the tolerance where an input may leave the ranges that the file was calibrated on"
 
 
 class Verifier:
@@ -30,6 +40,8 @@ class Verifier:
         timeout: seconds for one call of the graph; by default it follows the eager model's time.
         tolerated: tells from a node's name whether it may stop a variation, being a deliberate check.
         skipped: the outputs not to compare.
+        tolerance: the user's own, for floating-point outputs.
+        calibrated: the file clips its activations to ranges that a generated input need not keep to.
     """
 
     def __init__(
@@ -40,12 +52,17 @@ class Verifier:
         timeout: float | None = None,
         tolerated: Callable[[str], bool] | None = None,
         skipped: Collection[str] = (),
+        tolerance: Tolerance | None = None,
+        calibrated: bool = False,
     ) -> None:
-        self.skipped = skipped
+        self.skipped, self.tolerance, self.calibrated = skipped, tolerance, calibrated
+        self._magnitudes: list[float] = []  # of each output, over the given inputs
         self.session, self.calls, self.timeout, self.tolerated = session, calls, timeout, tolerated
         self.reference = Reference(model, session)
         self.report = Report(session.provider, cpu_nodes=session.cpu_nodes or [])
         self.report.assumed = list(session.deployment.assumed)
+        if tolerance:
+            self.report.atol, self.report.rtol = tolerance.atol, tolerance.rtol
         self.largest = calls[0]  # of the calls that eager accepts, one with no size below the example's
         self.keeps_state = session.stateful
         self.failed_call: BoundCall | None = None
@@ -59,6 +76,9 @@ class Verifier:
         for path in run.omitted:
             self.report.note(f"the object at {list(path)} of the result is no output of the graph")
         self.keeps_state |= run.changed_state
+        if self.tolerance:
+            columns = zip(*run.results, strict=False)
+            self._magnitudes = [max(magnitude(output.value) for output in column) for column in columns]
         self.report.inputs = self._compare(self.calls, run, generated=False)
 
     def check_variations(self, admissible: Admissible | None, budget: float | None) -> None:
@@ -163,9 +183,10 @@ class Verifier:
                 rows.append(OutputReport(name, tuple(have.shape), dtype_name(have.dtype)))
             if rows[index].name in self.skipped:
                 continue
-            row, verdict = rows[index], judge.verdict(index, have, expected)
+            row, verdict = rows[index], self._verdict(judge, index, have, expected)
             if verdict.fault or not judge.generated:
                 row.error = max(row.error, verdict.error)
+                row.relative_error = max(row.relative_error, relative_error(verdict.error, expected.value))
             if verdict.caveat:
                 row.fully_compared &= judge.generated
                 where = " (on a variation)" if row.fully_compared else ""
@@ -174,6 +195,32 @@ class Verifier:
                 row.matches = False
                 first = first or f"output {row.name!r} {verdict.fault}"
         return first
+
+    def _verdict(self, judge: Judge, index: int, got: torch.Tensor, want: Output) -> Verdict:
+        """The user's tolerance is about floating-point values. Shapes and integers are judged as ever."""
+        if self.tolerance is None:
+            return judge.verdict(index, got, want)
+        got = at_precision_of(want.value, got)
+        if layout_fault(got, want):
+            return judge.verdict(index, got, want)
+        if got.is_floating_point() and judge.generated:
+            judge = judge.held_to(self.tolerance.for_variation(self._growth(judge.calls[-1], index, want)))
+        elif got.is_floating_point():
+            judge = judge.held_to(self.tolerance)
+        verdict = judge.verdict(index, got, want)
+        eager_clips = any("quantize" in name for name in self.reference.usage.names)
+        is_clipped = judge.generated and self.calibrated and not eager_clips and math.isfinite(verdict.error)
+        return Verdict(caveat=_CLIPPED) if verdict.fault and is_clipped else verdict
+
+    def _growth(self, call: BoundCall, index: int, want: Output) -> float:
+        """How many times larger than the example's are a variation's inputs, or its output than the given."""
+        pairs = [
+            (magnitude(plain(new)), magnitude(plain(old)))
+            for new, old in zip(call.leaves, self.calls[0].leaves, strict=True)
+            if isinstance(new, torch.Tensor) and is_inexact(new)
+        ]
+        pairs += [(magnitude(want.value), old) for old in self._magnitudes[index : index + 1]]
+        return max((new / old for new, old in pairs if old), default=1)
 
     def _graph_failed(self, call: BoundCall, error: GraphError, generated: bool) -> None:
         subject = f"{self.session.title} fails:" if error.kind == "error" else self.session.title

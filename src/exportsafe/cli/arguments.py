@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import math
 import re
 from dataclasses import dataclass
 from importlib import metadata
@@ -51,6 +53,15 @@ def dynamic_axis(text: str) -> tuple[str, int, str]:
     return found[1], int(found[2]), found[3] or ""
 
 
+def tolerance(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is no tolerance; write a number of 0 or more, like 0.05 or 1e-3"
+    )
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see `{self.prog} --help`)")
@@ -91,6 +102,7 @@ def build_parser() -> argparse.ArgumentParser:
     export.add_argument("--disable", metavar="ID", **_repeated("a pattern not to apply"))
     export.add_argument("--input-name", metavar="NAME", **_repeated("the name of the next input"))
     export.add_argument("--output-name", metavar="NAME", **_repeated("the name of the next output"))
+    _add_tolerance(export)
     export.add_argument("--no-verify", action="store_true", help="do not compare the file with the model")
 
     diagnose = command("diagnose", "list what would stop torch.onnx.export or make its graph wrong")
@@ -104,13 +116,20 @@ def build_parser() -> argparse.ArgumentParser:
     _add_inputs(verify, dynamic=False)
     verify.add_argument("--runtime", help=f"{_RUNTIMES}; or tensorrt, to build an engine")
     verify.add_argument("--no-variations", action="store_true", help="try the given inputs only")
+    _add_tolerance(verify)
 
-    bench = command("bench", "time a rewrite beside its original")
-    bench.add_argument("model", metavar="original", help=f"{_MODEL}; or a pattern's id, to time its recipe")
-    bench.add_argument("rewrite", nargs="?", help="the rewritten model")
+    bench = command("bench", "time models or ONNX files beside each other")
+    bench.add_argument(
+        "model", metavar="original", help=f"an ONNX file; {_MODEL}; or a pattern's id, to time its recipe"
+    )
+    bench.add_argument("rewrite", nargs="*", help="the models or ONNX files to compare with it")
     _add_inputs(bench)
     bench.add_argument("--runtime", help=_RUNTIMES)
     bench.add_argument("--rounds", type=int, default=11, help="turns for each side (default: 11)")
+    bench.add_argument(
+        "--slowest", type=int, default=0, metavar="N", help="list each graph's N slowest nodes"
+    )
+    _add_tolerance(bench)
 
     explain = command("explain", "print the recipe for a pattern's id or an error message")
     explain.add_argument("text", nargs="*", help="an id or a message; standard input if absent or -")
@@ -139,6 +158,12 @@ def _add_inputs(parser: argparse.ArgumentParser, dynamic: bool = True) -> None:
         "--dynamic", type=dynamic_axis, metavar="INPUT:AXIS[=NAME]", **_repeated("a size that may vary")
     )
     sizes.add_argument("--dynamic-shapes", metavar="SOURCE", help="file.py:name of a dynamic_shapes value")
+
+
+def _add_tolerance(parser: argparse.ArgumentParser) -> None:
+    rule = "values may be off by atol + rtol * |expected|; if only one is given, the other is 0"
+    parser.add_argument("--atol", type=tolerance, help=f"absolute tolerance: {rule}")
+    parser.add_argument("--rtol", type=tolerance, help="relative tolerance")
 
 
 def _add_graph_options(parser: argparse.ArgumentParser) -> None:

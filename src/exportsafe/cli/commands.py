@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import codecs
-import contextlib
 import difflib
 import json
 import os
@@ -13,14 +12,13 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import onnx
 import torch
 
 import exportsafe
 from exportsafe.capture.programs import unpack_program
 from exportsafe.checking.preservation import preserved
-from exportsafe.cli.examples import Examples, read_examples
-from exportsafe.cli.loading import existing_file, load_model, users_code
+from exportsafe.cli.examples import Examples, examples_for_file, read_examples
+from exportsafe.cli.loading import load_model, names_onnx_file, onnx_file, users_code
 from exportsafe.cli.terminal import CLEAN, FOUND, Outcome, UsageError
 from exportsafe.errors import ExportError, Location
 from exportsafe.patterns.catalogue import documented
@@ -31,7 +29,7 @@ from exportsafe.runtime.quiet import silenced
 from exportsafe.runtime.report import table
 from exportsafe.runtime.session import check_providers
 from exportsafe.structure import copied
-from exportsafe.workflows.benchmark import DisagreementError
+from exportsafe.workflows.benchmarking.agreement import DisagreementError
 
 Options = argparse.Namespace
 Progress = Callable[[str], None]
@@ -92,6 +90,8 @@ def export(options: Options, progress: Progress) -> Outcome:
             disable=options.disable,
             assume_finite=options.assume_finite,
             checks=not options.no_checks,
+            atol=options.atol,
+            rtol=options.rtol,
             verbose=False,
             **_export_arguments(options, examples),
         )
@@ -119,12 +119,7 @@ def diagnose(options: Options, progress: Progress) -> Outcome:
 
 
 def verify(options: Options, progress: Progress) -> Outcome:
-    path = existing_file(options.file)
-    is_onnx = False
-    with contextlib.suppress(Exception):
-        is_onnx = onnx.load(path, load_external_data=False).HasField("graph")
-    if not is_onnx:
-        raise UsageError(f"{options.file} is damaged, or is not an ONNX file")
+    path = onnx_file(options.file)
     model, examples = _load(options, options.model)
     progress("verifying")
     report = exportsafe.verify(
@@ -135,13 +130,17 @@ def verify(options: Options, progress: Progress) -> Outcome:
         providers=options.provider or None,
         variations=not options.no_variations,
         runtime=options.runtime,
+        atol=options.atol,
+        rtol=options.rtol,
     )
     return Outcome(repr(report), json.loads(report.to_json()), CLEAN if report else FOUND)
 
 
 def _recipe_pair(options: Options) -> tuple[Any, Any, Examples]:
     if options.model not in documented():
-        raise UsageError(f"{options.model!r} is no pattern's id; give one, or an original and a rewrite")
+        raise UsageError(
+            f"{options.model!r} is no pattern's id; give one, an ONNX file, or an original and a rewrite"
+        )
     recipe, models = documented()[options.model].recipe, []
     for factory in (recipe.before, recipe.after or recipe.plain):
         if factory is None:
@@ -152,11 +151,26 @@ def _recipe_pair(options: Options) -> tuple[Any, Any, Examples]:
     return models[0], models[1], read_examples(options, models[0], stored)
 
 
-def bench(options: Options, progress: Progress) -> Outcome:
-    if options.rewrite is None:
+def _contenders(options: Options) -> tuple[list[Any], Examples]:
+    """The inputs are read as the first model takes them, or else as the first file does."""
+    names = [options.model, *options.rewrite]
+    if len(names) == 1 and not names_onnx_file(options.model):
         original, rewrite, examples = _recipe_pair(options)
-    else:
-        (original, examples), (rewrite, _) = _load(options, options.model), _load(options, options.rewrite)
+        return [original, rewrite], examples
+    files = {name: onnx_file(name) for name in names if names_onnx_file(name)}
+    models = {name: _load(options, name) for name in names if name not in files}
+    sides = [files[name] if name in files else models[name][0] for name in names]
+    if models:
+        return sides, next(iter(models.values()))[1]
+    if options.weights or options.dynamic or options.dynamic_shapes:
+        raise UsageError("--weights, --dynamic and --dynamic-shapes are for models, and these are all files")
+    if options.provider:
+        check_providers(options.provider)
+    return sides, examples_for_file(options, files[options.model])
+
+
+def bench(options: Options, progress: Progress) -> Outcome:
+    (original, *others), examples = _contenders(options)
     if any(kwargs for _, kwargs in examples.calls):
         raise UsageError("bench passes inputs by position, and these need keywords")
     progress("exporting and timing")
@@ -164,12 +178,15 @@ def bench(options: Options, progress: Progress) -> Outcome:
         with silenced():
             result = exportsafe.benchmark(
                 original,
-                rewrite,
+                others,
                 [args for args, _ in examples.calls],
                 dynamic_shapes=examples.dynamic_shapes,
                 providers=options.provider or None,
                 rounds=options.rounds,
                 runtime=options.runtime,
+                atol=options.atol,
+                rtol=options.rtol,
+                slowest=options.slowest,
             )
     except DisagreementError as error:
         return Outcome(f"Mismatch: {error}", {"ok": False, "error": str(error)}, FOUND)

@@ -6,6 +6,7 @@ import argparse
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from exportsafe.cli.loading import existing_file, load_object, load_tensors, use
 from exportsafe.cli.terminal import UsageError
 from exportsafe.compat.dispatch import pytree
 from exportsafe.runtime.binding import parameter_names
+from exportsafe.runtime.engines.interface import describe_file
+from exportsafe.runtime.session import Port, is_narrowed
+from exportsafe.structure import STATE_IN
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -46,6 +50,38 @@ def read_examples(options: argparse.Namespace, model: Any, stored: Examples | No
     elif options.dynamic or any(shape.names for shape in options.shape):
         shapes = _dynamic_shapes(model, calls[0], options)
     return Examples(calls, shapes)
+
+
+def examples_for_file(options: argparse.Namespace, path: Path) -> Examples:
+    """With no option, random values of the shapes that the file declares. A dict stays one argument."""
+    torch.manual_seed(0)
+    if options.inputs:
+        values = _read(options.inputs, None)
+        return Examples([(tuple(x) if type(x) in (tuple, list) else (x,), {}) for x in values])
+    return Examples([(tuple(map(_random, options.shape or _declared_shapes(path))), {})])
+
+
+def _declared_shapes(path: Path) -> list[Shape]:
+    ports = [Port(*port) for port in describe_file(str(path), "")["inputs"]]
+    ports = [port for port in ports if not port.name.startswith(STATE_IN)]
+    if odd := [port.name for port in ports if port.dtype is None]:
+        raise UsageError(f"the input {odd[0]!r} of {path} is no tensor that torch has")
+    # A float16 input takes float32 too, but a float32 input in the next file does not take float16.
+    dtypes = [
+        "float32" if is_narrowed(port.dtype, torch.float32) else str(port.dtype).removeprefix("torch.")
+        for port in ports
+    ]
+    shapes = [
+        Shape(tuple(size for size in port.shape if isinstance(size, int)), {}, dtype)
+        for port, dtype in zip(ports, dtypes, strict=True)
+    ]
+    if all(len(shape.sizes) == len(port.shape) for shape, port in zip(shapes, ports, strict=True)):
+        return shapes
+    flags = " ".join(
+        f"--shape {','.join('N' if size is None else str(size).upper() for size in port.shape)}:{dtype}"
+        for port, dtype in zip(ports, dtypes, strict=True)
+    )
+    raise UsageError(f"{path} has dynamic sizes, and the time depends on them: give --inputs, or {flags}")
 
 
 def _random(shape: Shape) -> torch.Tensor:

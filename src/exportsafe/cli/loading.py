@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import onnx
 import torch
 
 from exportsafe.cli.terminal import UsageError
@@ -41,6 +42,21 @@ def existing_file(name: str) -> Path:
     if not path.is_file():
         raise UsageError(f"{name}: {'is a folder, not a file' if path.is_dir() else 'no such file'}")
     return path
+
+
+def names_onnx_file(name: str) -> bool:
+    """`model.py:net.onnx` names an object, unless there is such a file."""
+    path = Path(name).expanduser()
+    has_suffix = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) is not None
+    return has_suffix and (":" not in path.name or path.is_file())
+
+
+def onnx_file(name: str) -> Path:
+    path = existing_file(name)
+    with contextlib.suppress(Exception):
+        if onnx.load(path, load_external_data=False).HasField("graph"):
+            return path
+    raise UsageError(f"{name} is damaged, or is not an ONNX file")
 
 
 def load_object(reference: str) -> Any:

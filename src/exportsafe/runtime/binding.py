@@ -87,7 +87,7 @@ def bind(
     names = [port.name for port in session.inputs]
     signature = session.signature
     if signature is None or sorted(signature.input_names) != sorted(names):
-        return _bind_foreign(value, names, parameters)
+        return bind_foreign(value, names, parameters)
     return bind_signature(signature, names, value, parameters)
 
 
@@ -122,7 +122,7 @@ def check_constants(signature: Signature, given: Spec, allow_unknown: bool = Fal
             raise ValueError(f"{show(place)} was fixed to {fixed[place]!r} at export, but is {value!r}")
 
 
-def _bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> BoundCall:
+def bind_foreign(value: Any, names: list[str], parameters: Sequence[str]) -> BoundCall:
     """By name, or else by position: other exporters drop unused inputs, and make inputs of some numbers."""
 
     def plain_name(*parts: Any) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+DEFAULT_RTOL = {"float64": 1e-4, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+
 
 @dataclass
 class OutputReport:
@@ -16,6 +18,7 @@ class OutputReport:
 
     After a mismatch on a variation, `error` is that mismatch's. It is NaN for an output that could not be
     verified, whose `shape` is the declared one, with -1 for a dynamic size.
+    `relative_error` is the error divided by the largest absolute value of eager's output on that input.
     """
 
     name: str
@@ -24,6 +27,11 @@ class OutputReport:
     error: float = 0.0
     matches: bool = True
     fully_compared: bool = True
+    relative_error: float = 0.0
+
+    def __post_init__(self) -> None:
+        if math.isnan(self.error):
+            self.relative_error = math.nan
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Report:
         notes: what could not be compared, and why.
         cpu_nodes: the nodes that an accelerator's provider left to the CPU.
         assumed: what the file takes for granted: "finite values", "checks pass".
+        atol, rtol: the tolerance that was asked for; both are None for the default.
     """
 
     provider: str = ""
@@ -72,6 +81,8 @@ class Report:
     cpu_nodes: list[str] = field(default_factory=list)
     departure: Departure | None = None
     assumed: list[str] = field(default_factory=list)
+    atol: float | None = None
+    rtol: float | None = None
 
     def __bool__(self) -> bool:
         return self.failure is None
@@ -89,17 +100,17 @@ class Report:
         """An error that is infinite or NaN, which JSON cannot hold, is null."""
         data: dict[str, Any] = {"ok": bool(self)} | dataclasses.asdict(self)
         for output in data["outputs"]:
-            output["error"] = output["error"] if math.isfinite(output["error"]) else None
+            null_unless_finite(output, "error", "relative_error")
         return json.dumps(data, indent=2)
 
     def __repr__(self) -> str:
-        rows = [("output", "shape", "dtype", "worst error", "provider", "")]
+        rows = [("output", "shape", "dtype", "worst error", "relative", "provider", "")]
         for output in self.outputs:
             status = "MISMATCH" if not output.matches else "ok" if output.fully_compared else "see note"
-            error = f"{output.error:.2g}"
+            errors = f"{output.error:.2g}", f"{output.relative_error:.2g}"
             if math.isnan(output.error):
-                status, error = "NOT VERIFIED", "-"
-            rows.append((output.name, str(list(output.shape)), output.dtype, error, self.provider, status))
+                status, errors = "NOT VERIFIED", ("-", "-")
+            rows.append((output.name, str(list(output.shape)), output.dtype, *errors, self.provider, status))
         lines = [table(rows)] if self.outputs else []
         if self and self.outputs and len(self.unverified) == len(self.outputs):
             lines.append("No output could be compared with eager.")
@@ -111,6 +122,8 @@ class Report:
             )
         else:
             lines.append(f"Mismatch: {self.failure}")
+        if tolerance := self._tolerance():
+            lines.append(f"Tolerance: {tolerance}")
         if self.departure:
             lines.append(str(self.departure))
         if self.assumed:
@@ -118,6 +131,17 @@ class Report:
         if self.cpu_nodes:
             lines.append(f"Ran on the CPU: {', '.join(self.cpu_nodes)}")
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+
+    def _tolerance(self) -> str:
+        if self.atol is not None:
+            return f"atol={self.atol:g}, rtol={self.rtol:g}"
+        dtypes = {output.dtype for output in self.outputs if not math.isnan(output.error)}
+        rates = [f"rtol={rtol:g} for {dtype}" for dtype, rtol in DEFAULT_RTOL.items() if dtype in dtypes]
+        return f"the default ({', '.join(rates)})" if rates else ""
+
+
+def null_unless_finite(record: dict[str, Any], *keys: str) -> None:
+    record.update({key: None for key in keys if not math.isfinite(record[key])})
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

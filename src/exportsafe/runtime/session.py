@@ -80,6 +80,11 @@ class Port(NamedTuple):
 _RAW_DTYPES = {Port("", kind, []).dtype for kind in RAW_TYPES}
 
 
+def is_narrowed(dtype: torch.dtype | None, original: torch.dtype) -> bool:
+    """Whether a conversion to 16-bit floats makes `dtype` of `original`."""
+    return dtype in (torch.float16, torch.bfloat16) and original in (torch.float32, torch.float64)
+
+
 def raise_failed_check(number: int, deployment: Deployment) -> None:
     if number:
         name = deployment.checks[number - 1] if 0 < number <= len(deployment.checks) else str(number)
@@ -174,6 +179,8 @@ class Session:
     """Runs a graph call after call, carrying its state.
 
     An isolated session runs in the worker process with several threads, and must be closed.
+    With `narrows`, a float32 tensor is rounded for an input that takes 16-bit floats.
+    With `profile`, a folder, ONNX Runtime records there what each node takes; see `end_profile`.
     """
 
     def __init__(
@@ -183,7 +190,10 @@ class Session:
         *,
         isolated: bool = False,
         threads: int = 0,
+        narrows: bool = False,
+        profile: str | None = None,
     ) -> None:
+        self._narrows, self._profile = narrows, profile
         if is_onnxruntime(providers):
             require()
         path = os.path.abspath(path)
@@ -213,6 +223,8 @@ class Session:
         self._results = [Port(*port) for port in description["outputs"]]
         hidden = {*self._carried, *([FAILED_CHECK] if self.deployment.checks else [])}
         self.outputs = [port for port in self._results if port.name not in hidden]
+        own = self.signature.output_names if self.signature else [port.name for port in self.outputs]
+        self._lost = [x.name for x in self.outputs if x.name.startswith(STATE_OUT) and x.name not in own]
         self.provider: str = description["provider"]
         self.cpu_nodes: list[str] | None = description["cpu_nodes"]
 
@@ -220,12 +232,24 @@ class Session:
     def stateful(self) -> bool:
         return bool(self._carried)
 
+    @property
+    def damage(self) -> str | None:
+        """What a tool has done to one of our files that keeps it from acting as the model."""
+        if not self._lost:
+            return None
+        name = STATE_IN + self._lost[0].removeprefix(STATE_OUT)
+        return (
+            f"the file has no input {name!r}, so it cannot carry that state; if a quantizer has taken it "
+            "for a weight, put the nodes that read it in nodes_to_exclude"
+        )
+
     def reset(self) -> None:
         self._state = {}
 
     def arrays(self, tensors: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
         """All that a first call is fed."""
-        return _feed(self.inputs, tensors) | {name: _to_array(x) for name, x in self._first_state.items()}
+        feed = _checked(self.inputs, tensors, self._narrows) | self._first_state
+        return {name: _to_array(x) for name, x in feed.items()}
 
     def run(self, tensors: Sequence[torch.Tensor], timeout: float = 60) -> list[torch.Tensor]:
         """One call, whose results are on the CPU. Only an isolated session can honour `timeout`."""
@@ -246,7 +270,7 @@ class Session:
         engine = None if self._board else self._engine
         if device.type != "cuda" or not isinstance(engine, OnnxRuntimeEngine) or engine.gpu is None:
             return [result.to(device) for result in self.run(tensors)]
-        feed = _checked(self.inputs, tensors) | self._first_state | self._state
+        feed = _checked(self.inputs, tensors, self._narrows) | self._first_state | self._state
         with self._naming_failed_checks(), _as_graph_error():
             results = gpu.run_bound(engine, feed, [port.dtype for port in self._results])
         return [x.to(device) for x in self._finish(list(zip(self._results, results, strict=True)))]
@@ -281,6 +305,11 @@ class Session:
         """A bare call for timing, with the conversions done beforehand. Not for isolated sessions."""
         return functools.partial(self._engine.run, self.arrays(tensors))
 
+    def end_profile(self) -> str:
+        """The path of the profiler's events."""
+        assert isinstance(self._engine, OnnxRuntimeEngine)
+        return self._engine.end_profile()
+
     def close(self) -> None:
         if self._board is not None:
             self._board.close()
@@ -289,7 +318,7 @@ class Session:
 
     def _open_here(self, providers: Providers | None, threads: int) -> dict[str, Any]:
         try:
-            self._engine = open_engine(self._path, list(providers or [CPU]), threads)
+            self._engine = open_engine(self._path, list(providers or [CPU]), threads, profile=self._profile)
         except Exception as error:
             return _unwrap("provider" if isinstance(error, UnusableProviderError) else "error", str(error))
         return self._engine.describe()
@@ -332,9 +361,13 @@ def _dense_and_real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
-def _checked(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+def _checked(
+    ports: Sequence[Port], tensors: Sequence[torch.Tensor], narrows: bool = False
+) -> dict[str, torch.Tensor]:
     feed = {port.name: _dense_and_real(x) for port, x in zip(ports, tensors, strict=True)}
     for port in ports:
+        if narrows and is_narrowed(port.dtype, feed[port.name].dtype):
+            feed[port.name] = feed[port.name].to(port.dtype)
         if (dtype := feed[port.name].dtype) != port.dtype:
             raise GraphError(f"the input {port.name!r} is {dtype}, but the graph takes {port.dtype}")
     return feed

@@ -1,137 +1,192 @@
-"""Times a rewrite beside its original, eagerly and in ONNX Runtime."""
+"""Times models and ONNX files beside each other, eagerly and in ONNX Runtime."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import functools
-import json
 import os
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from exportsafe.checking.comparison import Comparison, layout_fault
 from exportsafe.checking.preservation import preserved
-from exportsafe.runtime.binding import Output, as_output, bind, parameter_names
-from exportsafe.runtime.engines.choice import title_of
+from exportsafe.checking.tolerance import Tolerance
+from exportsafe.runtime.binding import BindingError, as_output, parameter_names
+from exportsafe.runtime.engines.choice import is_onnxruntime, title_of
 from exportsafe.runtime.quiet import first_line
-from exportsafe.runtime.report import table
-from exportsafe.runtime.session import Providers, Session, providers_for, refuse_building_only
+from exportsafe.runtime.session import GraphError, Providers, providers_for, refuse_building_only
 from exportsafe.structure import copied, flatten_outputs
+from exportsafe.workflows.benchmarking.agreement import Difference, Result, difference
+from exportsafe.workflows.benchmarking.graphs import Graph, size_on_disk
+from exportsafe.workflows.benchmarking.profiling import slowest_nodes
+from exportsafe.workflows.benchmarking.racing import Contender, race, ratio
+from exportsafe.workflows.benchmarking.results import Benchmark, Entry, Timing
+from exportsafe.workflows.files import as_binary_file
+from exportsafe.workflows.precision import precision_of
 from exportsafe.workflows.stock import stock_export
 from exportsafe.workflows.verify import pair_arguments, verify
 
 Model = Callable[..., Any]
+File = str | os.PathLike[str]
 Inputs = Sequence[tuple[Any, ...]]
-# Prepares a pass over the inputs, so that copying them is not timed.
-Contender = Callable[[], Callable[[], Any]]
-Clock = Callable[[], float]
-
-_TURN_SECONDS = 0.01
+Times = list[float] | str  # of each round, or why there are none
 
 
-class DisagreementError(ValueError):
-    """The rewrite does not compute what the original does."""
+@dataclass
+class _Side:
+    """A model or a file. `graph` is the reason why there is none, if so."""
 
-
-@dataclass(frozen=True)
-class Timing:
-    """Median seconds for one pass over the inputs, or the reason why a side could not be timed.
-
-    `speedup` is the median over the rounds of original / rewrite, and `spread` its quartiles.
-    """
-
-    original: float | str
-    rewrite: float | str
-    speedup: float | None = None
-    spread: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True, repr=False)
-class Benchmark:
-    eager: Timing
-    onnxruntime: Timing  # of the graphs, whichever runtime ran them
-    runtime: str = "ONNX Runtime"
-
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), indent=2)
-
-    def __repr__(self) -> str:
-        rows, reasons = [["", "original", "rewrite", "speedup (quartiles)"]], []
-        for name, timing in (("eager", self.eager), (self.runtime, self.onnxruntime)):
-            sides = {"original": timing.original, "rewrite": timing.rewrite}
-            cells = [
-                x.partition(":")[0] if isinstance(x, str) else f"{x * 1e3:.3g} ms" for x in sides.values()
-            ]
-            spread = timing.spread
-            speedup = f"{timing.speedup:.2f}x ({spread[0]:.2f}-{spread[1]:.2f})" if spread else ""
-            rows.append([name, *cells, speedup])
-            reasons += [f"The {side} {x}" for side, x in sides.items() if isinstance(x, str)]
-        return "\n".join([table(rows), *reasons])
+    name: str
+    results: list[Result]
+    model: Model | None = None
+    graph: Graph | str = ""
+    size: int | None = None
+    is_reduced: bool = False
+    difference: Difference = field(default_factory=Difference)
 
 
 def benchmark(
-    original: Model,
-    rewrite: Model,
+    original: Model | File,
+    rewrite: Model | File | Sequence[Model | File],
     inputs: Inputs,
     *,
     dynamic_shapes: Any = None,
     providers: Providers | None = None,
     rounds: int = 11,
     runtime: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    slowest: int = 0,
 ) -> Benchmark:
-    """Checks that two models agree, then times them taking turns.
+    """Checks that models or ONNX files agree, then times them taking turns.
 
-    Both go through plain `torch.onnx.export` on the first input. A side that cannot export, or whose
-    graph is wrong on `inputs`, is shown as such. `runtime` is where the graphs run, as for `load`.
+    A model goes through plain `torch.onnx.export` on the first input. One that cannot export, or whose
+    graph is wrong on `inputs`, is shown as such.
+
+    Args:
+        original: a model, or the path of an ONNX file. The others are compared with it.
+        rewrite: the same, or a list of any number of them.
+        inputs: a list of argument tuples. A file also takes its graph's inputs, in order or in a dict.
+        runtime: where the graphs run, as for `load`.
+        atol, rtol: how far values may differ, as for `verify`. Without them only rounding is allowed,
+            except that a quantized or float16 file's difference is just reported.
+        slowest: how many of each graph's slowest nodes to list, with their lines of source.
 
     Raises:
-        ValueError: the two disagree eagerly.
+        ValueError: they disagree, or a file does not load or does not run on the inputs.
     """
     pair_arguments(inputs)
+    tolerance = Tolerance.given(atol, rtol)
     if rounds < 2:
         raise ValueError(f"rounds must be at least 2, not {rounds}")
     providers = providers_for(runtime or "onnxruntime", providers)
     refuse_building_only(runtime)
-    models = {"original": original, "rewrite": rewrite}
-    _check_agreement(_eager_outputs(original, inputs), _eager_outputs(rewrite, inputs))
-    passes = {name: functools.partial(_eager_pass, model, inputs) for name, model in models.items()}
-    # Watching writes would slow the timed calls; the pass before them shows which tensors need a copy.
-    with preserved(original, watch_writes=False) as first, preserved(rewrite, watch_writes=False) as second:
-        with first.watching(), second.watching():
-            for model in models.values():
-                _eager_pass(model, inputs)()
-        eager = _timing(passes, rounds)
-    with tempfile.TemporaryDirectory() as folder:
-        graphs = {
-            name: _graph(model, inputs, os.path.join(folder, f"{name}.onnx"), dynamic_shapes, providers)
-            for name, model in models.items()
-        }
-        return Benchmark(eager, _timing(graphs, rounds), title_of(providers))
+    _check_slowest(slowest, providers)
+    given = _named([original, *(rewrite if isinstance(rewrite, (list, tuple)) else [rewrite])])
+    with contextlib.ExitStack() as stack:
+        parameters = next((parameter_names(x) for _, x in given if callable(x)), [])
+        sides = []
+        for name, source in given:
+            if callable(source):
+                sides.append(_Side(name, _eager_results(source, inputs), source))
+            else:
+                sides.append(_open(source, inputs, parameters, providers, stack))
+            sides[-1].difference = _difference(sides[0], sides[-1], tolerance) if sides[1:] else Difference()
+        eager = _race_eagerly([side.model for side in sides], inputs, rounds)
+        for side in sides:
+            if side.model is not None:
+                side.graph = _export(side.model, inputs, dynamic_shapes, providers, stack)
+        graphs = _race([x.graph if isinstance(x.graph, str) else x.graph.prepare for x in sides], rounds)
+        baselines = ["is itself", *[graphs[0]] * len(sides[1:])]
+        entries = [
+            _entry(side, _timing(baseline, own), in_torch, slowest)
+            for side, baseline, own, in_torch in zip(sides, baselines, graphs, eager, strict=True)
+        ]
+    limits = vars(tolerance) if tolerance else {}
+    return Benchmark(_timing(*eager[:2]), _timing(*graphs[:2]), title_of(providers), tuple(entries), **limits)
 
 
-def _eager_outputs(model: Model, inputs: Inputs) -> list[list[Output]]:
+def _check_slowest(slowest: Any, providers: Providers | None) -> None:
+    if isinstance(slowest, bool) or not isinstance(slowest, int):
+        raise TypeError(f"slowest must be a number of nodes, such as 10, not {slowest!r}")
+    if slowest < 0:
+        raise ValueError(f"slowest must not be negative, but is {slowest}")
+    if slowest and not is_onnxruntime(providers):
+        raise ValueError(f"slowest needs ONNX Runtime's profiler, which {title_of(providers)} does not have")
+
+
+def _named(given: Sequence[Any]) -> list[tuple[str, Any]]:
+    named = []
+    for number, side in enumerate(given):
+        if isinstance(side, (str, os.PathLike)):
+            named.append((os.fspath(side), side))
+        elif callable(side):
+            rewrite = f"rewrite {number}" if len(given) > 2 else "rewrite"
+            named.append((rewrite if number else "original", side))
+        else:
+            raise TypeError(f"expected a model or the path of an ONNX file, not {type(side).__name__}")
+    return named
+
+
+def _open(
+    file: File,
+    inputs: Inputs,
+    parameters: list[str],
+    providers: Providers | None,
+    stack: contextlib.ExitStack,
+) -> _Side:
+    """Fills `parameters` if it is empty, so that a later file that has lost its metadata is fed by name."""
+    name, path = os.fspath(file), stack.enter_context(as_binary_file(file))
+    try:
+        graph = stack.enter_context(contextlib.closing(Graph(path, inputs, parameters, providers)))
+        results = graph.results()
+    except (GraphError, BindingError) as error:
+        raise ValueError(f"{name} cannot be run: {error}") from error
+    if not parameters and graph.session.signature:
+        parameters += graph.session.signature.parameters
+    return _Side(
+        name, results, graph=graph, size=size_on_disk(file), is_reduced=precision_of(path).is_reduced
+    )
+
+
+def _export(
+    model: Model,
+    inputs: Inputs,
+    dynamic_shapes: Any,
+    providers: Providers | None,
+    stack: contextlib.ExitStack,
+) -> Graph | str:
+    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+    args = copied(inputs[0])
+    if args and isinstance(args[-1], dict):
+        args += ({},)  # the exporter takes a trailing dict for keyword arguments
+    try:
+        stock_export(model, args, f=path, dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        return f"cannot export: {first_line(error)}"
+    report = verify(model, path, inputs, providers=providers, variations=False)
+    if not report:
+        return f"exports wrongly: {report.failure}"
+    return stack.enter_context(contextlib.closing(Graph(path, inputs, parameter_names(model), providers)))
+
+
+def _eager_results(model: Model, inputs: Inputs) -> list[Result]:
+    results = []
     with preserved(model), torch.no_grad():
-        return [list(map(as_output, flatten_outputs(model(*copied(args)), args)[0])) for args in inputs]
+        for args in inputs:
+            leaves, spec = flatten_outputs(model(*copied(args)), args)
+            results.append(Result(list(map(as_output, leaves)), spec.paths))
+    return results
 
 
-def _check_agreement(original: list[list[Output]], rewrite: list[list[Output]]) -> None:
-    for number, (wanted, given) in enumerate(zip(original, rewrite, strict=True)):
-        prefix = f"the rewrite disagrees with the original on input {number}"
-        if len(wanted) != len(given):
-            raise DisagreementError(f"{prefix}: it gives {len(given)} outputs, not {len(wanted)}")
-        for index, (want, got) in enumerate(zip(wanted, given, strict=True)):
-            if layout_fault(got.value, want):
-                shown = [f"{x.value.dtype}{list(x.value.shape)}" for x in (got, want)]
-                raise DisagreementError(f"{prefix}: output {index} is {shown[0]}, not {shown[1]}")
-            comparison = Comparison(got.value, want, coarse=False, approximated=True)
-            if not comparison.agrees:
-                raise DisagreementError(f"{prefix}: output {index} is off by up to {comparison.worst:.3g}")
+def _difference(first: _Side, side: _Side, tolerance: Tolerance | None) -> Difference:
+    one, other = (x.name if x.model is None else f"the {x.name}" for x in (side, first))
+    is_reduced = first.is_reduced or side.is_reduced
+    return difference(first.results, side.results, f"{one} disagrees with {other}", tolerance, is_reduced)
 
 
 def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:
@@ -147,64 +202,43 @@ def _eager_pass(model: Model, inputs: Inputs) -> Callable[[], None]:
     return run
 
 
-def _graph(
-    model: Model, inputs: Inputs, path: str, dynamic_shapes: Any, providers: Providers | None
-) -> Contender | str:
-    args = copied(inputs[0])
-    if args and isinstance(args[-1], dict):
-        args += ({},)  # the exporter takes a trailing dict for keyword arguments
-    try:
-        stock_export(model, args, f=path, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        return f"cannot export: {first_line(error)}"
-    report = verify(model, path, inputs, providers=providers, variations=False)
-    if not report:
-        return f"exports wrongly: {report.failure}"
-    session = Session(path, providers, threads=torch.get_num_threads())
-    calls = [bind(session, args, {}, parameter_names(model)) for args in inputs]
-    runs = [session.prepared(call.feed(session.inputs)) for call in calls]
-    return lambda: lambda: [run() for run in runs]
+def _race_eagerly(sides: Sequence[Model | None], inputs: Inputs, rounds: int) -> list[Times]:
+    models = [model for model in sides if model is not None]
+    with contextlib.ExitStack() as kept:
+        # Watching writes would slow the timed calls; the pass before them shows which tensors need a copy.
+        backups = [kept.enter_context(preserved(model, watch_writes=False)) for model in models]
+        with contextlib.ExitStack() as watched:
+            for backup in backups:
+                watched.enter_context(backup.watching())
+            for model in models:
+                _eager_pass(model, inputs)()
+        return _race(
+            ["is a file" if x is None else functools.partial(_eager_pass, x, inputs) for x in sides], rounds
+        )
 
 
-def _turn(contender: Contender, clock: Clock) -> float:
-    """The median of as many passes as fit in one turn."""
-    times: list[float] = []
-    end = clock() + _TURN_SECONDS
-    while not times or clock() < end:
-        run = contender()
-        start = clock()
-        run()
-        times.append(clock() - start)
-    return statistics.median(times)
+def _race(sides: Sequence[Contender | str], rounds: int) -> list[Times]:
+    times = race({str(n): side for n, side in enumerate(sides) if not isinstance(side, str)}, rounds)
+    return [side if isinstance(side, str) else times[str(n)] for n, side in enumerate(sides)]
 
 
-def race(
-    contenders: Mapping[str, Contender], rounds: int, seconds: float = 0, clock: Clock = time.perf_counter
-) -> dict[str, list[float]]:
-    """Each contender's time in each round. They take turns for at least so many rounds and seconds."""
-    order = list(contenders)
-    for name in order:  # to warm up
-        _turn(contenders[name], clock)
-    times: dict[str, list[float]] = {name: [] for name in order}
-    end = clock() + seconds
-    while rounds > 0 or clock() < end:
-        order.reverse()
-        for name in order:
-            times[name].append(_turn(contenders[name], clock))
-        rounds -= 1
-    return times
+def _entry(side: _Side, timing: Timing, eager: Times, slowest: int) -> Entry:
+    return Entry(
+        side.name,
+        seconds=timing.rewrite,
+        speedup=timing.speedup,
+        spread=timing.spread,
+        eager=None if isinstance(eager, str) else statistics.median(eager),
+        size=side.size,
+        error=side.difference.error,
+        relative_error=side.difference.relative_error,
+        slowest=slowest_nodes(side.graph, slowest) if slowest and isinstance(side.graph, Graph) else (),
+    )
 
 
-def ratio(above: Sequence[float], below: Sequence[float]) -> list[float]:
-    """The quartiles of the ratio, taken round by round so that a change in load cancels out."""
-    return statistics.quantiles([a / b for a, b in zip(above, below, strict=True)], n=4, method="inclusive")
-
-
-def _timing(sides: Mapping[str, Contender | str], rounds: int) -> Timing:
-    faults = {name: side for name, side in sides.items() if isinstance(side, str)}
-    times = race({name: side for name, side in sides.items() if not isinstance(side, str)}, rounds)
-    original, rewrite = (faults.get(name) or statistics.median(times[name]) for name in sides)
-    if faults:
-        return Timing(original, rewrite)
-    low, middle, high = ratio(times["original"], times["rewrite"])
-    return Timing(original, rewrite, middle, (low, high))
+def _timing(original: Times, rewrite: Times = "is not given") -> Timing:
+    first, second = (x if isinstance(x, str) else statistics.median(x) for x in (original, rewrite))
+    if isinstance(original, str) or isinstance(rewrite, str):
+        return Timing(first, second)
+    low, middle, high = ratio(original, rewrite)
+    return Timing(first, second, middle, (low, high))

@@ -19,6 +19,7 @@ from exportsafe.capture.boundary.example_call import ExampleCall, describe_call
 from exportsafe.capture.export_question import ExportQuestion
 from exportsafe.capture.model import definition_of
 from exportsafe.capture.programs import capture_program, rename_axes, unpack_program
+from exportsafe.checking.tolerance import Tolerance
 from exportsafe.compat.eager import outside_fake_mode
 from exportsafe.compat.torchlib import EXPORTABLE_MODULE
 from exportsafe.errors import ExportError, Location
@@ -38,6 +39,7 @@ from exportsafe.workflows.stock import as_module
 from exportsafe.workflows.verify import VerificationError, verify_file
 
 _WITHOUT_EFFECT = {"profile", "dump_exported_program", "fallback"}
+_TOO_STRICT = "the export passes with the default tolerance: raise atol or rtol, or leave both out"
 
 
 def export(
@@ -66,6 +68,8 @@ def export(
     target: str = "cpu",
     assume_finite: bool = False,
     checks: bool = True,
+    atol: float | None = None,
+    rtol: float | None = None,
     **options: Any,
 ) -> Program:
     """Exports a model to ONNX. Takes the arguments of `torch.onnx.export`, and these:
@@ -79,6 +83,7 @@ def export(
         target: where the file will run: "cpu", "cuda", "tensorrt", "openvino", "web", or "portable" for any.
         assume_finite: leave out what only guards against NaN, infinities and far tails.
         checks: False leaves out the run-time checks, so an input that eager rejects gives some result.
+        atol, rtol: the tolerance to verify with, as for `exportsafe.verify`.
 
     Returns:
         An `ONNXProgram`, whose `applied` lists the patterns and whose `report` is the verification's.
@@ -87,6 +92,7 @@ def export(
         ExportError: the model cannot be exported faithfully. Any earlier file at `f` is left as it was.
     """
     check_options(model, f, options)
+    tolerance = Tolerance.given(atol, rtol)
     given_program = model if isinstance(model, torch.export.ExportedProgram) else None
     if isinstance(model, EXPORTABLE_MODULE):
         dynamo = True
@@ -132,7 +138,7 @@ def export(
         return call
 
     layout = files.Layout(dynamo and bool(external_data), export_params, keep_initializers_as_inputs)
-    job = _Job(model, describe, layout, verify, place, options.get("custom_opsets") or {})
+    job = _Job(model, describe, layout, verify, place, options.get("custom_opsets") or {}, tolerance)
     if dynamo:
         settings: dict[str, Any] = {"output_names": output_names, "opset_version": opset_version}
         settings |= {"optimize": optimize, "disable": disable, "target": target}
@@ -196,6 +202,7 @@ class _Job:
     verify: bool
     place: Place
     domain_versions: Mapping[str, int]
+    tolerance: Tolerance | None
 
     def export(self, f: Any, settings: dict[str, Any]) -> Program:
         """`settings` are the arguments of `build`."""
@@ -212,7 +219,13 @@ class _Job:
         eager = remedies.with_eager_branches(error, asked, functools.partial(retry, f))
         if isinstance(eager, Program):
             return eager
-        if self.place.is_foreign and self._is_right_on_the_cpu(settings):
+        if self.tolerance and self._passes(settings, tolerance=None):
+            error.cure = _TOO_STRICT
+        elif (
+            self.place.is_foreign
+            and session.available()
+            and self._passes(settings | {"target": "cpu"}, place=Place())
+        ):
             error.cure = remedies.runtime_cure(target_named(settings["target"]))
         elif cure := remedies.tried_cure(error, program, settings, functools.partial(retry, None)):
             error.cure = cure
@@ -222,12 +235,10 @@ class _Job:
             error.cure = remedies.general_cure(error, program)
         raise error
 
-    def _is_right_on_the_cpu(self, settings: dict[str, Any]) -> bool:
-        job = dataclasses.replace(self, place=Place())
+    def _passes(self, settings: dict[str, Any], **changes: Any) -> bool:
+        job = dataclasses.replace(self, **changes)
         try:
-            return session.available() and bool(
-                job._write(*job._build(settings | {"target": "cpu"}, ExportQuestion()), None)
-            )
+            return bool(job._write(*job._build(settings, ExportQuestion()), None))
         except ExportError:
             return False
 
@@ -292,6 +303,7 @@ class _Job:
                 tolerated=is_check,
                 skipped=skipped,
                 builds=self.place.builds and not skipped,
+                tolerance=self.tolerance,
             )
 
         def verify_on(providers: Providers | None) -> Report:

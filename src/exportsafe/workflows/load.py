@@ -46,8 +46,14 @@ def load(
 
     Results come back on the inputs' device. With the CUDA provider, CUDA tensors and state never leave it.
     A file from another exporter takes tensors in order, and returns a tensor or a tuple of them.
+    A file that was converted to float16 also takes float32 tensors; its results are of its own dtypes.
     """
     providers = providers_for(runtime, providers)
     refuse_building_only(runtime)
-    with as_binary_file(path) as binary, contextlib.closing(open_session(binary, providers)) as session:
+    with (
+        as_binary_file(path) as binary,
+        contextlib.closing(open_session(binary, providers, narrows=True)) as session,
+    ):
+        if session.damage:
+            raise ValueError(session.damage)
         return LoadedModel(session)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from exportsafe.checking.reference import RUNNING
+from exportsafe.checking.tolerance import Tolerance
 from exportsafe.checking.variations import Admissible
 from exportsafe.checking.verifier import Verifier
 from exportsafe.errors import ExportError, Location
@@ -19,6 +20,7 @@ from exportsafe.runtime.session import GraphError, Providers, Switchboard, provi
 from exportsafe.workflows.divergence import find_departure
 from exportsafe.workflows.files import as_binary_file
 from exportsafe.workflows.opening import open_session
+from exportsafe.workflows.precision import Precision, precision_of
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -51,6 +53,8 @@ def verify(
     admissible: Admissible | None = None,
     timeout: float | None = None,
     runtime: str | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
 ) -> Report:
     """Compares an ONNX graph, whoever made it, with the model run eagerly.
 
@@ -68,19 +72,32 @@ def verify(
         timeout: seconds after which one run of the graph is stopped and reported.
         runtime: "onnxruntime" (the default), "cuda", "webgpu", "wasm" or "openvino". With "tensorrt", an
             engine is built, and ONNX Runtime computes the values.
+        atol, rtol: hold floating-point outputs to |got - want| <= atol + rtol * |want|, in place of the
+            default tolerance. One that is left out is zero. The file may then take and give float16
+            where the model has float32. Variations are allowed three times as much, and `atol` grows
+            with their values.
 
     Returns:
         A report that is falsy on a mismatch.
     """
     if not callable(model):
         raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
-    calls = pair_arguments(inputs, kwargs)
+    calls, tolerance = pair_arguments(inputs, kwargs), Tolerance.given(atol, rtol)
     providers = providers_for(runtime, providers)
     builds = runtime is not None and RUNTIMES[runtime].only_builds
     warm_up()
     with as_binary_file(file_or_program) as path:
         return verify_file(
-            model, path, calls, providers, admissible, variations, _VARIATION_SECONDS, timeout, builds=builds
+            model,
+            path,
+            calls,
+            providers,
+            admissible,
+            variations,
+            _VARIATION_SECONDS,
+            timeout,
+            builds=builds,
+            tolerance=tolerance,
         )
 
 
@@ -109,13 +126,16 @@ def verify_file(
     tolerated: Callable[[str], bool] | None = None,
     skipped: Collection[str] = (),
     builds: bool = False,
+    tolerance: Tolerance | None = None,
 ) -> Report:
     """What `verify` and `export` share. `builds` asks for a TensorRT engine; `Verifier` has the rest."""
     try:
-        session = open_session(path, providers, isolated=True)
+        session = open_session(path, providers, isolated=True, narrows=tolerance is not None)
     except GraphError as error:
         return unloadable(error, providers)
     with contextlib.closing(session), RUNNING:
+        if session.damage:
+            return Report(session.provider, failure=session.damage)
         calls = []
         for number, (args, kwargs) in enumerate(arguments):
             label = f"input {number}" if len(arguments) > 1 else "the example"
@@ -124,8 +144,12 @@ def verify_file(
             except BindingError as error:
                 return Report(session.provider, failure=f"on {label}, {error}", failed_input=label)
             calls.append(dataclasses.replace(call, label=label))
-        verifier = Verifier(model, session, calls, timeout, tolerated, skipped)
+        precision = precision_of(path) if tolerance else Precision()
+        verifier = Verifier(
+            model, session, calls, timeout, tolerated, skipped, tolerance, precision.calibrated
+        )
         verifier.check_given()
+        given_match = bool(verifier.report)
         if variations and verifier.report:
             verifier.check_variations(admissible, budget)
         feeds = (
@@ -135,10 +159,28 @@ def verify_file(
         )
     if feeds and verifier.report:
         _build(path, feeds, verifier.report)
-    if verifier.failed_call is not None and session.signature is not None and not verifier.report.failed_node:
+    if verifier.failed_call is None or verifier.report.failed_node:
+        return verifier.report
+    if hint := _hint(precision if tolerance else precision_of(path), tolerance, given_match):
+        verifier.report.note(hint)
+    if session.signature is not None and not precision.is_reduced:  # or the first layer would be blamed
         with RUNNING:
             verifier.report.departure = find_departure(model, path, verifier.failed_call, providers)
     return verifier.report
+
+
+def _hint(precision: Precision, tolerance: Tolerance | None, given_match: bool) -> str | None:
+    if tolerance is None and precision.is_reduced:
+        return (
+            f"the file holds {'quantized' if precision.quantized else 'float16'} nodes; to compare it with a "
+            "model of higher precision, pass atol and rtol (--atol and --rtol on the command line)"
+        )
+    if tolerance is not None and given_match:
+        return (
+            "the given inputs are within the tolerance; to check only those, call verify with "
+            "variations=False (--no-variations on the command line)"
+        )
+    return None
 
 
 def _build(path: str | os.PathLike[str], feeds: list[dict[str, Any]], report: Report) -> None:

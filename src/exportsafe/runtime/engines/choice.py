@@ -53,11 +53,13 @@ def title_of(providers: Sequence[Any] | None) -> str:
     return next(runtime.title for runtime in RUNTIMES.values() if runtime.provider == providers[0])
 
 
-def open_engine(path: str, providers: Sequence[Any], threads: int, quiet: bool = False) -> Engine:
+def open_engine(
+    path: str, providers: Sequence[Any], threads: int, quiet: bool = False, profile: str | None = None
+) -> Engine:
     if providers[0] == OPENVINO:
         return OpenVinoEngine(path, threads)
     return (
         WasmEngine(path, quiet)
         if providers[0] == WASM
-        else OnnxRuntimeEngine(path, providers, threads, quiet)
+        else OnnxRuntimeEngine(path, providers, threads, quiet, profile)
     )

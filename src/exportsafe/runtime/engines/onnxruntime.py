@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from exportsafe.runtime.engines.interface import RAW_TYPES, UnusableProviderErro
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
+OPTIMIZED = "optimized.onnx"  # in a profile's folder, the graph as it is run
 
 
 class Buffer(NamedTuple):
@@ -29,7 +31,14 @@ class Buffer(NamedTuple):
 class OnnxRuntimeEngine:
     """A session that runs on the requested providers or not at all."""
 
-    def __init__(self, path: str, providers: Sequence[Any], threads: int, quiet: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        providers: Sequence[Any],
+        threads: int,
+        quiet: bool = False,
+        profile: str | None = None,
+    ) -> None:
         import onnxruntime as ort
 
         requested = [(p, {}) if isinstance(p, str) else (p[0], dict(p[1])) for p in providers]
@@ -46,6 +55,13 @@ class OnnxRuntimeEngine:
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if profile is not None:
+            options.enable_profiling, options.profile_file_prefix = True, os.path.join(profile, "events")
+        if profile is not None and set(names) <= {CPU, CUDA}:  # others compile nodes, which cannot be saved
+            options.optimized_model_filepath = os.path.join(profile, OPTIMIZED)
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "weights"
+            )
         self._accelerated = names != [CPU]
         if self._accelerated:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -105,6 +121,9 @@ class OnnxRuntimeEngine:
         self._session.run_with_iobinding(binding, self._run_options)
         binding.synchronize_outputs()
         return binding.get_outputs()
+
+    def end_profile(self) -> str:
+        return self._session.end_profiling()
 
     def _cpu_nodes(self) -> list[str] | None:
         """The nodes that an accelerator left to the CPU; None where this ONNX Runtime cannot tell."""

@@ -1,0 +1,1 @@
+"""The steps of `benchmark`: opening each side, comparing their results, timing them, and profiling."""
