@@ -23,7 +23,7 @@ import torch.nn.functional as F
 from measuring import figure
 
 import exportsafe
-from exportsafe.workflows.benchmark import ratio
+from exportsafe.workflows.benchmarking.racing import ratio
 
 EXPORTS = {
     "stock": lambda *args, **options: torch.onnx.export(*args, dynamo=True, **options),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import onnxruntime
 
-from exportsafe.workflows import benchmark
+from exportsafe.workflows.benchmarking import racing
 
 _LEAST_ROUNDS = 5
 
@@ -23,7 +23,7 @@ _LEAST_ROUNDS = 5
 def race(calls, seconds, clock=time.process_time):
     """The seconds that each call took in each round, by the timer of `exportsafe.benchmark`."""
     contenders = {name: lambda call=call: call for name, call in calls.items()}  # nothing to prepare
-    return benchmark.race(contenders, _LEAST_ROUNDS, seconds, clock)
+    return racing.race(contenders, _LEAST_ROUNDS, seconds, clock)
 
 
 def figure(number):

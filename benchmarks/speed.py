@@ -27,7 +27,7 @@ import exportsafe
 from exportsafe.patterns.catalogue import documented
 from exportsafe.runtime.session import Session, check_providers, plain
 from exportsafe.structure import flatten, flatten_outputs
-from exportsafe.workflows.benchmark import ratio
+from exportsafe.workflows.benchmarking.racing import ratio
 
 CPU = "CPUExecutionProvider"
 VARIANTS = {"static": 1, "dynamic": 1, "tenth": 0.1, "tenfold": 10}  # and the factor on each one's size

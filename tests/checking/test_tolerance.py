@@ -94,7 +94,7 @@ def test_the_report_gives_the_tolerance_and_the_relative_error():
     (output,), data = report.outputs, json.loads(report.to_json())
     assert (output.error, output.relative_error) == (1, 0.2)
     assert (data["atol"], data["rtol"], data["outputs"][0]["relative_error"]) == (0, 0.5, 0.2)
-    assert "1            0.2" in str(report) and "Tolerance: atol=0, rtol=0.5" in str(report)
+    assert "1            0.2" in str(report) and "atol=0, rtol=0.5 (wider on generated inputs)" in str(report)
 
     report = verify(lambda x: x * 0, SAME, [(X,)])
     assert report.atol is None and "Tolerance: the default (rtol=0.0001 for float32)" in str(report)
@@ -124,3 +124,11 @@ def test_export_takes_a_looser_and_a_stricter_tolerance(tmp_path):
     with pytest.raises(exportsafe.VerificationError, match="passes with the default tolerance"):
         exportsafe.export(torch.erf, (torch.randn(1000),), tmp_path / "m.onnx", atol=0)
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_wrong_export_of_a_float16_model_is_not_put_down_to_its_precision():
+    pattern = exportsafe.Pattern("own-sine", "Sine", "None.", "A wrong one.")
+    pattern.rewrites(torch.ops.aten.sin.default)(torch.cos)
+    with pytest.raises(exportsafe.VerificationError) as caught:
+        exportsafe.export(lambda x: x.sin(), (X.half(),))
+    assert "atol" not in str(caught.value.report)

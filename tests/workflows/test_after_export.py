@@ -136,7 +136,7 @@ def test_files_are_timed_beside_each_other(model, files):
 def test_a_tolerance_binds_a_quantized_file(files):
     pair = files["float32"], files["dynamic"]
     assert exportsafe.benchmark(*pair, INPUTS, rounds=2, atol=0.1).atol == 0.1
-    with pytest.raises(ValueError, match=r"dynamic.onnx disagrees with .* beyond atol=0.001"):
+    with pytest.raises(ValueError, match=r"dynamic.onnx disagrees with .* 'y' .* beyond atol=0.001"):
         exportsafe.benchmark(*pair, INPUTS, atol=0.001)
 
 
@@ -145,6 +145,7 @@ def test_a_file_is_timed_beside_a_model(model, files):
         entries = exportsafe.benchmark(*sides, INPUTS, rounds=2).entries
         assert [entry.eager is not None for entry in entries] == [side is model for side in sides]
         assert 0 < entries[1].error < ATOL["float16"]
+    torch.manual_seed(1)
     with pytest.raises(ValueError, match="disagrees with the original"):
         exportsafe.benchmark(Net(), files["float32"], INPUTS)
 
@@ -187,9 +188,11 @@ def test_nodes_keep_their_lines_through_tools_and_fusions(files, name):
     assert products == {line_of(Net, "self.first\n"), line_of(Net, "@ self.second")}
     assert all(node.source for node in nodes)
     assert [node.seconds for node in nodes] == sorted((node.seconds for node in nodes), reverse=True)
-    if name == "float32":
-        (fused,) = (node for node in nodes if node.op == "BiasGelu")
-        assert (fused.source, fused.is_near) == (line_of(Net, "gelu("), False) and "Gelu_" in fused.name
+    names = {node.name for node in onnx.load(files[name]).graph.node}
+    assert all(node.name in names for node in nodes if not node.is_near)
+    # Without a float16 kernel, ONNX Runtime spells Gelu out.
+    (gelu,) = (node for node in nodes if "Gelu" in node.op or node.op == "Erf")
+    assert (gelu.source, gelu.is_near) == (line_of(Net, "gelu("), False) and "Gelu_" in gelu.name
 
 
 class Repeats(nn.Module):

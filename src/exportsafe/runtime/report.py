@@ -134,7 +134,8 @@ class Report:
 
     def _tolerance(self) -> str:
         if self.atol is not None:
-            return f"atol={self.atol:g}, rtol={self.rtol:g}"
+            wider = " (wider on generated inputs)" if self.variations else ""
+            return f"atol={self.atol:g}, rtol={self.rtol:g}{wider}"
         dtypes = {output.dtype for output in self.outputs if not math.isnan(output.error)}
         rates = [f"rtol={rtol:g} for {dtype}" for dtype, rtol in DEFAULT_RTOL.items() if dtype in dtypes]
         return f"the default ({', '.join(rates)})" if rates else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -98,6 +99,7 @@ def verify(
             timeout,
             builds=builds,
             tolerance=tolerance,
+            may_be_converted=True,
         )
 
 
@@ -127,8 +129,13 @@ def verify_file(
     skipped: Collection[str] = (),
     builds: bool = False,
     tolerance: Tolerance | None = None,
+    may_be_converted: bool = False,
 ) -> Report:
-    """What `verify` and `export` share. `builds` asks for a TensorRT engine; `Verifier` has the rest."""
+    """What `verify` and `export` share. `builds` asks for a TensorRT engine; `Verifier` has the rest.
+
+    `may_be_converted` says that a tool may have lowered the file's precision below the model's.
+    """
+    precision = functools.cache(lambda: precision_of(path) if may_be_converted else Precision())
     try:
         session = open_session(path, providers, isolated=True, narrows=tolerance is not None)
     except GraphError as error:
@@ -144,10 +151,8 @@ def verify_file(
             except BindingError as error:
                 return Report(session.provider, failure=f"on {label}, {error}", failed_input=label)
             calls.append(dataclasses.replace(call, label=label))
-        precision = precision_of(path) if tolerance else Precision()
-        verifier = Verifier(
-            model, session, calls, timeout, tolerated, skipped, tolerance, precision.calibrated
-        )
+        calibrated = tolerance is not None and precision().calibrated
+        verifier = Verifier(model, session, calls, timeout, tolerated, skipped, tolerance, calibrated)
         verifier.check_given()
         given_match = bool(verifier.report)
         if variations and verifier.report:
@@ -161,9 +166,10 @@ def verify_file(
         _build(path, feeds, verifier.report)
     if verifier.failed_call is None or verifier.report.failed_node:
         return verifier.report
-    if hint := _hint(precision if tolerance else precision_of(path), tolerance, given_match):
+    if hint := _hint(precision(), tolerance, given_match):
         verifier.report.note(hint)
-    if session.signature is not None and not precision.is_reduced:  # or the first layer would be blamed
+    blames_first_layer = tolerance is not None and precision().is_reduced
+    if session.signature is not None and not blames_first_layer:
         with RUNNING:
             verifier.report.departure = find_departure(model, path, verifier.failed_call, providers)
     return verifier.report

@@ -55,18 +55,17 @@ def difference(
         if len(wanted.outputs) != len(given):
             raise DisagreementError(f"{prefix}: it gives {len(given)} outputs, not {len(wanted.outputs)}")
         for index, (want, got) in enumerate(zip(wanted.outputs, given, strict=True)):
+            output = f"output {wanted.names[index]!r}" if wanted.names else f"output {index}"
             if tolerance or is_reduced:
                 got = replace(got, value=at_precision_of(want.value, got.value))
                 want = replace(want, value=at_precision_of(got.value, want.value))
             if layout_fault(got.value, want):
                 shown = [f"{x.value.dtype}{list(x.value.shape)}" for x in (got, want)]
-                raise DisagreementError(f"{prefix}: output {index} is {shown[0]}, not {shown[1]}")
+                raise DisagreementError(f"{prefix}: {output} is {shown[0]}, not {shown[1]}")
             comparison = Comparison(got.value, want, coarse=False, approximated=True, given=tolerance)
             if not comparison.agrees and (tolerance or not is_reduced):
                 beyond = f", beyond {tolerance}" if tolerance else ""
-                raise DisagreementError(
-                    f"{prefix}: output {index} is off by up to {comparison.worst:.3g}{beyond}"
-                )
+                raise DisagreementError(f"{prefix}: {output} is off by up to {comparison.worst:.3g}{beyond}")
             error = max(error, comparison.worst)
             relative = max(relative, relative_error(comparison.worst, want.value))
     return Difference(error, relative)

@@ -19,6 +19,7 @@ _STOCK_TRACE = "pkg.torch.onnx.stack_trace"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCHS_OWN = re.compile(r"-packages[\\/]torch[\\/]|^<(eval_with_key|string)")
 _LINE_IN_NAME = re.compile(r" \(([^()]+:\d+)\)")
+_WIDENED = "InsertedPrecisionFreeCast_"  # before the name of a float16 value that is computed in float32
 _REACH = 4  # in nodes: the most that a fusion joins, or a tool puts around one
 
 
@@ -30,11 +31,16 @@ class Origin(NamedTuple):
 
 class Origins:
     def __init__(self, path: str | os.PathLike[str], optimized: str | os.PathLike[str]) -> None:
-        self._in_file, self._as_run = _nodes(path), _nodes(optimized)
-        self._makers = {value.name: node for node in self._in_file.values() for value in node.outputs}
+        in_file, as_run = _nodes(path), _nodes(optimized)
+        self._in_file = {node.name: node for node in in_file if node.name}
+        self._as_run = {node.name: node for node in as_run if node.name}
+        self._unnamed = [node for node in as_run if not node.name]
+        self._makers = {value.name: node for node in in_file for value in node.outputs}
 
     def of(self, name: str, op: str) -> Origin:
         node = self._in_file.get(name) or self._fused(name, op)
+        if node is None and name not in self._as_run and (origin := self._expanded(name, op)):
+            return origin
         if source := _line_in(name) or (node is not None and _source(node)):
             return Origin(str(node.name) if node is not None and _source(node) == source else name, source)
         start = self._as_run.get(name) or node
@@ -48,7 +54,11 @@ class Origins:
 
     def _fused(self, name: str, op: str) -> ir.Node | None:
         """Of the file's nodes that were joined into this one, the one that its operator is named after."""
-        outputs = [value.name for value in self._as_run[name].outputs] if name in self._as_run else []
+        if (line := _LINE_IN_NAME.search(name)) and name[: line.end()] in self._in_file:
+            return self._in_file[name[: line.end()]]
+        if name.startswith(_WIDENED):
+            return None
+        outputs = _output_names(self._as_run[name]) if name in self._as_run else []
         # A change of layout renames the output, and names the node after it: "val_3_nchwc".
         outputs += [name[: cut.start()] for cut in reversed(list(re.finditer("_", name))) if "nchwc" in name]
         last = next((self._makers[output] for output in outputs if output in self._makers), None)
@@ -57,13 +67,32 @@ class Origins:
         joined = [last, *_around(last, ir.Node.predecessors)]
         return next((node for node in joined if node.op_type in op), None if "Reorder" in op else last)
 
+    def _expanded(self, name: str, op: str) -> Origin | None:
+        """An operator with no kernel runs as unnamed nodes, which the profile tells apart by type alone."""
+        owners = {self._owner(node) for node in self._unnamed if node.op_type == op}
+        sources = {None if owner is None else _source(owner) for owner in owners}
+        if len(sources) != 1 or None in sources:
+            return None
+        owner = owners.pop()
+        return Origin(name if owners or owner is None else owner.name or name, sources.pop())
 
-def _nodes(path: str | os.PathLike[str]) -> dict[str, ir.Node]:
+    def _owner(self, node: ir.Node | None) -> ir.Node | None:
+        while node is not None:
+            if known := [output for output in _output_names(node) if output in self._makers]:
+                return self._makers[known[0]]
+            node = next(iter(node.successors()), None)
+        return None
+
+
+def _nodes(path: str | os.PathLike[str]) -> list[ir.Node]:
     try:
-        model = ir.load(path)
+        return list(walk(ir.load(path).graph))
     except Exception:
-        return {}  # names alone must do
-    return {node.name: node for node in walk(model.graph) if node.name}
+        return []  # names alone must do
+
+
+def _output_names(node: ir.Node) -> list[str]:
+    return [str(value.name).removeprefix(_WIDENED) for value in node.outputs]
 
 
 def _around(node: ir.Node | None, neighbours: Callable[[ir.Node], Iterable[ir.Node]]) -> Iterator[ir.Node]:

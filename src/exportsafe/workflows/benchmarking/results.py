@@ -86,7 +86,7 @@ class Benchmark:
     def __repr__(self) -> str:
         is_pair = len(self.entries) in (0, 2) and all(entry.size is None for entry in self.entries)
         lines = self._pair() if is_pair else self._entries()
-        if self.atol is not None:
+        if self.atol is not None and self.entries[1:]:
             worst = max(entry.error for entry in self.entries)
             lines.append(f"The worst error, {worst:.2g}, is within atol={self.atol:g}, rtol={self.rtol:g}.")
         for entry in self.entries:
