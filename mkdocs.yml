@@ -18,6 +18,7 @@ nav:
       - Gradients, seeds and nested tensors: training.md
       - Helpers: helpers.md
       - Verification: verification.md
+      - After export: after-export.md
       - Finding every blocker: diagnose.md
       - Patterns of your own: own-patterns.md
       - The TorchScript exporter: legacy.md

@@ -19,6 +19,8 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page_runs(page, tmp_path, monkeypatch, capsys, caplog):
+    if page.name == "after-export.md":
+        pytest.importorskip("transformers", reason="`make test-models` runs this page")
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType(f"page_{page.stem}")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -62,9 +62,7 @@ def files(model, tmp_path_factory):
     exportsafe.export(model, INPUTS[0], source, dynamic_shapes=({"x": {0: "rows"}, "shift": None},))
     quantization.quantize_dynamic(source, files["dynamic"])
     quantization.quantize_static(source, files["static"], Calibration(source, X, X[0]))
-    quantizer = MatMulNBitsQuantizer(str(source), block_size=32)
-    quantizer.process()
-    quantizer.model.save_model_to_file(str(files["4-bit"]))
+    four_bits(source, files["4-bit"])
     for name, keep in (("float16", False), ("float16-inside", True)):
         onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=keep), files[name])
     for name, path in list(files.items()):
@@ -94,6 +92,34 @@ def test_a_converted_file_loads(model, files, tool):
     assert got["rows"] == 8 and got["y"].dtype == (torch.float16 if tool == "float16" else torch.float32)
     torch.testing.assert_close(got["y"].float(), want["y"], atol=ATOL[tool], rtol=0)
     assert torch.equal(exportsafe.load(files[f"bare {tool}"])(X, X[0])[0], got["y"])
+
+
+def four_bits(source, file, **options):
+    quantizer = MatMulNBitsQuantizer(str(source), block_size=32, **options)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(file))
+
+
+def float16(source, file, nodes_to_exclude):
+    onnx.save(convert_float_to_float16(onnx.load(source), node_block_list=nodes_to_exclude), file)
+
+
+@pytest.mark.parametrize(
+    ("tool", "x", "suffix"),
+    [
+        (quantization.quantize_dynamic, X[None], ""),
+        (quantization.quantize_dynamic, X, "_MatMul"),
+        (four_bits, X[None], ""),
+        (float16, X[None], ""),
+    ],
+)
+def test_a_layer_is_left_out_by_its_modules_path(tool, x, suffix, tmp_path):
+    source, file = tmp_path / "float32.onnx", tmp_path / "mixed.onnx"
+    exportsafe.export(nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 128)).eval(), (x,), source)
+    kept = [node.name + suffix for node in onnx.load(source).graph.node if node.name.startswith("2/")]
+    tool(source, file, nodes_to_exclude=kept)
+    weights = map(onnx.numpy_helper.to_array, onnx.load(file).graph.initializer)
+    assert [w.size for w in weights if w.dtype == "float32" and w.size >= 64 * 32] == [32 * 128]
 
 
 class Total(nn.Module):
