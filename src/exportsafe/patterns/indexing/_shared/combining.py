@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
-from exportsafe.patterns.indexing._shared.layout import flat, gather, is_single, worth_tuning
+from exportsafe.patterns.indexing._shared.grouping import combine_rows, tally
+from exportsafe.patterns.indexing._shared.layout import flat, is_single, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import Selection, fitted
-from exportsafe.rules import assumes_finite, capabilities, check, cond, onnx_op, onnx_outputs
+from exportsafe.rules import assumes_finite, capabilities, check, cond, onnx_op
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 _SPELLINGS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
 _WORKING_DTYPES = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}
-_SORTED_WIDTH = 48  # from this row length and this many elements, sorting the rows pays
-_SORTED_ELEMENTS = 2**17
+_GROUPED_WIDTH = 32  # from this row length and this many elements, grouping the rows pays
+_GROUPED_ELEMENTS = 2**18
 
 
 def _neutral(reduction: str, dtype: torch.dtype) -> float:
@@ -26,10 +27,6 @@ def _neutral(reduction: str, dtype: torch.dtype) -> float:
     if dtype.is_floating_point:
         return -math.inf if reduction == "max" else math.inf
     return torch.iinfo(dtype).min if reduction == "max" else torch.iinfo(dtype).max
-
-
-def _count(slots: Tensor, dim: int, index: Tensor) -> Tensor:
-    return onnx_op("ScatterElements", slots, index, torch.ones_like(index), axis=dim, reduction="add")
 
 
 def _by_element(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
@@ -42,48 +39,20 @@ def _by_element(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Te
     return onnx_op("ScatterElements", flat(x), flat(cells), flat(src), reduction=how).reshape(x.shape)
 
 
-def _sum_sorted_rows(x: Tensor, index: Tensor, src: Tensor) -> Tensor:
-    """Sorts the rows into blocks of one target each, and sums each block at once."""
-    (slots, width), count = x.shape, index.shape[0]
-    rows = steps(slots, index)
-    index = gather(rows, 0, index)
-    degree = _count(torch.zeros_like(rows), 0, index)
-    length = 3 * count // (2 * torch.sym_max(slots, 1)) + 1
-    # Block r is the first of target r. Any further ones, at most count / length, follow all of those.
-    further = onnx_op("Div", (degree - 1).clamp(min=0), length)
-    vector = (torch.int64, [count])
-    owner, order = onnx_outputs("TopK", index, [count], outputs=[vector, vector], largest=0)
-    rank = steps(count, index) - gather(degree.cumsum(0) - degree, 0, owner)
-    overflow = (slots - 1 + gather(further.cumsum(0) - further, 0, owner)) * length
-    cell = rank + torch.where(rank < length, owner * length, overflow)
-    owners = torch.repeat_interleave(further)
-    blocks = slots + owners.shape[0]
-    table = onnx_op("ScatterElements", index.new_full((blocks * length,), count), cell, order)
-    padded = torch.cat([src, src.new_zeros(1, width)])
-    sums = gather(padded, 0, table.reshape(blocks, length)).sum(1)
-    rest = onnx_op("Slice", sums, [slots], [blocks], shape=[owners.shape[0], width])
-    return _by_element(x + sums[:slots], 0, owners, rest, "add")
-
-
 def _scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
     def plain() -> Tensor:
         return _by_element(x, dim, index, src, how)
 
-    if (
-        index.ndim == src.ndim
-        or how != "add"
-        or not capabilities().tuned_for_cpu
-        or not x.is_floating_point()
-    ):
+    if index.ndim == src.ndim or not capabilities().tuned_for_cpu or not x.is_floating_point():
         return plain()
     (slots, width), count = x.shape, src.shape[0]
-    pays = (width >= _SORTED_WIDTH) & (count * width >= _SORTED_ELEMENTS) & (count >= 2 * slots)
-    return cond(pays, lambda: _sum_sorted_rows(x, index, src), plain)
+    pays = (width >= _GROUPED_WIDTH) & (count * width >= _GROUPED_ELEMENTS) & (2 * count >= slots)
+    return cond(pays, lambda: combine_rows(x, index, src, how), plain)
 
 
 def _extreme(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
     """The kernel's maximum and minimum forget a NaN."""
-    result = _by_element(x, dim, index, src, how)
+    result = _scatter(x, dim, index, src, how)
 
     def with_nans() -> Tensor:
         met = _by_element(x.isnan().int(), dim, index, src.isnan().int(), "add")
@@ -93,7 +62,8 @@ def _extreme(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tenso
         return result
     if not worth_tuning(src.numel()):
         return with_nans()
-    return cond((x.sum() + src.sum()).isnan(), with_nans, result.clone)
+    total = onnx_op("ReduceSum", x, keepdims=0, shape=[]) + onnx_op("ReduceSum", src, keepdims=0, shape=[])
+    return cond(total.isnan(), with_nans, result.clone)
 
 
 def combine(
@@ -105,7 +75,7 @@ def combine(
     how, working = _REDUCTIONS[reduce], _WORKING_DTYPES.get(dtype, dtype)
     x, src = x.to(working), src.to(working)
     if reduce == "mean" or not include_self:
-        counts = _count(index.new_zeros(x.shape[: index.ndim]), dim, index)
+        counts = tally(index.new_zeros(x.shape[: index.ndim]), dim, index)
         counts = counts if index.ndim == x.ndim else counts[:, None]
     if not include_self:
         x = torch.where(counts > 0, x.new_full((), _neutral(how, working)), x)
