@@ -1,3 +1,3 @@
 """What is done for ONNX Runtime's sake alone: `workarounds` where it would compute something else, and
-`fast_paths` where it would be slow.
+`fast_paths` and `repetition` where it would be slow.
 """

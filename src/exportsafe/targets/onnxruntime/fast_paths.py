@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from exportsafe.graph.editing import END, Builder, Replacement, Rule
 from exportsafe.graph.values import DType, attribute, constant, dims, integers, made_by, operand, rank
+from exportsafe.targets.onnxruntime.repetition import repeated_elements
 
 _BINARY = ("Add", "Div", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "Mul", "Sub")
 _ELEMENTWISE = {*_BINARY, "Abs", "Cast", "Clip", "Cos", "Exp", "Log", "Neg", "Pow", "Reciprocal", "Relu"}
@@ -135,6 +136,7 @@ def _binary(op: Builder, node: Any) -> Replacement:
 FAST_PATHS: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE, _step_of_scan),
     **dict.fromkeys(_BINARY, _binary),
+    "Reshape": repeated_elements,
     "Slice": _slice_of_selection,
     "Unsqueeze": _restored_axis,
 }
