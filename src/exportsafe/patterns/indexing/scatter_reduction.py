@@ -4,10 +4,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.indexing._shared.combining import accumulate, combine
-from exportsafe.patterns.indexing._shared.layout import expanded_here, is_expanded, same_shape, worth_tuning
+from exportsafe.patterns.indexing._shared.combining import accumulate, can_group, combine
+from exportsafe.patterns.indexing._shared.grouping import grouping_pays
+from exportsafe.patterns.indexing._shared.layout import (
+    expanded_here,
+    is_expanded,
+    same_shape,
+    unexpanded,
+    worth_tuning,
+)
 from exportsafe.patterns.indexing._shared.selection import select_rows, write
-from exportsafe.rules import Pattern, check, decline, known, onnx_op, wrap_dim
+from exportsafe.rules import Pattern, check, cond, decline, known, onnx_op, wrap_dim
 
 aten = torch.ops.aten
 PATTERN = Pattern(
@@ -29,6 +36,13 @@ def _cut_to(src: Tensor, index: Tensor) -> Tensor:
     return src
 
 
+def _picks_columns(x: Tensor, dim: int, index: Tensor) -> bool:
+    """Whether it scatters along the last axis, by an index that was expanded over the one before."""
+    if not 0 < dim == x.ndim - 1 or index.ndim != x.ndim or known(x.shape[-2] == 1):
+        return False
+    return known(unexpanded(index).shape[-2] == 1) and known(index.shape[-2] == x.shape[-2])
+
+
 def _scatter(
     x: Tensor, dim: int, index: Tensor, src: Any, reduce: str | None, include_self: bool = True
 ) -> Tensor:
@@ -42,10 +56,22 @@ def _scatter(
     rows = select_rows(x, dim, index) if worth_tuning(index.numel()) else None
     if rows is not None:
         return write(rows, src) if reduce is None else accumulate(rows, src, reduce, include_self)
-    index = expanded_here(index)
     if reduce is None:
-        return onnx_op("ScatterElements", x, index, src, axis=dim).reshape(shape)
-    return combine(x, dim, index, src, reduce, include_self).reshape(shape)
+        return onnx_op("ScatterElements", x, expanded_here(index), src, axis=dim).reshape(shape)
+
+    def by_element() -> Tensor:
+        return combine(x, dim, expanded_here(index), src, reduce, include_self).reshape(shape)
+
+    def transposed() -> Tensor:
+        spread = unexpanded(index).mT.expand(src.mT.shape)
+        return _scatter(x.mT, dim - 1, spread, src.mT, reduce, include_self).mT.contiguous()
+
+    if not _picks_columns(x, dim, index) or not can_group(x, reduce):
+        return by_element()
+    # Transposing takes about half of what grouping saves.
+    count = math.prod(src.shape[:-2]) * src.shape[-1]
+    pays = grouping_pays(math.prod(x.shape[:-2]) * x.shape[-1], count, x.shape[-2] // 2)
+    return cond(pays, transposed, by_element)
 
 
 def _is_plain(x: Tensor, index: Tensor, src: Any) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from exportsafe.patterns._shared.axes import steps
-from exportsafe.patterns.indexing._shared.grouping import combine_rows, tally
+from exportsafe.patterns.indexing._shared.grouping import combine_rows, grouping_pays, tally
 from exportsafe.patterns.indexing._shared.layout import flat, is_single, worth_tuning
 from exportsafe.patterns.indexing._shared.selection import Selection, fitted
 from exportsafe.rules import assumes_finite, capabilities, check, cond, onnx_op
@@ -17,8 +17,6 @@ from exportsafe.rules import assumes_finite, capabilities, check, cond, onnx_op
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 _SPELLINGS = {"add": "sum", "multiply": "prod", "max": "amax", "min": "amin"}
 _WORKING_DTYPES = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.bool: torch.int32}
-_GROUPED_WIDTH = 32  # from this row length and this many elements, grouping the rows pays
-_GROUPED_ELEMENTS = 2**18
 
 
 def _neutral(reduction: str, dtype: torch.dtype) -> float:
@@ -39,15 +37,19 @@ def _by_element(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Te
     return onnx_op("ScatterElements", flat(x), flat(cells), flat(src), reduction=how).reshape(x.shape)
 
 
+def can_group(x: Tensor, reduce: str) -> bool:
+    """A product keeps eager's order, which decides whether an overflow meets a zero."""
+    is_product = reduce in ("mul", "multiply", "prod")
+    return capabilities().tuned_for_cpu and not is_product and not x.is_complex()
+
+
 def _scatter(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:
     def plain() -> Tensor:
         return _by_element(x, dim, index, src, how)
 
-    if index.ndim == src.ndim or not capabilities().tuned_for_cpu or not x.is_floating_point():
+    if index.ndim == src.ndim or not can_group(x, how):
         return plain()
-    (slots, width), count = x.shape, src.shape[0]
-    pays = (width >= _GROUPED_WIDTH) & (count * width >= _GROUPED_ELEMENTS) & (2 * count >= slots)
-    return cond(pays, lambda: combine_rows(x, index, src, how), plain)
+    return cond(grouping_pays(x.shape[0], *src.shape), lambda: combine_rows(x, index, src, how), plain)
 
 
 def _extreme(x: Tensor, dim: int, index: Tensor, src: Tensor, how: str) -> Tensor:

@@ -9,16 +9,19 @@ from torch import Tensor
 from exportsafe.patterns._shared.axes import steps, take
 from exportsafe.patterns._shared.operands import reduce
 from exportsafe.patterns.indexing._shared.layout import gather
-from exportsafe.rules import computed_list, concatenate, onnx_op, onnx_outputs, while_loop
+from exportsafe.rules import Integer, computed_list, concatenate, onnx_op, onnx_outputs, while_loop
 
-_OPERATORS = {
-    "add": ("ReduceSum", "Add"),
-    "mul": ("ReduceProd", "Mul"),
-    "max": ("ReduceMax", "Max"),
-    "min": ("ReduceMin", "Min"),
-}
+_OPERATORS = {"add": ("ReduceSum", "Add"), "max": ("ReduceMax", "Max"), "min": ("ReduceMin", "Min")}
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread most evenly over [0, 1)
 _TILE = 2**17  # elements that stay in the cache between a Gather and its reduction
+# What grouping costs, in elements that a scatter combines in the same time.
+_COST_TO_START = 2**17
+_COST_OF_ROW = 24  # of the source or of the target
+
+
+def grouping_pays(slots: Integer, count: Integer, width: Integer) -> Any:
+    """Whether `combine_rows` beats a scatter of `count` rows into `slots` rows. Never, if they are empty."""
+    return count * width >= _COST_TO_START + _COST_OF_ROW * (count + slots)
 
 
 def tally(slots: Tensor, dim: int, index: Tensor) -> Tensor:
