@@ -101,3 +101,26 @@ def test_complex_noise_has_unit_variance():
 def test_a_rule_for_real_tensors_never_takes_complex_ones(function):
     with pytest.raises(ExportError, match="has no ONNX form"):
         export(function, (noise(3, 3),))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_magnitude_and_power_at_the_ends_of_the_range(dtype):
+    def model(z):
+        return z.abs(), z.abs() ** 2, z.abs().square(), z.abs() ** 3
+
+    inf, nan, ordinary = torch.inf, torch.nan, torch.randn(50, dtype=dtype)
+    edges = [(0, 0), (3e-30, 4e-30), (1e-42, 0), (1, 1e-30), (3e25, 4e25), (inf, nan), (nan, 1), (1, -inf)]
+    inputs = [(ordinary,), (ordinary[:0],)]
+    inputs += [(torch.cat([ordinary, torch.tensor([complex(*edge)], dtype=dtype)]),) for edge in edges]
+    assert "If" in round_trip(model, inputs, ({0: "n"},), atol=0, rtol=1e-6).operators
+
+
+def test_power_is_of_the_values_at_the_time():
+    def model(z):
+        z = z.clone()
+        size, shifted = z.abs(), z.abs()
+        z.mul_(2)
+        shifted[0] += 1
+        return size**2, shifted**2
+
+    round_trip(model, [(torch.randn(5000, dtype=torch.complex64),)])

@@ -95,6 +95,44 @@ def test_a_nan_spoils_only_the_frames_that_hold_it():
     round_trip(lambda x: torch.stft(x, 400, 160, window=window, return_complex=True).abs(), [(x,)], atol=1e-4)
 
 
+@pytest.mark.parametrize(("n", "hop"), [(512, 128), (400, 160), (64, 16), (1024, 256), (10, 2), (60, 90)])
+def test_stft_as_a_filter_bank(n, hop):
+    def model(x, window):
+        spectrum = torch.stft(x, n, hop, window=window, center=False, return_complex=True)
+        short = torch.stft(x[0], n, hop, n - 7, window[7:], normalized=True, return_complex=True)
+        return spectrum, short, spectrum[:, [0, -1]].angle()
+
+    window = torch.rand(n)
+    inputs = [(noise(batch, length), window) for batch, length in ((2, 3001), (1, n), (3, n + hop - 1))]
+    graph = round_trip(model, inputs, ({0: "batch", 1: "samples"}, None), atol=5e-5)
+    assert graph.operators.count("Conv") == 2
+
+    for place in (0, n - 1, n, n + hop, 3000):
+        for special in (torch.nan, torch.inf):
+            x = inputs[0][0].clone()
+            x[1, place] = special
+            spoiled = ~torch.from_numpy(graph(x, window)[0]).isfinite().all(3).all(1)
+            assert torch.equal(spoiled, ~model(x, window)[0].isfinite().all(1))
+
+
+@pytest.mark.parametrize("target", ["portable", "web", "openvino", "tensorrt", "cuda"])
+def test_other_targets_take_no_filter_bank(target):
+    def model(x):
+        size = torch.stft(x, 400, 160, window=torch.hann_window(400), return_complex=True).abs()
+        return size, size**2
+
+    graph = round_trip(model, [(noise(1, 8000) * 0.1,)], atol=1e-4, target=target)
+    assert not {"Conv", "If"} & set(graph.operators)
+
+
+def test_stft_in_float64():
+    window = torch.hann_window(400, dtype=torch.float64)
+    inputs = [(noise(2, 2000).double(),)]
+    round_trip(
+        lambda x: torch.stft(x, 400, 160, window=window, return_complex=True), inputs, atol=1e-12, rtol=0
+    )
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_istft_arguments():
     def model(z, window):

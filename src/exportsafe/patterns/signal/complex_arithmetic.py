@@ -1,17 +1,21 @@
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from exportsafe.patterns.indexing._shared.layout import origin, worth_tuning
 from exportsafe.patterns.signal._shared.planes import Planes, complex_dtype, join, split
-from exportsafe.rules import Pattern, Tier, broadcast, decline
+from exportsafe.rules import Pattern, Tier, broadcast, cond, decline, onnx_op
 
+aten = torch.ops.aten
 PATTERN = Pattern(
     "complex-arithmetic",
     title="Arithmetic and comparisons on complex tensors",
     cause="Few operators have a complex lowering, and those take neither complex numbers nor real tensors.",
     cure="Each operator is written on the real and imaginary parts, after torch's type promotion.",
 )
+_LEAST_POWER = 2.0**-100  # from here on, what float32 loses of the smaller part's square does not count
 
 
 def _operands(x: Any, y: Any) -> tuple[Planes, Planes]:
@@ -84,9 +88,33 @@ def conjugate(z: Tensor) -> Tensor:
     return join(real, -imag)
 
 
+def _is_finite(power: Tensor) -> Tensor:
+    """For values that are not negative. A sum that overflows gives False too."""
+    return onnx_op("ReduceSum", power, keepdims=0, shape=[]) < math.inf
+
+
 @PATTERN.rewrites("abs", priority=Tier.COMPLEX)
 def magnitude(z: Tensor) -> Tensor:
-    return torch.hypot(*split(z))
+    real, imag = split(z)
+    if z.dtype != torch.complex64 or not worth_tuning(z.numel()):
+        return torch.hypot(real, imag)
+    power = real * real + imag * imag
+    underflows = (power < _LEAST_POWER) ^ ((real == 0) & (imag == 0))
+    return cond(_is_finite(power) & ~underflows.any(), power.sqrt, lambda: torch.hypot(real, imag))
+
+
+@PATTERN.rewrites("pow.Tensor_Scalar square", priority=Tier.IDIOM)
+def squared_magnitude(size: Tensor, exponent: Any = 2) -> Any:
+    """`z.abs() ** 2` takes no root."""
+    op, args, _ = origin(size)
+    if op is not aten.abs.default or not args[0].is_complex() or not worth_tuning(size.numel()):
+        return decline("it is no power of the magnitude of a large complex tensor")
+    if not isinstance(exponent, (int, float)) or exponent != 2:
+        return decline("it is no square")
+    real, imag = split(args[0])
+    power = real * real + imag * imag
+    # The magnitude is infinite even where the other part is NaN.
+    return cond(_is_finite(power), lambda: power, lambda: torch.hypot(real, imag).square())
 
 
 @PATTERN.rewrites("angle", priority=Tier.COMPLEX)

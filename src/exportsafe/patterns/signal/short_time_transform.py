@@ -3,17 +3,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from exportsafe.patterns.signal._shared import dft
+from exportsafe.patterns.signal._shared import dft, filter_bank
 from exportsafe.patterns.signal._shared.framing import frames, full_window, number
 from exportsafe.patterns.signal._shared.planes import from_pairs
 from exportsafe.patterns.signal.fourier_transform import BY_ROOT, NONE, scale_of, to_spectrum
-from exportsafe.rules import Pattern, check
+from exportsafe.rules import Pattern, capabilities, check
 
 PATTERN = Pattern(
     "short-time-transform",
     title="torch.stft",
     cause="ONNX Runtime's STFT is slow, and loses digits unless n_fft is a power of two.",
-    cure="Frames are cut as whole blocks, and transformed by two matrix products.",
+    cure="The transform is two matrix products, of which the first may be a convolution over the signal.",
 )
 
 
@@ -45,13 +45,19 @@ def stft(
         x = torch.nn.functional.pad(x, [(n - width) // 2] * 2)
     else:
         count = (x.shape[1] - n) // hop + 1
-    x = frames(x, n, hop, count) * full_window(window, n, width, x)[:, None]
+    window = full_window(window, n, width, x)
 
     onesided = not is_complex if onesided is None else onesided
     normalization, lengths = BY_ROOT if normalized else NONE, dft.two_stage_lengths(n)
-    if onesided and lengths:
+    is_tuned = capabilities().tuned_for_cpu and x.dtype == window.dtype == torch.float32
+    if onesided and is_tuned and (phases := filter_bank.phase_count(n, hop)):
+        planes = filter_bank.spectrum(x, window, hop, count, phases, scale_of(normalization, n))
+        spectrum = from_pairs(planes.transpose(2, 3))
+    elif onesided and lengths:
+        x = frames(x, n, hop, count) * window[:, None]
         spectrum = from_pairs(dft.real_spectrum(x, lengths, scale_of(normalization, n)).transpose(2, 3))
     else:
+        x = frames(x, n, hop, count) * window[:, None]
         spectrum = to_spectrum(x, [1], [n], normalization, False, onesided)
     spectrum = spectrum if input.ndim == 2 else spectrum.squeeze(0)
     wants_complex = is_complex if return_complex is None else return_complex
