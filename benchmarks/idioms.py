@@ -106,10 +106,22 @@ def channel_idiom(first, second):
     return Idiom(forward, lambda n: (randn(4, 1, 6, n(40_000), 2),), ({0: "batch", 3: "points"},))
 
 
-def spectrogram(n_fft, hop):
+def aggregate(reduce):
+    def forward(x, index):
+        spread = index[:, None].expand(-1, 64)
+        return x.new_zeros(20_000, 64).scatter_reduce(0, spread, x, reduce, include_self=reduce == "sum")
+
+    return Idiom(
+        forward,
+        lambda n: (randn(n(200_000), 64), randint(20_000, (n(200_000),))),
+        ({0: "edges"}, {0: "edges"}),
+    )
+
+
+def spectrogram(n_fft, hop, finish=torch.view_as_real):
     window = torch.hann_window(n_fft)
     return Idiom(
-        lambda x: torch.view_as_real(torch.stft(x, n_fft, hop, window=window, return_complex=True)),
+        lambda x: finish(torch.stft(x, n_fft, hop, window=window, return_complex=True)),
         lambda n: (randn(1, n(160_000)) * 0.1,),
         ({1: "samples"},),
         atol=1e-3,
@@ -154,9 +166,14 @@ IDIOMS = {
     "repeat_interleave, heads": Idiom(
         lambda x: x.repeat_interleave(4, dim=1), lambda n: (randn(1, 8, n(1024), 128),), ({2: "length"},)
     ),
+    "repeat_interleave, last axis": Idiom(
+        lambda x: x.repeat_interleave(4, dim=-1), lambda n: (randn(16, 256, n(256)),), ({2: "length"},)
+    ),
     "roll": Idiom(
         lambda x: torch.roll(x, (-3, -3), (1, 2)), lambda n: (randn(n(8), 56, 56, 96),), ({0: "batch"},)
     ),
+    "scatter_reduce, amax": aggregate("amax"),
+    "scatter_reduce, sum": aggregate("sum"),
     "searchsorted": Idiom(
         lambda edges, x: torch.searchsorted(edges, x),
         lambda n: (randn(10_000).sort().values, randn(n(10_000))),
@@ -164,6 +181,7 @@ IDIOMS = {
     ),
     "stft, 400": spectrogram(400, 160),
     "stft, 512": spectrogram(512, 128),
+    "stft, power": spectrogram(400, 160, lambda z: z.abs() ** 2),
     "unfold, 16x16 patches": Idiom(
         lambda x: F.unfold(x, 16, stride=16), lambda n: (randn(n(8), 3, 224, 224),), ({0: "batch"},)
     ),
