@@ -16,6 +16,7 @@ from exportsafe.graph.fusions.matching import (
     number,
     same_sizes,
     sized,
+    sizes_of,
     transposed,
     unrepeated,
 )
@@ -38,7 +39,7 @@ class _Scores:
 
 def as_one_node(scope: Scope, op: Builder, last: Any) -> Replacement:
     scores = _scores(last.inputs[0])
-    if scores is None or not _fits(scope, *scores.nodes[0].inputs, last.inputs[1]):
+    if scores is None or not _fits(scope, scores.nodes[0], last.inputs[1]):
         return None
     if scores.fill is None or (scope.assume_finite and _fill_of(scores.fill) == -math.inf):
         return _attend(scope, op, scores, last.inputs[1])
@@ -126,11 +127,12 @@ def _fill_of(where: Any) -> float:
     return next((n for x in where.inputs[1:] if (n := number(x)) is not None), math.inf)
 
 
-def _fits(scope: Scope, q: Any, keys: Any, v: Any) -> bool:
+def _fits(scope: Scope, product: Any, v: Any) -> bool:
     """The operator does not broadcast, and its kernels refuse the empty tensors that a selection may give."""
+    q, keys = product.inputs
     if not rank(q) == rank(keys) == rank(v) == 4 or not q.dtype == keys.dtype == v.dtype != DType.DOUBLE:
         return False
-    queries, values = dims(q) or [], dims(v) or []
+    queries, values = sizes_of(q), sizes_of(v)
     return (
         same_sizes(queries[:2], values[:2])
         and same_sizes(dims(keys), [*queries[:2], queries[3], values[2]])
@@ -152,7 +154,7 @@ def _attend(scope: Scope, op: Builder, scores: _Scores, v: ir.Value) -> ir.Value
     bias = biases[0] if len(biases) == 1 else op.Sum(*biases)
     if missing := 4 - len(bias.shape or ()):
         bias = op.Unsqueeze(bias, list(range(missing)))
-    if (dims(bias) or [])[2:] != [q.shape[2], v.shape[2]]:
+    if sizes_of(bias)[2:] != [sizes_of(q)[2], sizes_of(v)[2]]:
         bias = op.Expand(bias, op.Concat(scope.size(op, q, 2), scope.size(op, v, 2), axis=0))
     # For a row of only the lowest number, or only -inf, ONNX Runtime gives 0 in place of the mean, or NaN.
     lowest = float(q.dtype.min)
@@ -161,7 +163,7 @@ def _attend(scope: Scope, op: Builder, scores: _Scores, v: ir.Value) -> ir.Value
     if scope.assume_finite or scores.fill is not None:
         return result
     highest = op.ReduceMax(op.cast(op.Greater(bias, -math.inf), q.dtype), [3])
-    return op.Mul(sized(result, [*dims(q)[:3], v.shape[3]]), op.Div(highest, highest))  # type: ignore[index]
+    return op.Mul(sized(result, [*sizes_of(q)[:3], sizes_of(v)[3]]), op.Div(highest, highest))
 
 
 def _swap_last_axes(op: Builder, x: ir.Value) -> ir.Value:

@@ -15,6 +15,7 @@ from exportsafe.graph.fusions.matching import (
     merge_heads,
     same_sizes,
     sized,
+    sizes_of,
     transposed,
     unrepeated,
 )
@@ -39,7 +40,7 @@ def with_cache(op: Builder, node: Any) -> Replacement:
         return None
     (past_keys, keys), (past_values, values) = (join.inputs for join in joins)
     followers = _followers(joins, node)
-    if followers is None or not same_sizes(dims(keys)[:3], dims(values)[:3]):  # type: ignore[index]
+    if followers is None or not same_sizes(sizes_of(keys)[:3], sizes_of(values)[:3]):
         return None
     node.resize_outputs(3)
     result, *present = op.again(q, keys, values, operand(node, 3), past_keys, past_values)

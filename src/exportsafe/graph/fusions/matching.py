@@ -13,6 +13,11 @@ from exportsafe.graph.values import attribute, constant, dims, integers, made_by
 HEADS_FIRST = [0, 2, 1, 3]
 
 
+def sizes_of(value: ir.Value) -> list[Any]:
+    """`dims` of a value whose rank is known."""
+    return dims(value) or []
+
+
 def number(value: ir.Value | None) -> float | None:
     array = constant(value)
     return None if array is None or array.size != 1 else float(array.reshape(()))
@@ -52,8 +57,8 @@ def transposed(value: ir.Value | None, order: list[int]) -> Any:
 
 def merge_heads(op: Builder, x: ir.Value) -> ir.Value:
     """From [batch, length, heads, width] to [batch, length, heads * width]."""
-    batch, length, heads, width = dims(x)  # type: ignore[misc]
-    merged: Any = [batch, length, heads * width]  # type: ignore[operator]
+    batch, length, heads, width = sizes_of(x)
+    merged = [batch, length, heads * width]
     split: Any = made_by(x, "Reshape")
     if split and same_sizes(dims(split.inputs[0]), merged):
         return split.inputs[0]
@@ -67,8 +72,8 @@ def unrepeated(x: ir.Value) -> Any:
     first: Any = made_by(spread.inputs[0], "Unsqueeze", "Reshape") if spread else node
     if first is None or rank(x) != 4 or rank(first.inputs[0]) != 4:
         return None
-    shared, heads = first.inputs[0], (dims(x) or ())[1]
-    batch, groups, *rest = dims(shared) or ()
+    shared, heads = first.inputs[0], sizes_of(x)[1]
+    batch, groups, *rest = sizes_of(shared)
     if not never_empty([groups, heads]) or not same_sizes(dims(x), [batch, heads, *rest]):
         return None
     if spread:

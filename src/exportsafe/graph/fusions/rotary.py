@@ -21,6 +21,7 @@ from exportsafe.graph.fusions.matching import (
     merge_heads,
     same_sizes,
     sized,
+    sizes_of,
     transposed,
 )
 from exportsafe.graph.fusions.scope import Scope
@@ -51,7 +52,9 @@ def as_one_node(scope: Scope, op: Builder, node: Any) -> Replacement:
         return None
     x, tables, interleaved = found
     sizes: Any = dims(x)
-    if not same_sizes(sizes, dims(result)) or not all(fits_into(dims(t)[:-1], sizes[:-1]) for t in tables):
+    if not same_sizes(sizes, dims(result)) or not all(
+        fits_into(sizes_of(t)[:-1], sizes[:-1]) for t in tables
+    ):
         return None
     # The axis of the heads is one along which the angles stay the same.
     axis = next((i for i in (1, 2) if never_empty([sizes[i]]) and _are_flat_along(tables, i)), None)
@@ -68,7 +71,7 @@ def as_one_node(scope: Scope, op: Builder, node: Any) -> Replacement:
 
 
 def _are_flat_along(tables: Any, axis: int) -> bool:
-    return all([1, 1, 1, *dims(table)][axis - 4] == 1 for table in tables)  # type: ignore[misc]
+    return all([1, 1, 1, *sizes_of(table)][axis - 4] == 1 for table in tables)
 
 
 def _table(scope: Scope, op: Builder, table: Any, x: Any, heads_axis: int, interleaved: bool) -> ir.Value:
@@ -180,7 +183,7 @@ def _one_of_each_pair(pick: Any) -> tuple[Any, range | None]:
         return None, None
     half = [*sizes[:-1], sizes[-1] // 2]
     is_right = same_sizes(dims(pairs), [*half, 2]) and same_sizes(dims(pick.outputs[0]), half)
-    return (split.inputs[0], range((places or ())[0], sizes[-1], 2)) if is_right else (None, None)
+    return (split.inputs[0], range(min(places or [0]), sizes[-1], 2)) if is_right else (None, None)
 
 
 def _is_doubled(table: Any, interleaved: bool) -> bool:

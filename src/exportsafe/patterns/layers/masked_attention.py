@@ -35,12 +35,12 @@ def _bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """
     mask = mask[(None,) * (2 - mask.ndim)]
     zero = torch.zeros((), dtype=dtype, device=mask.device)
-    if mask.dtype == torch.bool:
-        closed = reduce("ReduceMax", mask.float(), [mask.ndim - 1], keepdim=True) < 1
+    bias = None if mask.dtype == torch.bool else mask.to(dtype)
+    keys = mask if bias is None else bias.detach() != -math.inf
+    # No maximum: OpenVINO's is finite for a row of -inf, and ONNX Runtime's shape inference stops at one.
+    closed = reduce("ReduceSum", keys.float(), [mask.ndim - 1], keepdim=True) < 1
+    if bias is None:
         return torch.where(mask | closed, zero, -math.inf), (~closed).to(dtype)
-    bias = mask.to(dtype)
-    # Not the row's maximum: in OpenVINO, that of nothing but -inf is finite.
-    closed = reduce("ReduceMin", (bias.detach() == -math.inf).float(), [bias.ndim - 1], keepdim=True) == 1
     return torch.maximum(bias, torch.where(closed, zero, -math.inf)), (~closed).to(dtype)
 
 
