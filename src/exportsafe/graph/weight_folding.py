@@ -116,7 +116,9 @@ def _formulas(graph: ir.Graph) -> dict[ir.Value, Formula]:
             continue
         operands = tuple(found.get(value, value) for value in node.inputs)  # type: ignore[arg-type]
         length = 1 + max((lengths.get(x, 0) for x in operands), default=0)
-        for index, output in enumerate(node.outputs if length <= _LONGEST_FORMULA and _fits(node) else ()):
+        for index, output in enumerate(
+            node.outputs if length <= _LONGEST_FORMULA and is_foldable(node) else ()
+        ):
             new = Formula(node.op_type, tuple(node.attributes.values()), operands, len(node.outputs), index)
             key = node.op_type, attribute_key(node), operands, new.outputs, index
             found[output] = distinct.setdefault(key, new)
@@ -124,7 +126,7 @@ def _formulas(graph: ir.Graph) -> dict[ir.Value, Formula]:
     return found
 
 
-def _fits(node: Any) -> bool:
+def is_foldable(node: Any) -> bool:
     if node.domain or node.op_type not in _LAYOUT | _ARITHMETIC or "own" in node.meta:
         return False
     for value in (node.inputs[0], *node.outputs):

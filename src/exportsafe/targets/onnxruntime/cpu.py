@@ -2,6 +2,7 @@
 
 from exportsafe.graph import kernels
 from exportsafe.targets.onnxruntime.fast_paths import FAST_PATHS
+from exportsafe.targets.onnxruntime.loop_hoisting import hoist_loops
 from exportsafe.targets.onnxruntime.workarounds import GUARDS, WORKAROUNDS
 from exportsafe.targets.record import Target
 
@@ -13,5 +14,6 @@ CPU = Target(
     workarounds=WORKAROUNDS,
     guards=GUARDS,
     fast_paths=FAST_PATHS,
+    before=[hoist_loops],
     tuned_for_cpu=True,
 )

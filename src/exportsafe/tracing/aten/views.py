@@ -137,6 +137,8 @@ def select(x: torch.Tensor, dim: int, index: Any) -> Value:
     if trace.facts.bounds(size - index)[1] <= 0 or trace.facts.bounds(size + index)[1] < 0:
         raise rejection(IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}"))
     precondition(lambda: sympy.Lt(index, size) & sympy.Ge(index, -size), "index out of range", IndexError)
+    if isinstance(index, int):  # torch and the Gather refuse anything shorter
+        trace.facts.constrain(size, max(index + 1, -index), math.inf)
     start = _position(trace, index, size)
     if isinstance(start, int) and isinstance(size, int) and (found := _holder(x, dim, start, start + 1)):
         return squeeze(found[0], dim) if found[0].shape[dim] == 1 else select(found[0], dim, start - found[1])
@@ -159,7 +161,9 @@ def _position(trace: Trace, bound: Any, size: Any) -> Any:
     low, high = trace.facts.bounds(bound)
     if low >= 0:
         return size if low >= END // 2 else _least(trace, bound, size)
-    return _most(trace, bound + size, 0) if high < 0 else None
+    if high < 0:
+        return _most(trace, bound + size, 0)
+    return 0 if high == 0 and trace.facts.bounds(bound + size)[1] <= 0 else None  # as in x[-len(x):]
 
 
 def slice_(x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Value:
@@ -176,7 +180,8 @@ def slice_(x: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, st
     first, last = _position(trace, start, size), _position(trace, end, size)
     length = None
     if first is not None and last is not None:
-        span = trace.facts.simplify(_most(trace, last - first, 0))
+        is_tail = last == size and trace.facts.bounds(start)[1] < 0
+        span = trace.facts.simplify(_least(trace, -start, size) if is_tail else _most(trace, last - first, 0))
         length = (
             span if step == 1 else functions.FloorDiv(sympy.sympify(span + step - 1), sympy.sympify(step))
         )

@@ -227,6 +227,8 @@ class Facts:
             scale, low, high = -scale, -high, -low
         low, high = -_floor_divide(-low, scale), _floor_divide(high, scale)
         self._learn(self._ranges, core, (low, high))
+        for part in core.args if isinstance(core, MINIMA) else ():
+            self.constrain(part, low, math.inf)
         if low == high:
             self._solve(core - int(low))
         elif low >= 1 and core.is_Mul and all(self.bounds(part)[0] >= 0 for part in core.args):
