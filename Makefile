@@ -46,7 +46,8 @@ test-runtimes: $(RUNTIMES)/.ready
 test-gpu: .venv-gpu/.ready
 	.venv-gpu/bin/pytest -q tests/gpu tests/patterns/test_recipes.py -k "gpu or cures" --device cuda --provider $(PROVIDER) --record
 
-bench: $(VENV)/.ready
+bench: $(VENV)/.ready .venv-models/.ready
+	.venv-models/bin/python benchmarks/whole_models.py --docs docs/benchmarks.md
 	$(BIN)/python benchmarks/speed.py --docs docs/benchmarks.md --chart docs/benchmarks.svg
 
 sweep: $(VENV)/.ready

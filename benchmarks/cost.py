@@ -1,4 +1,4 @@
-"""What exportsafe itself costs: export time and memory, whole models' run time, and the eager helpers.
+"""What exportsafe itself costs: export time and memory, and the eager helpers.
 
     python benchmarks/cost.py --docs docs/benchmarks.md
     python benchmarks/cost.py --parts growth helpers
@@ -70,7 +70,8 @@ def load(name):
     torch.manual_seed(0)
     model, args, shapes = MODELS[name]() if name in MODELS else encoder(name)
     with torch.no_grad():
-        return model.eval(), args, shapes, model(*args)
+        model.eval()(*args)  # so that what a first call allocates is not counted
+    return model, args, shapes
 
 
 def megabytes(process, field):
@@ -84,7 +85,7 @@ def cpu_seconds(process):
 
 def export_once(name, kind, path):
     """Verification runs the graph in a second process, whose time is added and whose memory stands apart."""
-    model, args, shapes, _ = load(name)
+    model, args, shapes = load(name)
     before, wall, cpu = megabytes("self", "VmRSS"), time.perf_counter(), time.process_time()
     EXPORTS[kind](model, args, path, dynamic_shapes=shapes, verbose=False)
     tasks = Path("/proc/self/task").glob("*/children")
@@ -98,18 +99,6 @@ def export_once(name, kind, path):
     }
 
 
-def race_graphs(name, paths):
-    from exportsafe.runtime.session import Session
-
-    _, args, _, expected = load(name)
-    sessions = {kind: Session(paths[kind], threads=1) for kind in ("stock", "verified")}
-    for session in sessions.values():
-        torch.testing.assert_close(session.run(args)[0], expected, atol=1e-3, rtol=1e-4)
-    times = measuring.race({kind: session.prepared(args) for kind, session in sessions.items()}, 3)
-    medians = {kind: 1e3 * statistics.median(rounds) for kind, rounds in times.items()}
-    return {"ms": medians, "speedup": ratio(times["stock"], times["verified"])}
-
-
 def in_new_process(function, *args):
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(function, *args).result()
@@ -117,7 +106,7 @@ def in_new_process(function, *args):
 
 def export_each_way(name, folder, kinds=EXPORTS):
     paths = {kind: os.path.join(folder, f"{kind}.onnx") for kind in kinds}
-    return {kind: in_new_process(export_once, name, kind, path) for kind, path in paths.items()}, paths
+    return {kind: in_new_process(export_once, name, kind, path) for kind, path in paths.items()}
 
 
 def models():
@@ -126,17 +115,13 @@ def models():
     results = {}
     for name in measuring.progress(MODELS):
         with tempfile.TemporaryDirectory() as folder:
-            exports, paths = export_each_way(name, folder)
-            results[name] = {**exports, "run": in_new_process(race_graphs, name, paths)}
+            results[name] = export_each_way(name, folder)
 
     def beside_stock(kind, field):
         pairs = [(result[kind][field], result["stock"][field]) for result in results.values()]
         return [figure(a) + ("" if kind == "stock" else f" ({a / b:.2f}x)") for a, b in pairs]
 
-    runs = [result["run"] for result in results.values()]
     rows = [
-        ["Run, ms: stock graph", *(figure(run["ms"]["stock"]) for run in runs)],
-        ["Run: our speed-up", *(measuring.with_spread(run["speedup"]) for run in runs)],
         *([f"Export, CPU s: {kind}", *beside_stock(kind, "seconds")] for kind in EXPORTS),
         *([f"Peak MB: {kind}", *beside_stock(kind, "peak")] for kind in EXPORTS),
         *([f"Of which the export adds: {kind}", *beside_stock(kind, "added")] for kind in EXPORTS),
@@ -148,7 +133,7 @@ def models():
 def growth():
     kinds = ("unverified", "verified")
     with tempfile.TemporaryDirectory() as folder:
-        results = {n: export_each_way(n, folder, kinds)[0] for n in measuring.progress(LAYERS)}
+        results = {n: export_each_way(n, folder, kinds) for n in measuring.progress(LAYERS)}
 
     def grown(kind, field):
         small, large = (results[layers][kind][field] for layers in LAYERS)

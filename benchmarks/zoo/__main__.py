@@ -48,6 +48,7 @@ def parse_arguments():
         default="failures",
         help="where the stock exporter runs",
     )
+    add("--opset", type=int, help="opset_version (default: each exporter's own)")
     add("--results", type=Path, metavar="FILE.jsonl", help="append records here, and skip the models in it")
     add("--retry", action="store_true", help="run again what is not right in --results")
     add("--build-only", action="store_true", help="build and run eagerly, and export nothing")
@@ -60,6 +61,10 @@ def parse_arguments():
         parser.error("--retry needs --results")
     if options.docs and (options.build_only or options.in_process or options.only != ".*"):
         parser.error("--docs needs whole suites exported: leave out --only, --build-only and --in-process")
+    if options.docs and options.opset:
+        parser.error("--docs needs the default opset")
+    for name, export in EXPORTERS.items():
+        EXPORTERS[name] = functools.partial(export, opset_version=options.opset)
     if options.device == "cuda":  # or asking for a GPU would spoil CUDA for the children
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if options.device == "cuda" and not torch.cuda.is_available():

@@ -4,14 +4,12 @@ from exportsafe.graph.opsets import OLDEST_REWRITTEN_OPSET, check_opset, set_ops
 from exportsafe.graph.optimizer import optimize
 from exportsafe.graph.saving import check_destination, save
 from exportsafe.graph.validity import OpsetError
-from exportsafe.graph.weight_folding import fold_weights
 
 __all__ = [
     "OLDEST_REWRITTEN_OPSET",
     "OpsetError",
     "check_destination",
     "check_opset",
-    "fold_weights",
     "optimize",
     "save",
     "set_opset",

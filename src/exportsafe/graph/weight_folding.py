@@ -52,7 +52,7 @@ def fold_weights(model: ir.Model) -> None:
                     node.replace_input_with(index, stored)
             if others:
                 _read_through_transpose(model.graph, stored, weight, others)
-    if _veil_coefficients(model.graph) or readers:
+    if readers:
         tidy(model)
 
 
@@ -86,24 +86,6 @@ def unfold_weights(model: ir.Model) -> None:
             elif not copy.meta.get("literal"):
                 graph.register_initializer(copy)
         tidy(model)
-
-
-def _veil_coefficients(graph: ir.Graph) -> bool:
-    """The matrix of a resize or a Fourier transform is no layer. Behind an Identity, quantizers leave it."""
-    products = [node for node in walk(graph) if node.op_type == "MatMul" and _is_literal(node.inputs[1])]
-    for node in products:
-        matrix: Any = node.inputs[1]
-        veiled = ir.Value(type=matrix.type, shape=matrix.shape)
-        node.prepend(ir.Node("", "Identity", [matrix], outputs=[veiled]))
-        node.replace_input_with(1, veiled)
-    return bool(products)
-
-
-def _is_literal(value: Any) -> bool:
-    formula = formula_of(value)
-    return is_constant(value) and all(
-        x.meta.get("literal") for x in (formula.sources if formula else [value])
-    )
 
 
 def _formulas(graph: ir.Graph) -> dict[ir.Value, Formula]:

@@ -27,10 +27,12 @@ from exportsafe.graph.values import (
     subgraphs,
     typed_slots,
 )
+from exportsafe.graph.weight_folding import fold_weights
 from exportsafe.targets.expansions import expansion_for
 from exportsafe.targets.narrowing import narrow_float64
 from exportsafe.targets.onnxruntime.check_placement import move_tie
 from exportsafe.targets.onnxruntime.cpu import CPU
+from exportsafe.targets.onnxruntime.quantizer_veils import veil_formulas
 from exportsafe.targets.onnxruntime.random_draws import Draws
 from exportsafe.targets.precision import lost_digits
 from exportsafe.targets.record import Kernels, Refusal, Target
@@ -112,6 +114,13 @@ def fuse_layers(model: ir.Model, target: Target, assume_finite: bool, keep_weigh
         return runs(node, kernels.binding(node, opset), opset)
 
     fuse(model, Scope(model.graph.inputs, has_kernel, keep_weights, assume_finite, target.tuned_for_cpu))
+
+
+def prepare_for_tools(model: ir.Model, target: Target) -> None:
+    """The last step: the weights of layers become plain initializers, and nothing else looks like one."""
+    fold_weights(model)
+    if target.tuned_for_cpu:
+        veil_formulas(model)
 
 
 def refusals(model: ir.Model, target: Target) -> list[Refusal]:

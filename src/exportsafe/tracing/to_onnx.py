@@ -213,6 +213,7 @@ class Translator:
             scope.nodes[-1].meta[REARRANGEMENT] = dataclasses.replace(plan, sources=sources)
         else:
             results = self._add(scope, str(node.op), inputs, metas, **node.kwargs)
+            scope.nodes[-1].meta["operator"] = node.op
         return {value.id: result for value, result in zip(node.outputs, results, strict=True)}
 
     def _own(self, scope: _Scope, own: OwnNode, inputs: list[Any], metas: list[Meta]) -> list[ir.Value]:

@@ -22,7 +22,7 @@ from exportsafe.runtime.session import Port, raise_failed_check
 from exportsafe.structure import FAILED_CHECK, STATE_IN, Deployment, Signature
 from exportsafe.structure.deployment import FINITE
 from exportsafe.targets import target_named
-from exportsafe.targets.legalizer import fuse_layers, legalize
+from exportsafe.targets.legalizer import fuse_layers, legalize, prepare_for_tools
 from exportsafe.workflows import files, weights
 from exportsafe.workflows.opening import fitted_to_the_cpu
 
@@ -151,7 +151,7 @@ class Program(torch.onnx.ONNXProgram):
                 target, assume_finite = target_named(deployment.target), FINITE in deployment.assumed
                 fuse_layers(self.model, target, assume_finite)
                 legalize(self.model, target, assume_finite)
-            graph.fold_weights(self.model)
+            prepare_for_tools(self.model, target)
 
     def apply_weights(self, state_dict: Mapping[str, torch.Tensor]) -> None:
         """Replaces weights, and the starting values of the state, by their names in the model."""

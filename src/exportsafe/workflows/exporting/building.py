@@ -20,7 +20,7 @@ from exportsafe.patterns.catalogue import rules
 from exportsafe.structure.deployment import CHECKS_PASS, FINITE, Deployment
 from exportsafe.targets import Target, target_named
 from exportsafe.targets.checks import report_failure, stop_on_failure, stop_with_number
-from exportsafe.targets.legalizer import fuse_layers, legalize, refusals, unsupported
+from exportsafe.targets.legalizer import fuse_layers, legalize, prepare_for_tools, refusals, unsupported
 from exportsafe.targets.record import Refusal
 from exportsafe.targets.state import require_state
 from exportsafe.tracing.core.active import OWN_OPERATORS
@@ -71,7 +71,7 @@ def build(
                 weights.store_rearranged(program.model)
             _finish(program, opset, optimize, settings, keep_weights)
         if optimize and not keep_weights:
-            graph.fold_weights(program.model)
+            prepare_for_tools(program.model, record)
         name_by_module(program.model.graph)
     except ExportError as refusal:
         if opset >= graph.OLDEST_REWRITTEN_OPSET:
