@@ -45,7 +45,8 @@ def fold_weights(model: ir.Model) -> None:
         freed = [source for source in sources if all(use.node in folded for use in source.uses())]
         growth = sum(size_in_bytes(likes[x]) for x in group) - sum(map(size_in_bytes, freed))
         others = [(node, index) for node, index in weight.uses() if node not in folded]
-        if _turns_round(group, readers[group[0]], others) if others else growth <= _SPARE_BYTES:
+        is_small = growth <= _SPARE_BYTES and not any(_is_wider(likes[x], weight) for x in group)
+        if _turns_round(group, readers[group[0]], others) if others else is_small:
             for formula in group:
                 stored = _store(model, formula, likes[formula])
                 for node, index in readers[formula]:
@@ -130,7 +131,7 @@ def _folded_nodes(formulas: dict[ir.Value, Formula]) -> set[Any]:
         if node.op_type in _LAYOUT and all(v not in formulas or v.producer() in folded for v in node.inputs):
             folded.add(node)
         if any(user.op_type in _PRODUCTS and user.outputs[0] not in formulas for user, _ in value.uses()):
-            is_widened = made_by(value, "Cast") and size_in_bytes(value) > size_in_bytes(node.inputs[0])
+            is_widened = made_by(value, "Cast") and _is_wider(value, node.inputs[0])
             pending.append(node.inputs[0] if is_widened else value)
     while pending:
         value = pending.pop()
@@ -138,6 +139,10 @@ def _folded_nodes(formulas: dict[ir.Value, Formula]) -> set[Any]:
             folded.add(value.producer())
             pending += value.producer().inputs
     return folded
+
+
+def _is_wider(value: Any, source: Any) -> bool:
+    return bool(value.dtype.bitwidth > source.dtype.bitwidth)
 
 
 def _turns_round(group: list[Formula], readers: _Readers, others: _Readers) -> bool:

@@ -16,6 +16,7 @@ _WIDE = 16  # elements of a row from which Expand is as fast as Tile
 _FEW_COPIES = 16  # of an element; up to here, transposing beats filling each element's run
 _MANY_ROWS = 32  # Resize builds a table for the axis on every run, which these pay for
 _EXACT_PLACES = 2**22  # Resize finds places in float32
+_ALLOWZERO_OPSET = 14
 _FINAL_OPSET = 12  # a graph of opset 11 may be on its way to one that lacks Expand or this Resize
 
 
@@ -81,9 +82,13 @@ def repeated_elements(op: Builder, node: Any) -> Replacement:
     found = None if spread is None or spread.graph is not node.graph else _repetition(spread)
     if found is None or len(repeated.uses()) > 1 or repeated.is_graph_output():
         return None
-    if not attribute(node, "allowzero") and 0 in (integers(shape) or [0]):
-        return None  # a 0 would stand for a size of the tensor that is replaced
     (axis, count), x = found, spread.inputs[0]
+    fixed, options = integers(shape), {}
+    if not attribute(node, "allowzero") and 0 in (fixed or [0]):  # a 0 copies a size of what is replaced
+        if fixed is None or 0 in fixed[axis:] or opset < _ALLOWZERO_OPSET:
+            return None
+        parts = [[n] if n else op.Shape(x, start=i, end=i + 1) for i, n in enumerate(fixed)]
+        shape, options = op.Concat(*parts, axis=0), {"allowzero": 1}
     sizes: Any = dims(x)
     if not never_empty(sizes[axis:]) or (width := math.prod(sizes[axis:])) >= _WIDE:
         return None
@@ -91,8 +96,8 @@ def repeated_elements(op: Builder, node: Any) -> Replacement:
     if is_small or is_constant(x) or count == 0:
         return None
     if width == 1 and (resized := _by_resize(op, x, axis, count, opset)) is not None:
-        return resized if dims(resized) == dims(node.outputs[0]) else op.again(resized, shape)
+        return resized if dims(resized) == dims(node.outputs[0]) else op.again(resized, shape, **options)
     if not isinstance(count, int):
         count = op.Gather(spread.inputs[1], [axis - len(sizes)])
     copies = _by_runs(op, x, count) if width == 1 else _by_tile(op, x, width, count)
-    return None if copies is None else op.again(copies, shape)
+    return None if copies is None else op.again(copies, shape, **options)
