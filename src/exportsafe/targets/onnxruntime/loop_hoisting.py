@@ -75,7 +75,7 @@ def _hoist(op: Builder, choice: Any, name: str, loop: Any) -> None:
     passed = dict(zip(live, _only_if(op, is_taken, before, live), strict=True))
     for reader in readers:
         for index, value in enumerate(reader.inputs):
-            reader.replace_input_with(index, passed.get(value, value))  # type: ignore[arg-type]
+            reader.replace_input_with(index, passed.get(value, value))
     branch.outputs.extend(_copy_in(branch, passed.get(x, x)) for x in outputs)
     most = loop.inputs[0] or op.constant(END, DType.INT64)
     loop.replace_input_with(0, op.Mul(op.cast(op.Reshape(is_taken, []), DType.INT64), most))

@@ -286,6 +286,14 @@ def _fits(shape: list[Any], size: list[Any]) -> Any:
     return sympy.Eq(functions.PythonMod(total, known), 0) if -1 in size else sympy.Eq(total, known)
 
 
+def _is_implied(trace: Trace, shape: list[Any], wanted: list[Any]) -> bool:
+    """Whether one size varies, and follows from the rest. The graph then need not compute it."""
+    varying = [axis for axis, n in enumerate(wanted) if not isinstance(n, int)]
+    if len(varying) != 1 or 0 in wanted or shape[varying[0] : varying[0] + 1] == [wanted[varying[0]]]:
+        return False  # one that stays on its axis is copied
+    return trace.facts.equal(math.prod(shape), math.prod(wanted))
+
+
 def view(x: torch.Tensor, size: Sequence[Any]) -> Value:
     trace, shape, strides = _layout(x)
     wanted = _resolve(trace, shape, size)
@@ -295,6 +303,8 @@ def view(x: torch.Tensor, size: Sequence[Any]) -> Value:
         return value_of(x)
     new_strides = meta_of(x).strides and _view_strides(trace, shape, strides, wanted)
     target = [n if isinstance(n, int) else given for n, given in zip(wanted, size, strict=True)]
+    if _is_implied(trace, shape, wanted):
+        target = [n if isinstance(n, int) else -1 for n in wanted]
     inputs = [scalars.to_vector(trace, target + _parts(x))]
     return _emit("Reshape", x, inputs, wanted, new_strides or contiguous_strides(wanted), allowzero=1)
 
