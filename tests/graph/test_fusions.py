@@ -243,6 +243,19 @@ def test_a_mask_that_is_made_from_the_grown_cache():
     assert "Attention" in fused(step, [random(*[(1, 2, 3, 8)] * 5)]).operators
 
 
+@pytest.mark.parametrize("shape", [(1, 2, 3, 3), (2, 3, 3), (3, 1), (2, 2, 1, 1), ()])
+def test_a_mask_of_any_shape(shape):
+    inputs = [random(*[(2, 2, 3, 8)] * 3, shape)]
+    assert "Attention" in fused(ATTENTIONS["bias"], inputs).operators
+
+
+def test_a_wide_mask_on_half_precision_scores():
+    def model(q, k, v, bias):
+        return (scores(q, k).float() + bias).softmax(-1).half() @ v
+
+    fused(model, [(*(x.half() for x in random(*[(1, 2, 3, 8)] * 3)), torch.full((3, 3), LOWEST))], atol=1e-2)
+
+
 def test_weights_that_are_an_output_too():
     def model(q, k, v):
         weights = scores(q, k).softmax(-1)

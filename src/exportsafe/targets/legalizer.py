@@ -111,7 +111,7 @@ def fuse_layers(model: ir.Model, target: Target, assume_finite: bool, keep_weigh
     opset, runs = opset_of(model), target.runs_fast or target.runs
 
     def has_kernel(node: ir.Node) -> bool:
-        return runs(node, kernels.binding(node, opset), opset)
+        return node.op_type not in target.lacks and runs(node, kernels.binding(node, opset), opset)
 
     fuse(model, Scope(model.graph.inputs, has_kernel, keep_weights, assume_finite, target.tuned_for_cpu))
 

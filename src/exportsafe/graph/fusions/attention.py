@@ -41,6 +41,9 @@ def as_one_node(scope: Scope, op: Builder, last: Any) -> Replacement:
     scores = _scores(last.inputs[0])
     if scores is None or not _fits(scope, scores.nodes[0], last.inputs[1]):
         return None
+    masks = [*scores.biases, *(scores.fill.outputs if scores.fill else ())]
+    if any(mask.dtype != last.inputs[1].dtype for mask in masks):
+        return None  # in half precision, a very low number would become -inf
     if scores.fill is None or (scope.assume_finite and _fill_of(scores.fill) == -math.inf):
         return _attend(scope, op, scores, last.inputs[1])
     if not scope.tuned_for_cpu or scores.biases:
@@ -144,7 +147,7 @@ def _fits(scope: Scope, product: Any, v: Any) -> bool:
 def _attend(scope: Scope, op: Builder, scores: _Scores, v: ir.Value) -> ir.Value:
     q, keys = scores.nodes[0].inputs
     k = _swap_last_axes(op, keys)
-    biases = [op.cast(bias, q.dtype) for bias in scores.biases]
+    biases = list(scores.biases)
     if scores.fill is not None:
         flags, first, _ = scores.fill.inputs
         arms = [op.constant(n, q.dtype) for n in (-math.inf, 0)]

@@ -56,7 +56,11 @@ def _repeat_heads(x: Tensor, heads: Integer) -> Tensor:
 
 def _fits_one_node(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
     """Whether the Attention operator can take these."""
-    if opset() < _ATTENTION_OPSET or not q.ndim == k.ndim == v.ndim == 4:
+    if (
+        opset() < _ATTENTION_OPSET
+        or "Attention" in capabilities().lacks
+        or not q.ndim == k.ndim == v.ndim == 4
+    ):
         return False
     heads = q.shape[1], k.shape[1], v.shape[1]
     return (
@@ -114,7 +118,10 @@ def attention(
 ) -> Any:
     ordinary = dropout == 0 and (scale is None or scale > 0) and not (causal and mask is not None)
     ordinary = ordinary and not any(known(x.numel() == 0) for x in (q, k, v))
-    if ordinary and _fits_one_node(q, k, v, enable_gqa):
+    is_aligned = not causal or known(
+        q.shape[-2] == k.shape[-2]
+    )  # runtimes differ on where the triangle starts
+    if ordinary and is_aligned and _fits_one_node(q, k, v, enable_gqa):
         options: dict[str, Any] = {"scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
         if mask is None:
             if options["enable_gqa"] == enable_gqa:

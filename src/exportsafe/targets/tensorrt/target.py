@@ -17,7 +17,8 @@ TENSORRT = Target(
     title="TensorRT",
     runtime="tensorrt",
     runs=kernels.runs,
-    lacks=kernels.SIZED_BY_VALUES | kernels.LIST_OPERATORS | {"DFT", "Det", "MaxUnpool"},
+    # Its Attention builds for a few shapes only, and it fuses the formula by itself.
+    lacks=kernels.SIZED_BY_VALUES | kernels.LIST_OPERATORS | {"DFT", "Det", "MaxUnpool"} | {"Attention"},
     expansions=EXPANSIONS,
     workarounds=WORKAROUNDS,
     guards=GUARDS,
