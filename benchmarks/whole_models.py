@@ -142,7 +142,6 @@ class Generate(Decoder):
             attention_mask=attention_mask,
             max_new_tokens=NEW_TOKENS,
             do_sample=False,
-            eos_token_id=None,
         )
 
 
@@ -169,12 +168,14 @@ def decoder():
         yield f"SmolLM2-135M, {title}, float32", compare(calls, 1e-3)
 
 
-def loop_over(session, prompt):
+def loop_over(session, prompt, end):
     names = [port.name for port in session.get_inputs()[3:]]
     feed, tokens = dict(prompt), prompt["input_ids"]
     for _ in range(NEW_TOKENS):
         logits, *cache = session.run(None, feed)
         tokens = np.concatenate([tokens, logits[:, -1:].argmax(-1)], 1)
+        if tokens[0, -1] == end:
+            break
         feed = dict(
             zip(names, cache, strict=True), input_ids=tokens[:, -1:], attention_mask=np.ones_like(tokens)
         )
@@ -192,7 +193,9 @@ def megabytes_held(path, feed):
 
 
 def generate():
-    prompt = export_step().feed(16, 0)
+    decoder = export_step()
+    prompt, end = decoder.feed(16, 0), decoder.model.config.eos_token_id
+    prompt["input_ids"] = np.arange(1000, 1016)[None]  # to which the model gives no short answer
     example = tuple(torch.from_numpy(prompt[name][:, :5]) for name in ("input_ids", "attention_mask"))
     options = {"dynamic_shapes": ({1: "length"},) * 2, "opset_version": 23, "verbose": False, "verify": False}
     exportsafe.export(Generate().eval(), example, "generate.onnx", **options)
@@ -202,7 +205,7 @@ def generate():
             memory[name] = pool.submit(megabytes_held, os.path.abspath(f"{name}.onnx"), prompt).result()
     step = open_session("step.onnx")
     calls = {"exportsafe": runner(open_session("generate.onnx"), prompt)}
-    calls["a Python loop over our step"] = lambda: loop_over(step, prompt)
+    calls["a Python loop over our step"] = lambda: loop_over(step, prompt, end)
     yield f"SmolLM2-135M, `generate` of {NEW_TOKENS} in one graph", compare(calls, 0) | {"megabytes": memory}
 
 
