@@ -19,6 +19,7 @@ from exportsafe.graph.fusions.matching import (
     sizes_of,
     transposed,
     unrepeated,
+    with_four_axes,
 )
 from exportsafe.graph.fusions.scope import Scope
 from exportsafe.graph.values import HALVES, DType, attribute, dims, made_by, never_empty, rank
@@ -59,13 +60,8 @@ def product_by_group(scope: Scope, op: Builder, node: Any) -> Replacement:
     """A product with repeated heads copies nothing if the rows of each group go one below the other."""
     left, right = node.inputs
     keys = transposed(right, _SWAPPED)
-    shared, sizes = unrepeated(keys or right), dims(left)
-    if (
-        shared is None
-        or sizes is None
-        or not same_sizes(sizes[:2], (dims(right) or ())[:2])
-        or len(sizes) != 4
-    ):
+    shared, sizes = unrepeated(keys or right), sizes_of(left)
+    if shared is None or len(sizes) != 4 or not same_sizes(sizes[:2], sizes_of(right)[:2]):
         return None
     groups, heads = shared.shape[1], sizes[1]
     batch, rows = scope.size(op, left, 0), scope.size(op, left, 2)
@@ -154,9 +150,7 @@ def _attend(scope: Scope, op: Builder, scores: _Scores, v: ir.Value) -> ir.Value
         biases.append(op.Where(flags, *(arms[::-1] if number(first) is None else arms)))
     if not biases:
         return op.Attention(q, k, v, scale=scores.scale)
-    bias = biases[0] if len(biases) == 1 else op.Sum(*biases)
-    if missing := 4 - len(bias.shape or ()):
-        bias = op.Unsqueeze(bias, list(range(missing)))
+    bias = with_four_axes(op, biases[0] if len(biases) == 1 else op.Sum(*biases))
     if sizes_of(bias)[2:] != [sizes_of(q)[2], sizes_of(v)[2]]:
         bias = op.Expand(bias, op.Concat(scope.size(op, q, 2), scope.size(op, v, 2), axis=0))
     # For a row of only the lowest number, or only -inf, ONNX Runtime gives 0 in place of the mean, or NaN.

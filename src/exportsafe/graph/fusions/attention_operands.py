@@ -58,7 +58,7 @@ def factor_after_merging(op: Builder, node: Any) -> Replacement:
     """A factor for each query, such as 0 where it sees no key, waits until the heads are merged."""
     by_head = _merged(node)
     for x, factor in either_way(by_head, "Mul") if by_head and is_private(by_head) else ():
-        sizes = dims(factor) or []
+        sizes = sizes_of(factor)
         if same_sizes(dims(x), dims(by_head)) and len(sizes) == 4 and sizes[1] == sizes[3] == 1:
             merged = op.again(op.Transpose(x, perm=HEADS_FIRST), node.inputs[1])[0]
             return op.Mul(sized(merged, dims(node.outputs[0])), op.Squeeze(factor, [1]))

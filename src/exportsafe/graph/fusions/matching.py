@@ -55,6 +55,12 @@ def transposed(value: ir.Value | None, order: list[int]) -> Any:
     return node.inputs[0] if node and list(attribute(node, "perm", ())) == order else None
 
 
+def with_four_axes(op: Builder, x: ir.Value) -> Any:
+    """As broadcasting would pad it."""
+    missing = 4 - len(sizes_of(x))
+    return op.Unsqueeze(x, list(range(missing))) if missing else x
+
+
 def merge_heads(op: Builder, x: ir.Value) -> ir.Value:
     """From [batch, length, heads, width] to [batch, length, heads * width]."""
     batch, length, heads, width = sizes_of(x)

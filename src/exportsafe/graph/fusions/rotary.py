@@ -23,6 +23,7 @@ from exportsafe.graph.fusions.matching import (
     sized,
     sizes_of,
     transposed,
+    with_four_axes,
 )
 from exportsafe.graph.fusions.scope import Scope
 from exportsafe.graph.values import (
@@ -78,9 +79,7 @@ def _table(scope: Scope, op: Builder, table: Any, x: Any, heads_axis: int, inter
     """As the operator takes it: [batch, length, pairs], with no broadcasting."""
     sizes: Any = dims(x)
     wanted = [sizes[0], sizes[3 - heads_axis], sizes[3] // 2]
-    if missing := 4 - len(table.shape):
-        table = op.Unsqueeze(table, list(range(missing)))
-    table = op.Squeeze(table, [heads_axis])
+    table = op.Squeeze(with_four_axes(op, table), [heads_axis])
     if table.shape[-1] != wanted[2]:
         table = op.Slice(table, [0], [END if interleaved else wanted[2]], [2], [2 if interleaved else 1])
     if dims(table) == wanted:

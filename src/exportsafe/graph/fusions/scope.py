@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from exportsafe.graph.editing import Builder
-from exportsafe.graph.fusions.matching import unrepeated
+from exportsafe.graph.fusions.matching import sizes_of, unrepeated
 from exportsafe.graph.values import attribute, dims, made_by
 
 FUSED_OPSET = 23
@@ -41,7 +41,7 @@ class Scope:
         if isinstance(sizes[axis], int):
             return [sizes[axis]]
         for source in self.inputs if sizes[axis] else ():
-            if sizes[axis] in (own := dims(source) or []):
+            if sizes[axis] in (own := sizes_of(source)):
                 return _size_of(op, source, own.index(sizes[axis]))
         # Nor may it keep alive the copies that a later fusion saves.
         if axis != 1 and (shared := unrepeated(value)):
@@ -56,7 +56,7 @@ class Scope:
         """Whether it is a positive number, or no value of a tensor has a say in it."""
         if not isinstance(size, str):
             return bool(size)
-        names = {name for x in self.inputs for name in dims(x) or ()}
+        names = {name for x in self.inputs for name in sizes_of(x)}
         return size in names or set(_SYMBOL.findall(size)) <= names
 
 
